@@ -13,6 +13,10 @@ class DigestMismatch(BadRequest):
     """The bytes that arrived are not the ones that the sender's checksum describes."""
 
 
+class WrongParts(BadRequest):
+    """An upload cannot be completed with the id and the ETags given."""
+
+
 class SegmentOverlap(BadRequest):
     """A `Conflict`, with the status that TAMS gives it."""
 

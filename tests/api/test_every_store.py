@@ -4,9 +4,10 @@ import hashlib
 import random
 
 import pytest
+from crc32c import crc32c
 
 from tests.api import wire
-from tests.api.remote import TICK, RemoteFlow, http, numbered, ok, put_part, tabled
+from tests.api.remote import TICK, RemoteFlow, http, numbered, ok, put_part, refused, tabled
 from tests.api.wire import Frame, span
 
 MIB = 1 << 20
@@ -88,3 +89,25 @@ def test_completing_needs_the_right_parts_and_is_safe_to_repeat(s3_service):
     ok(RemoteFlow.create(s3_service).post(path, {"etags": etags}), 404)
     for _ in range(2):
         assert ok(flow.post(path, {"etags": etags})).json() == {"object_id": upload["object_id"]}
+
+
+def test_registering_joins_the_parts_and_is_safe_to_repeat(s3_service):
+    flow, data = RemoteFlow.create(s3_service), random.Random(1).randbytes(11 * MIB)
+    upload, other = (ok(flow.post("/uploads", {"size": len(data), "part_size": 1}), 201).json() for _ in "12")
+    etags = [ok(put_part(part, data)).headers["etag"] for part in upload["parts"]]
+
+    def register(upload_id, etags, size=11 * MIB):
+        row = {"timestamp": "0:0", "offset": 0, "size": size, "crc32c": crc32c(data)}
+        parts = {"id": upload_id, "etags": etags}
+        return flow.post("/segments", {"object_id": upload["object_id"], "frames": [row], "upload": parts})
+
+    # S3 would gladly make a shorter object of the first parts alone.
+    refused(register(upload["id"], etags[:2]), 400, naming="has 3 parts")
+    refused(register(upload["id"], etags[::-1]), 400, naming="ETags in order")
+    refused(register(other["id"], etags), 400, naming="not the id")
+    refused(register(upload["id"] + "é", etags), 400, naming="not the id")
+    ok(register(upload["id"], etags, len(data) + 1), 400)
+    assert flow.listing() == []
+    for _ in range(2):
+        ok(register(upload["id"], etags), 201)
+    assert ok(flow.request("GET", "/frames/0:0")).content == data

@@ -54,17 +54,18 @@ async def test_a_signed_url_holds_for_one_method_and_one_object(checks_signature
 
 
 async def test_signed_parts_are_joined_once_and_wrong_ones_refused(checks_signatures, opened):
-    signer = (await opened(checks_signatures)).signer
+    store = await opened(checks_signatures)
+    signer = store.signer
     parts = [b"a" * 5 * MIB, b"end"]
     upload = await signer.start_parts(KEY, "video/mp4")
-    etags = [
-        put(await signer.sign_part(KEY, upload, n, 60), p).headers["ETag"] for n, p in enumerate(parts, 1)
-    ]
+    urls = [await signer.sign_part(KEY, upload, n, len(part), 60) for n, part in enumerate(parts, 1)]
+    assert put(urls[1], b"en").status_code == 403
+    etags = [put(url, part).headers["ETag"] for url, part in zip(urls, parts, strict=True)]
     for wrong in ([], etags[::-1], ["</ETag>"]):
         with pytest.raises(BadRequest):
             await signer.complete_parts(KEY, upload, wrong)
-    await signer.complete_parts(KEY, upload, etags)
-    await signer.complete_parts(KEY, upload, etags)
+    joined = [await signer.complete_parts(KEY, upload, etags) for _ in range(2)]
+    assert joined == [(await store.stat(KEY)).etag] * 2
     assert raw.read(checks_signatures, KEY) == b"".join(parts)
 
 

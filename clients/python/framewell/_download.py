@@ -5,9 +5,8 @@ import re
 import time
 from collections.abc import Iterator
 
-from crc32c import CRC32CHash, crc32c
-
 from framewell._buffers import MIB, Buffers
+from framewell._crc import RunningCrc, crc32c
 from framewell._errors import Damaged, FramewellError, Unavailable
 from framewell._frame import Frame, FrameInfo
 from framewell._http import CannotConnect, Reply, TimedOut, Untrusted
@@ -55,7 +54,7 @@ class Download:
         """The size of the frame's whole object."""
         return int(self.read(info, 0, memoryview(bytearray(1))).rpartition("/")[2])
 
-    def read(self, info: FrameInfo, offset: int, view: memoryview, crc: CRC32CHash | None = None) -> str:
+    def read(self, info: FrameInfo, offset: int, view: memoryview, crc: RunningCrc | None = None) -> str:
         """Fill `view` from `offset` of the frame's object, and feed `crc`. Returns the last Content-Range."""
         service = self._service
         object_id, url = self._renewed

@@ -5,20 +5,19 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from crc32c import CRC32CHash, crc32c
-
 from framewell._buffers import KIB, MIB
+from framewell._crc import RunningCrc, crc32c
 from framewell._download import Download
 from framewell._errors import FramewellError
 from framewell._frame import Frame, FrameInfo
 from framewell._lookup import Lookup
+from framewell._read_ahead import ReadAhead
 from framewell._reader import Batches
 from framewell._records import damaged
+from framewell._time import SECOND
 from framewell._workers import Lanes
 
 _MAX_GAP = 64 * KIB
-_MAX_SPAN = 8 * MIB
-_FIRST_WINDOW = 5
 
 
 @dataclass(slots=True)
@@ -30,8 +29,13 @@ class _Span:
     end: int
     parts: list[Future[object]] = field(default_factory=list)
     data: memoryview = field(default_factory=lambda: memoryview(b""))
-    crc: CRC32CHash | None = None
+    crc: RunningCrc | None = None
     """Of a frame that comes in one request, taken while its bytes are still in the processor's cache."""
+
+    @property
+    def seconds(self) -> float:
+        """About how long it plays for."""
+        return len(self.frames) * self.frames[0].duration.ns / SECOND
 
 
 def _coalesce(frames: Iterable[FrameInfo], longest: Callable[[], int]) -> Iterator[_Span]:
@@ -62,9 +66,7 @@ class Fetch:
         self._lanes = Lanes(self._tuning.concurrency)
         self._buffers = lookup.service.buffers
         self._is_store = lookup.service.is_store
-        self._requested = 0
-        self._window = _FIRST_WINDOW
-        """How many spans may be on their way, or waiting for the consumer."""
+        self._ahead = ReadAhead(self._tuning)
 
     def frames(self, frames: Iterable[FrameInfo], *, eager: bool = False) -> Batches[Frame]:
         """In the order given. `eager` is for a caller that wants all of them at once."""
@@ -72,7 +74,7 @@ class Fetch:
             batch: list[Frame] = []
             for info in span.frames:
                 data = span.data[info.offset - span.start : info.offset - span.start + info.size]
-                if info.crc32c not in (None, span.crc.checksum if span.crc else crc32c(data)):
+                if info.crc32c not in (None, span.crc.value if span.crc else crc32c(data)):
                     # It may have been hurt on the way, not in the store.
                     self._download.read(info, info.offset, data)
                     if crc32c(data) != info.crc32c:
@@ -102,21 +104,17 @@ class Fetch:
         return [fetched[n] for n in range(len(frames))]
 
     def _longest_span(self) -> int:
-        """The first requests are small, for a quick first frame. Later ones are large, for economy.
-
-        A paced player's stay small enough to arrive before the rest of its window has been shown.
-        """
-        return self._options.part_size or min(max(self._requested // 4, MIB), self._window * MIB, _MAX_SPAN)
+        return self._options.part_size or self._ahead.longest_span()
 
     def _start(self, span: _Span) -> None:
         size = span.end - span.start
         # A frame with none before it is spread over every connection: the caller is waiting for it.
-        least, to_service = max(self._requested // 3, 2 * MIB), not self._is_store(span.frames[0]._url)
+        least, to_service = max(self._ahead.requested // 3, 2 * MIB), not self._is_store(span.frames[0]._url)
         count = -(-size // self._tuning.part_size(size, least, to_service=to_service))
-        self._requested += size
+        self._ahead.asked(size, span.seconds)
         span.data = self._buffers.take(size)
         if count == len(span.frames) == 1:
-            span.crc = CRC32CHash()
+            span.crc = RunningCrc()
         for n in range(count):
             start, end = size * n // count, size * (n + 1) // count
             view = span.data[start:end]
@@ -125,19 +123,13 @@ class Fetch:
             )
 
     def _run_ahead(self, spans: Iterator[_Span], eager: bool) -> Iterator[_Span]:
-        """The window widens when the consumer waits for what the present window asked for.
-
-        So a paced player asks for little, and does not crowd out the first frames of others.
-        """
-        widest = 2 * self._tuning.concurrency()
-        self._window = widest if eager else min(_FIRST_WINDOW, widest)
+        if eager:
+            self._ahead.hurry()
         started: deque[_Span] = deque()
-        ahead = 0
-        excused = self._window  # the first wait is no sign of haste
         failure = None
         try:
             while True:
-                while len(started) < self._window and ahead < self._tuning.prefetch() and not failure:
+                while self._ahead.has_room() and not failure:
                     try:
                         span = next(spans)
                     except StopIteration:
@@ -147,16 +139,12 @@ class Fetch:
                         break
                     self._start(span)
                     started.append(span)
-                    ahead += len(span.data)
                 if not started:
                     break
-                if excused <= 0 and not all(part.done() for part in started[0].parts):
-                    self._window = min(2 * self._window, 2 * self._tuning.concurrency())
-                    excused = len(started)
-                excused -= 1
+                waited = not all(part.done() for part in started[0].parts)
                 for part in started[0].parts:
                     part.result()
-                ahead -= len(started[0].data)
+                self._ahead.taken(len(started[0].data), started[0].seconds, waited=waited)
                 yield started.popleft()
         finally:
             for span in started:

@@ -12,12 +12,11 @@ from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from crc32c import crc32c
-
 from framewell import _editing, _stream, _streaming
 from framewell._buffers import KIB, MIB, BytesLike, byte_view
 from framewell._catalogue import Entry
 from framewell._commit import commit
+from framewell._crc import crc32c
 from framewell._download import get_through_service
 from framewell._errors import NotFound
 from framewell._fetch import Fetch
@@ -221,6 +220,7 @@ class Flow(Entry):
         return Reader(_streaming.in_decode_order(self._lookup, wanted) if decodable else self._read(wanted))
 
     def _read(self, timerange: TimeRange) -> Batches[Frame]:
+        fetch = Fetch(self._lookup)  # now, since a player's clock is already running
         first, more = self._lookup.first_page(timerange, _FIRST_PAGE)
         # One stream costs least for small frames. Large ones need several connections, on either route.
         smallest = _LARGE if self._service.proxied else _TINY
@@ -229,7 +229,7 @@ class Flow(Entry):
             yield from _streaming.in_time_order(self._lookup, timerange)
         else:
             pages = itertools.chain([first], self._lookup.later_pages(more))
-            yield from Fetch(self._lookup).frames(itertools.chain.from_iterable(pages))
+            yield from fetch.frames(itertools.chain.from_iterable(pages))
 
     def follow(self, timerange: str | TimeRange | None = None) -> Reader[Frame]:
         """The frames in `timerange`, then new ones as they are committed, each exactly once.

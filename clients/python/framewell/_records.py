@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 
 import msgspec
-from crc32c import crc32c
 
 from framewell import _stream
 from framewell._buffers import MIB, Buffers
+from framewell._crc import crc32c
 from framewell._errors import Damaged, FramewellError, Unavailable, refusal
 from framewell._frame import Frame
 from framewell._service import ErrorBody

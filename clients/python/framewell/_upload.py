@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from crc32c import crc32c
 
 from framewell import _stream
 from framewell._buffers import MIB, Chunk, slice_chunks
+from framewell._crc import crc32c
 from framewell._errors import FramewellError, Unavailable
 from framewell._frame import FrameRow
 from framewell._http import CannotConnect, Untrusted
-from framewell._service import Service, error_of, escape
+from framewell._service import Service, error_of
 from framewell._time import MAX_NS, MIN_NS, Timestamp, format_ns, to_ns
 from framewell._workers import Lanes
 
@@ -80,6 +80,8 @@ class NewObject:
     """Whether it is in the stream format, and so can also be sent as a stream."""
     timerange: str | None = None
     ts_offset: str | None = None
+    upload: dict[str, Any] | None = None
+    """The parts that it went up in, which the service joins as it registers the object."""
 
     @classmethod
     def for_frames(cls, packed: bool) -> NewObject:
@@ -116,7 +118,7 @@ class NewObject:
             self.size += len(_stream.CLOSING)
 
     def segment(self, object_id: str) -> dict[str, Any]:
-        optional = {"timerange": self.timerange, "ts_offset": self.ts_offset}
+        optional = {"timerange": self.timerange, "ts_offset": self.ts_offset, "upload": self.upload}
         return {"object_id": object_id, "frames": self.rows, **{k: v for k, v in optional.items() if v}}
 
 
@@ -183,7 +185,7 @@ class Uploads:
         except Exception:
             wait([part for part in sent if not part.cancel()])
             raise
-        self._service.call("POST", f"{self._path}/{escape(plan.id)}/complete", json={"etags": etags})
+        new.upload = {"id": plan.id, "etags": etags}
         return plan.object_id
 
     def _put(self, part: _Part, body: list[Chunk]) -> str:

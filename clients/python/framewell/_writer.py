@@ -10,10 +10,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Self
 
-from crc32c import crc32c
-
 from framewell._buffers import MIB, BytesLike
 from framewell._commit import REFUSALS_OF_A_FRAME, commit, fail, shown_frames
+from framewell._crc import crc32c
 from framewell._errors import FailedFrame, FramewellError, WriteFailed
 from framewell._frame import FrameRow
 from framewell._service import Service

@@ -5,8 +5,7 @@ import hashlib
 import re
 from collections.abc import AsyncIterator
 
-from crc32c import CRC32CHash
-
+from framewell._crc import RunningCrc
 from framewell_service.api.errors import error_response
 from framewell_service.api.exchange import Exchange, Headers
 from framewell_service.errors import BadRequest, DigestMismatch, RangeNotSatisfiable
@@ -22,7 +21,7 @@ _is_passive = re.compile(
 ).fullmatch
 _split_range = re.compile(rb"bytes=([0-9]{0,20})-([0-9]{0,20})").fullmatch
 _split_digest = re.compile(r"\s*([a-z0-9-]+)=:([A-Za-z0-9+/]*={0,2}):\s*").fullmatch
-_HASHES = {"crc32c": CRC32CHash, "sha-256": hashlib.sha256, "sha-512": hashlib.sha512}
+_HASHES = {"crc32c": RunningCrc, "sha-256": hashlib.sha256, "sha-512": hashlib.sha512}
 
 
 def content_type(media_type: str | None) -> bytes:

@@ -3,8 +3,7 @@
 import base64
 from typing import cast, get_args
 
-from crc32c import crc32c
-
+from framewell._crc import crc32c
 from framewell._stream import HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME, MEDIA_TYPE
 from framewell._time import format_ns
 from framewell_service.api import parsing

@@ -19,6 +19,7 @@ from framewell_service.tams.posting import Posting, SegmentPost
 from framewell_service.tams.showing import extent_of
 from framewell_service.timeline.deleting import Deletion
 from framewell_service.timeline.flow import Flow, check_writable
+from framewell_service.timeline.multipart import Joining
 from framewell_service.timeline.segment import Segment
 
 router = Router(tags=["Segments"])
@@ -37,10 +38,11 @@ async def post_segments(request: Request, flow_id: str, services: TheServices) -
     body: _Posts = await read_json(request, _Posts)  # type: ignore[arg-type]
     posts, most = body if isinstance(body, list) else [body], services.settings.max_batch
     check_batch("The list of segments", len(posts), most)
+    uploads = Joining(services.store, {post.object_id: post.upload for post in posts if post.upload})
 
     async def prepare(flow: Flow) -> Posting:
         flow.writable_container()
-        posting = Posting(flow, services.registrar, services.object_register, most)
+        posting = Posting(flow, services.registrar, services.object_register, uploads, most)
         await posting.look_up(posts)
         return posting
 

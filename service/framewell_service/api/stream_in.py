@@ -2,9 +2,8 @@
 
 from collections.abc import AsyncIterator
 
-from crc32c import crc32c
-
 from framewell import _stream
+from framewell._crc import crc32c
 from framewell._stream import FRAME_FIELDS, HAS_CRC, PREAMBLE, RECORD
 from framewell._time import format_ns
 from framewell_service.api import parsing

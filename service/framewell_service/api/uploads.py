@@ -1,6 +1,5 @@
 """Signed URLs with which a client uploads an object straight to the store."""
 
-import base64
 from functools import partial
 from typing import Annotated
 
@@ -15,13 +14,14 @@ from framewell_service.errors import BadRequest, NotFound
 from framewell_service.keys import new_object_name, object_key, origin_of
 from framewell_service.services import Services
 from framewell_service.timeline.flow import Flow
+from framewell_service.timeline.multipart import MOST_PARTS, Etags, Multipart
 from framewell_service.timeline.urls import header_safe
 from framewell_service.timeline.writing import check_deadline, upload_lifetime
 
 router = APIRouter(tags=["Frames"])
 
 # S3's own limits.
-_SMALLEST_PART, _LARGEST_PART, _MOST_PARTS = 5 << 20, 5 << 30, 10_000
+_SMALLEST_PART, _LARGEST_PART = 5 << 20, 5 << 30
 
 
 class UploadRequest(msgspec.Struct, forbid_unknown_fields=True):
@@ -45,7 +45,7 @@ class Upload(msgspec.Struct):
 
 
 class Completion(msgspec.Struct):
-    etags: Annotated[list[str], msgspec.Meta(max_length=_MOST_PARTS)] = []
+    etags: Etags = []
 
 
 class Completed(msgspec.Struct):
@@ -75,7 +75,7 @@ async def _start(services: Services, asked: UploadRequest, base: str, proxy: boo
     media_type = asked.content_type or container
     name = new_object_name(flow.incarnation, urls.lifetime + upload_lifetime(0))
     wish = asked.part_size or services.settings.part_size
-    part_size = min(max(wish, _SMALLEST_PART, -(-size // _MOST_PARTS)), _LARGEST_PART)
+    part_size = min(max(wish, _SMALLEST_PART, -(-size // MOST_PARTS)), _LARGEST_PART)
     if signer is None or proxy or size <= part_size:
         signed = await urls.for_put(base, name, media_type, size, exclusive=True, proxy=proxy)
         return Upload(name, name, signed.expires_in, [Part(0, size, signed.url, signed.headers)])
@@ -84,10 +84,10 @@ async def _start(services: Services, asked: UploadRequest, base: str, proxy: boo
     upload_id = await signer.start_parts(key, header_safe(media_type))
     parts = []
     for number, offset in enumerate(range(0, size, part_size), 1):
-        signed = await signer.sign_part(key, upload_id, number, urls.lifetime)
-        parts.append(Part(offset, min(part_size, size - offset), signed.url, signed.headers))
-    handle = f"{name}.{base64.urlsafe_b64encode(upload_id.encode()).decode().rstrip('=')}"
-    return Upload(handle, name, signed.expires_in, parts)
+        length = min(part_size, size - offset)
+        signed = await signer.sign_part(key, upload_id, number, length, urls.lifetime)
+        parts.append(Part(offset, length, signed.url, signed.headers))
+    return Upload(Multipart(name, size, len(parts), upload_id).id, name, signed.expires_in, parts)
 
 
 @router.post(
@@ -114,11 +114,9 @@ async def _complete(services: Services, upload_id: str, etags: list[str], flow: 
         raise unknown
     check_deadline(name)
     if handle and services.store.signer:
-        try:
-            multipart = base64.urlsafe_b64decode(handle + "==").decode("ascii")
-        except ValueError:
-            raise unknown from None
-        await services.store.signer.complete_parts(object_key(name), multipart, etags)
+        if (multipart := Multipart.parse(upload_id)) is None:
+            raise unknown
+        await multipart.join(services.store.signer, etags)
     elif await services.store.stat(object_key(name)) is None:
         raise BadRequest(f"Object {name} has not been uploaded. PUT its part first.")
     return Completed(name)

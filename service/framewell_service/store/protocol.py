@@ -72,11 +72,11 @@ class Signer(Protocol):
     async def start_parts(self, key: str, content_type: str) -> str:
         """Begin a multipart upload, and return its id."""
 
-    async def sign_part(self, key: str, upload_id: str, number: int, lifetime: int) -> SignedUrl:
-        """Parts count from 1."""
+    async def sign_part(self, key: str, upload_id: str, number: int, size: int, lifetime: int) -> SignedUrl:
+        """Parts count from 1. The URL takes a body of no other size."""
 
-    async def complete_parts(self, key: str, upload_id: str, etags: Sequence[str]) -> None:
-        """Safe to repeat. Raises `BadRequest` for an unknown upload or wrong parts."""
+    async def complete_parts(self, key: str, upload_id: str, etags: Sequence[str]) -> str:
+        """The object's ETag. Safe to repeat. Raises `BadRequest` for an unknown upload or wrong parts."""
 
 
 class Upload(Protocol):

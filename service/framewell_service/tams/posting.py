@@ -9,7 +9,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from framewell._time import TimeRange, parse_ns
-from framewell_service.errors import BadRequest, Conflict, SegmentOverlap, ServiceError, TooLarge
+from framewell_service.errors import BadRequest, Conflict, SegmentOverlap, ServiceError, TooLarge, WrongParts
 from framewell_service.keys import new_object_name, object_key
 from framewell_service.store import Stat
 from framewell_service.tams.backend import LABEL
@@ -19,6 +19,7 @@ from framewell_service.tams.shapes import Integer, Timerange, Timestamp
 from framewell_service.tams.showing import key_frame_count
 from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.frame import StoredObject, check_times
+from framewell_service.timeline.multipart import Joining, SentParts
 from framewell_service.timeline.registering import Held, Registrar, Registration, not_uploaded, unknown_object
 from framewell_service.timeline.segment import Window
 from framewell_service.timeline.writing import upload_lifetime
@@ -38,6 +39,7 @@ class SegmentPost(msgspec.Struct):
     timerange: Timerange | UnsetType = UNSET
     ts_offset: Timestamp | UnsetType = UNSET
     frames: list[FrameRow] | UnsetType = UNSET
+    upload: SentParts | UnsetType = UNSET
     init_object_id: ObjectId | UnsetType = UNSET
     object_timerange: Timerange | UnsetType = UNSET
     last_duration: Timestamp | UnsetType = UNSET
@@ -85,10 +87,13 @@ def _bounds(name: str, text: str) -> tuple[int, int]:
 class Posting:
     """One request's segments. Each is stored whole or not at all."""
 
-    def __init__(self, flow: Flow, registrar: Registrar, register: ObjectRegister, most_frames: int) -> None:
+    def __init__(
+        self, flow: Flow, registrar: Registrar, register: ObjectRegister, uploads: Joining, most_frames: int
+    ) -> None:
         self._flow = flow
         self._registrar = registrar
         self._register = register
+        self._uploads = uploads
         self._most_frames = most_frames
         self._names: dict[str, str] = {}
         self._found: dict[str, Held | Stat | BadRequest | None] = {}
@@ -145,7 +150,7 @@ class Posting:
         return any(old.object == new.object and old.ts_offset != new.ts_offset for old in there or ())
 
     async def look_up(self, posts: Sequence[SegmentPost]) -> None:
-        """Find the objects. This changes nothing."""
+        """Find the objects. This changes no timeline, and is safe to repeat."""
         ids = {post.object_id for post in posts} | {p.init_object_id for p in posts if p.init_object_id}
         self._names = await self._register.names_of(ids)
         known = list(self._names)
@@ -174,7 +179,11 @@ class Posting:
 
     async def _find(self, object_id: str) -> None:
         try:
-            self._found[object_id] = await self._registrar.find(self._flow, self._names[object_id])
+            self._found[object_id] = await self._registrar.find(
+                self._flow, self._names[object_id], self._uploads
+            )
+        except WrongParts as error:
+            self._found[object_id] = error
         except BadRequest:
             self._found[object_id] = unknown_object(object_id)
 

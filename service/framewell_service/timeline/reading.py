@@ -6,8 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Sequen
 from contextlib import aclosing
 from typing import Generic, NamedTuple, TypeVar
 
-from crc32c import crc32c
-
+from framewell._crc import crc32c
 from framewell._stream import HAS_CRC
 from framewell._time import format_ns
 from framewell_service.errors import Damaged

@@ -11,7 +11,7 @@ import msgspec
 from framewell._time import TimeRange
 from framewell_service.errors import BadRequest, Conflict, ServiceError, TooSlow
 from framewell_service.index import Transaction
-from framewell_service.keys import object_key, origin_of
+from framewell_service.keys import origin_of
 from framewell_service.store import Stat, Store
 from framewell_service.timeline import rows
 from framewell_service.timeline.decoding import lead_of, tail_of
@@ -19,6 +19,7 @@ from framewell_service.timeline.edit import edit_segments
 from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.flows import Flows
 from framewell_service.timeline.frame import StoredObject
+from framewell_service.timeline.multipart import Joining
 from framewell_service.timeline.placing import Placed, Placement
 from framewell_service.timeline.reading import FrameReader
 from framewell_service.timeline.segment import Window
@@ -55,7 +56,7 @@ class Registrar:
         self._store = store
         self._reader = reader
 
-    async def find(self, flow: Flow, name: str) -> Held | Stat | None:
+    async def find(self, flow: Flow, name: str, uploads: Joining) -> Held | Stat | None:
         """An object that `flow` may use: one with a live reference, or its own upload. None if unfinished."""
         origin = origin_of(name)
         if origin is None:
@@ -64,7 +65,7 @@ class Registrar:
         if record is not None:
             return Held(rows.decode_object(record), flow.incarnation)
         if origin.incarnation == flow.incarnation and released is None:
-            if stat := await self._store.stat(object_key(name)):
+            if stat := await uploads.stat(name):
                 await self._store.settle(stat.key)
             return stat
         async for holder in self._flows.catalogue.possible_holders(origin.incarnation):

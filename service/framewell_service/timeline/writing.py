@@ -4,9 +4,8 @@ import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import NamedTuple
 
-from crc32c import crc32c
-
 from framewell import _stream
+from framewell._crc import crc32c
 from framewell._rate import place_on_grid
 from framewell._stream import DISCARD, HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME
 from framewell._time import format_ns

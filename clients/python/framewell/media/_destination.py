@@ -3,9 +3,8 @@
 import contextlib
 from typing import Any
 
-from crc32c import crc32c
-
 from framewell import Client, Damaged, Flow, FlowNotFound, FramewellError
+from framewell._crc import crc32c
 from framewell.media._plan import Delivery
 from framewell.media._segment_writer import SegmentWriter
 

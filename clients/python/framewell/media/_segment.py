@@ -8,10 +8,9 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from crc32c import crc32c
-
 from framewell import Damaged, FramewellError
 from framewell._buffers import Chunk
+from framewell._crc import crc32c
 from framewell.media._boxes import box, boxes
 
 # A frame table has CRCs for the samples only, and a damaged header would change how they decode.

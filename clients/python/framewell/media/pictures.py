@@ -11,10 +11,10 @@ from threading import Semaphore
 from typing import Any
 
 import av
-from crc32c import crc32c
 
 from framewell import Flow, FrameInfo, FrameNotFound, FramewellError, Timestamp
 from framewell._buffers import KIB, MIB, Chunk
+from framewell._crc import crc32c
 from framewell._workers import Lanes, spawn
 from framewell.media import _tags
 from framewell.media._header import open_mp4, packet_of

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
-from crc32c import crc32c
-
 from framewell import Flow, Frame, FrameInfo, TimeRange
+from framewell._crc import crc32c
 from framewell.sequences._formats import extension_of, picture_type
 from framewell.sequences._layout import NAMES_TAG, Layout
 from framewell.sequences._names import Pattern

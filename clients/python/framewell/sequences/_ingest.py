@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 
-from crc32c import crc32c
-
 from framewell import Client, Damaged, Flow, FlowNotFound, FrameInfo, TimeRange, Timestamp
+from framewell._crc import crc32c
 from framewell._time import MAX_NS, MIN_NS
 from framewell.sequences._formats import media_type, picture_size
 from framewell.sequences._layout import Layout

@@ -50,11 +50,15 @@ def _one_frame(operation: str, rig: Rig, small: bool) -> Trial:
         return watch.measure(watch.seconds * 1e3, footage.size)
 
     put = partial(connection.put, put_path, [footage.frame(0)], footage.size)
+
+    def write() -> Measure:
+        measure = timed(lambda: flow.put(flow.timestamp_of(next(numbers)), footage.frame(0)), service)
+        # The baseline writes over one key, so neither side makes the store grow.
+        bucket.remove(is_media)
+        return measure
+
     if operation == "write":
-        return Trial(
-            partial(timed, lambda: flow.put(flow.timestamp_of(next(numbers)), footage.frame(0)), service),
-            partial(timed, put),
-        )
+        return Trial(write, partial(timed, put))
     put()
     footage.check(0, footage.record(flow, [0]).get("0:0").data)
     return Trial(

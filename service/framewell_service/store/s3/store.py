@@ -4,6 +4,7 @@ import hashlib
 import re
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from xml.etree import ElementTree
 
@@ -186,9 +187,11 @@ class S3Store(Store):
         headers = {"Content-Type": _media_type(content_type), **({"If-None-Match": "*"} if exclusive else {})}
         return await self._presign("PUT", key, {}, headers, lifetime)
 
-    async def sign_part(self, key: str, upload_id: str, number: int, lifetime: int) -> SignedUrl:
+    async def sign_part(self, key: str, upload_id: str, number: int, size: int, lifetime: int) -> SignedUrl:
         query = {"partNumber": str(number), "uploadId": _checked_upload_id(upload_id)}
-        return await self._presign("PUT", key, query, {}, lifetime)
+        signed = await self._presign("PUT", key, query, {"Content-Length": str(size)}, lifetime)
+        # Every client sends that header by itself, and a browser lets no page set it.
+        return replace(signed, headers={})
 
     async def _presign(
         self, method: str, key: str, query: Mapping[str, str], headers: dict[str, str], lifetime: int
@@ -207,14 +210,14 @@ class S3Store(Store):
             raise reply.refusal()
         return _field(reply, "UploadId")
 
-    async def complete_parts(self, key: str, upload_id: str, etags: Sequence[str]) -> None:
+    async def complete_parts(self, key: str, upload_id: str, etags: Sequence[str]) -> str:
         bare = [etag.strip('"') for etag in etags]
         if not bare or not all(map(_PART_ETAG.fullmatch, bare)):
             raise BadRequest(
                 "The parts' ETags are missing or malformed. Send each part's ETag header, in order."
             )
         try:
-            await self._complete(key, _checked_upload_id(upload_id), bare, exclusive=True)
+            return await self._complete(key, _checked_upload_id(upload_id), bare, exclusive=True)
         except Exists:
             raise BadRequest(
                 "This object is already finished, with other parts. Start a new upload."

@@ -1,0 +1,74 @@
+"""How far a read runs ahead of its consumer. A player asks for little, so that it crowds out no other."""
+
+import time
+from collections.abc import Callable
+
+from framewell._buffers import MIB
+from framewell._tuning import Tuning
+
+_FIRST_WINDOW = 5
+_ALWAYS_ALLOWED = 5 * MIB
+_MAX_SPAN = 8 * MIB
+_LEAD_SECONDS = 0.3
+_REWARD = 4
+
+
+class ReadAhead:
+    """Counts spans, which are one request's worth of frames, by their bytes and their playing time."""
+
+    def __init__(self, tuning: Tuning, clock: Callable[[], float] = time.monotonic) -> None:
+        self._tuning = tuning
+        self._clock = clock
+        self._began = clock()
+        self._window = self._excused = min(_FIRST_WINDOW, self._widest())
+        self._spans = self._bytes = 0
+        self._seconds_asked = self._seconds_taken = 0.0
+        self._eager = False
+        self.requested = 0
+        """All the bytes so far."""
+
+    def _widest(self) -> int:
+        return 2 * self._tuning.concurrency()
+
+    def hurry(self) -> None:
+        """For a consumer that wants everything at once."""
+        self._window, self._eager = self._widest(), True
+
+    def longest_span(self) -> int:
+        """The first requests are small, for a quick first frame. Later ones are large, for economy.
+
+        A player's stay small enough to arrive before the rest of its lead has been shown.
+        """
+        longest = min(self.requested // 4, _MAX_SPAN)
+        if self._seconds_asked and not self._eager:
+            longest = min(longest, int(self.requested / self._seconds_asked * self._lead() / 2))
+        return max(longest, MIB)
+
+    def has_room(self) -> bool:
+        if self._spans >= self._window or self._bytes >= self._tuning.prefetch():
+            return False
+        soon = self._seconds_asked < self._elapsed() + self._lead()
+        return soon or self._eager or self._bytes < _ALWAYS_ALLOWED
+
+    def _elapsed(self) -> float:
+        return self._clock() - self._began
+
+    def _lead(self) -> float:
+        """A late player waits for every span, as a copy does. But only the copy outruns the clock."""
+        return _LEAD_SECONDS + _REWARD * max(self._seconds_taken - self._elapsed() - _LEAD_SECONDS / 2, 0)
+
+    def asked(self, size: int, seconds: float) -> None:
+        self._spans += 1
+        self._bytes += size
+        self._seconds_asked += seconds
+        self.requested += size
+
+    def taken(self, size: int, seconds: float, *, waited: bool) -> None:
+        """The window widens when the consumer waits for what the present, full, window asked for."""
+        if waited and self._excused <= 0 and self._spans >= self._window:
+            self._window = min(2 * self._window, self._widest())
+            self._excused = self._spans
+        self._excused -= 1
+        self._spans -= 1
+        self._bytes -= size
+        self._seconds_taken += seconds

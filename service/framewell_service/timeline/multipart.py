@@ -1,0 +1,77 @@
+"""Direct uploads in parts. The service keeps nothing from their start to their end: the id says it all."""
+
+import base64
+import time
+from collections.abc import Mapping
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from framewell_service.errors import BadRequest, WrongParts
+from framewell_service.keys import object_key
+from framewell_service.store import Signer, Stat, Store
+
+MOST_PARTS = 10_000
+Etags = Annotated[list[str], msgspec.Meta(max_length=MOST_PARTS)]
+
+
+class SentParts(msgspec.Struct):
+    """An upload whose parts have all been sent."""
+
+    id: str
+    etags: Etags
+
+
+class Multipart(NamedTuple):
+    name: str
+    size: int
+    parts: int
+    id_in_store: str
+
+    @property
+    def id(self) -> str:
+        rest = base64.urlsafe_b64encode(f"{self.size} {self.parts} {self.id_in_store}".encode())
+        return f"{self.name}.{rest.decode().rstrip('=')}"
+
+    @classmethod
+    def parse(cls, upload_id: str) -> "Multipart | None":
+        name, _, rest = upload_id.partition(".")
+        try:
+            size, parts, id_in_store = base64.urlsafe_b64decode(rest + "==").decode("ascii").split(" ")
+            upload = cls(name, int(size), int(parts), id_in_store)
+        except ValueError:
+            return None
+        return upload if 0 < upload.parts <= upload.size < 1 << 63 else None
+
+    async def join(self, signer: Signer, etags: list[str]) -> Stat:
+        """Safe to repeat. Each part's URL signs its length, so the size is known without asking the store."""
+        if len(etags) != self.parts:
+            raise BadRequest(
+                f"This upload has {self.parts} parts, not {len(etags)}. Send all their ETags, in order."
+            )
+        key = object_key(self.name)
+        return Stat(key, self.size, await signer.complete_parts(key, self.id_in_store, etags), time.time())
+
+
+class Joining:
+    """One request's uploads, by their objects' names. Each is joined once, however often it is looked for."""
+
+    def __init__(self, store: Store, uploads: Mapping[str, SentParts]) -> None:
+        self._store = store
+        self._uploads = uploads
+        self._joined: dict[str, Stat] = {}
+
+    async def stat(self, name: str) -> Stat | None:
+        """Joining tells all that a `stat` would, so it takes that round trip's place."""
+        sent, signer = self._uploads.get(name), self._store.signer
+        if sent is None or signer is None or sent.id == name:
+            return await self._store.stat(object_key(name))
+        if name not in self._joined:
+            multipart = Multipart.parse(sent.id)
+            if multipart is None or multipart.name != name:
+                raise WrongParts(f"upload: that is not the id that POST /uploads gave for object {name}.")
+            try:
+                self._joined[name] = await multipart.join(signer, sent.etags)
+            except BadRequest as error:
+                raise WrongParts(f"upload: {error}") from None
+        return self._joined[name]
