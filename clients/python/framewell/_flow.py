@@ -9,7 +9,7 @@ import itertools
 import operator
 from collections.abc import Iterable
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from framewell import _editing, _stream, _streaming
@@ -27,6 +27,7 @@ from framewell._reader import Batches, Reader
 from framewell._time import TimeRange, Timestamp, to_ns
 from framewell._tracing import span
 from framewell._upload import NewObject, Uploads, describe
+from framewell._workers import spawn
 from framewell._writer import Writer
 
 if TYPE_CHECKING:
@@ -144,25 +145,26 @@ class Flow(Entry):
     ) -> None:
         """Store one frame durably. A repeat is harmless; other bytes at that time raise Conflict."""
         view = byte_view(data)
-        row, header = describe(timestamp, len(view), crc32c(view), duration, keyframe, dts)
+        described = partial(describe, timestamp, len(view), duration=duration, keyframe=keyframe, dts=dts)
+        unchecked = NewObject.of_frame(self._packed, *described(0), view)
         with span("framewell.put", None, flow=self.id):
             if self._puts_directly(len(view)):
-                new = NewObject.for_frames(self._packed)
-                new.add(row, header, view)
-                new.finish()
-                object_id = Uploads(self._service, self._path).send(new, alone=True)
+                uploads = Uploads(self._service, self._path)
+                begun = spawn(uploads.begin, unchecked.size, True)  # while the CRC is taken
+                new = NewObject.of_frame(self._packed, *described(crc32c(view)), view)
+                object_id = uploads.send(new, alone=True, begun=begun.result())
                 if failures := commit(self._service, self._path, {object_id: new}):
                     raise failures[0].error
                 return
+            [row] = unchecked.rows
             params = {"duration": row.duration, "keyframe": None if keyframe else False, "dts": row.dts}
-            headers = {"Content-Digest": f"crc32c=:{base64.b64encode(row.crc32c.to_bytes(4)).decode()}:"}
+            headers = {"Content-Digest": f"crc32c=:{base64.b64encode(crc32c(view).to_bytes(4)).decode()}:"}
             self._service.exchange("PUT", f"{self._path}/frames/{row.timestamp}", params, [view], headers)
 
     def writer(self, *, pack_size: int | None = None, pack_delay: float | None = None) -> Writer:
         """Small frames share an object, until it has `pack_size` bytes or is `pack_delay` seconds old."""
-        size = 8 * MIB if pack_size is None else pack_size
         delay = 0.1 if pack_delay is None else pack_delay
-        return Writer(self._service, self._path, self._packed, size, delay)
+        return Writer(self._service, self._path, self._packed, pack_size, delay)
 
     def delete(self, timerange: str | TimeRange) -> None:
         """Remove the frames that lie wholly inside `timerange`."""

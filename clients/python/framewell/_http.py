@@ -20,6 +20,7 @@ from framewell._tracing import span
 
 _NETWORK_ERRORS = (OSError, http.client.HTTPException)
 _MAX_IDLE = 64
+_MAX_UNSENT = 512 * KIB
 _MAX_IDLE_SECONDS = 20
 _CONNECT_SECONDS = 3.5  # long enough for two lost SYNs
 
@@ -40,6 +41,12 @@ def _lost(host: str, error: BaseException | str) -> Unavailable:
     if isinstance(error, TimeoutError):
         return TimedOut(f"{host} did not answer in time. Check that it is healthy, or raise the timeout.")
     return Unavailable(f"The connection to {host} was lost ({error}). Check that it is still running.")
+
+
+def limit_unsent(peer: socket.socket) -> None:
+    """Megabytes queued in the kernel go cold before they leave. This does not limit what is in flight."""
+    with contextlib.suppress(AttributeError, OSError):  # Not every system has the option.
+        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT)
 
 
 @functools.cache
@@ -181,6 +188,7 @@ class Connections:
                 f"Cannot connect to {scheme}://{host} ({error.strerror or error}). "
                 "Check the address, and that the server is running."
             ) from None
+        limit_unsent(connection.sock)
         return connection
 
     @staticmethod

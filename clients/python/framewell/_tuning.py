@@ -6,6 +6,7 @@ from framewell._buffers import MIB
 
 _FAR_SECONDS = 0.006
 _FAST_BYTES_PER_SECOND = 250e6
+_SMALLEST_PART = 5 * MIB
 
 
 class Tuning:
@@ -35,6 +36,19 @@ class Tuning:
     def prefetch(self) -> int:
         """The bytes that a read may run ahead. More than the link needs only makes memory cold."""
         return 192 * MIB if self._far else 128 * MIB
+
+    def pack_size(self, backlog: int) -> int:
+        """Behind `backlog` objects a pack has to wait anyway, and may as well grow."""
+        return 32 * MIB if backlog >= 2 and not self._far else 8 * MIB
+
+    def upload_part_size(self, size: int, *, alone: bool) -> int:
+        """An object that travels `alone` is spread over more connections."""
+        if self._part_size:
+            return self._part_size
+        # A store hashes each part on one core, however fast the connection is.
+        part = min(self.part_size(size, _SMALLEST_PART if alone else size), 16 * MIB)
+        # Below this, the round trip that begins an upload in parts would cost more than a second part saves.
+        return 2 * _SMALLEST_PART if size < 2 * _SMALLEST_PART else part
 
     def part_size(self, size: int, least: int, *, to_service: bool = False) -> int:
         """For `size` bytes that a caller is waiting for: spread over the connections, down to `least`."""

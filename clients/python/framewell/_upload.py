@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from framewell import _stream
-from framewell._buffers import MIB, Chunk, slice_chunks
+from framewell._buffers import Chunk, slice_chunks
 from framewell._crc import crc32c
 from framewell._errors import FramewellError, Unavailable
 from framewell._frame import FrameRow
@@ -20,8 +20,6 @@ from framewell._service import Service, error_of
 from framewell._time import MAX_NS, MIN_NS, Timestamp, format_ns, to_ns
 from framewell._workers import Lanes
 
-_MIN_PART = 5 * MIB
-_LONE_PART = 16 * MIB
 _MAX_PARTS = 10_000
 
 
@@ -88,6 +86,13 @@ class NewObject:
         return cls([_stream.OPENING], [], len(_stream.OPENING), True) if packed else cls()
 
     @classmethod
+    def of_frame(cls, packed: bool, row: Row, header: bytes, data: Chunk) -> NewObject:
+        new = cls.for_frames(packed)
+        new.add(row, header, data)
+        new.finish()
+        return new
+
+    @classmethod
     def from_table(cls, chunks: list[Chunk], rows: Sequence[FrameRow]) -> NewObject:
         new = cls(chunks, [], sum(map(len, chunks)))
         if not rows:
@@ -150,20 +155,20 @@ class Uploads:
         self._path = f"{flow_path}/uploads"
         self._lanes = Lanes(service.tuning.concurrency)
 
-    def send(self, new: NewObject, *, alone: bool) -> str:
-        """Returns the object's id. An object that travels `alone` is spread over more connections."""
-        service, options = self._service, self._service.options
-        part_size = service.tuning.part_size(new.size, _MIN_PART if alone else new.size)
-        if alone and not options.part_size:
-            # A store hashes each part on one core, however fast the connection is.
-            part_size = min(part_size, _LONE_PART)
-        if new.size < 2 * _MIN_PART and not options.part_size:
-            part_size = 2 * _MIN_PART  # two more round trips would cost more than a second part saves
-        wish = {"size": new.size, "part_size": max(part_size, new.size // _MAX_PARTS + 1)}
+    def begin(self, size: int, alone: bool) -> _Plan:
+        service = self._service
+        part_size = max(service.tuning.upload_part_size(size, alone=alone), size // _MAX_PARTS + 1)
+        wish = {"size": size, "part_size": part_size}
+        plan: _Plan = service.call("POST", self._path, {"proxy": service.proxied or None}, wish, _Plan)
+        return plan
+
+    def send(self, new: NewObject, *, alone: bool, begun: _Plan | None = None) -> str:
+        """Returns the object's id."""
+        service = self._service
         tries = 0
         while True:
             tries += 1
-            plan = service.call("POST", self._path, {"proxy": service.proxied or None}, wish, _Plan)
+            plan = begun if begun and tries == 1 else self.begin(new.size, alone)
             try:
                 return self._carry_out(plan, new)
             except _StartAgain as failure:

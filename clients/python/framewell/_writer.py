@@ -70,14 +70,18 @@ def _as_failure(error: BaseException) -> FramewellError:
 class Writer:
     """Writes many frames, fast. They are durable once `flush` or `close` returns, or the `with` block ends.
 
-    It is safe to share between threads. `write` waits while 256 MiB are on their way.
+    It is safe to share between threads. `write` waits while 256 MiB are on their way, or four huge frames.
     """
 
-    def __init__(self, service: Service, path: str, packed: bool, pack_size: int, pack_delay: float) -> None:
-        if pack_size < 1 or not pack_delay >= 0:
+    def __init__(
+        self, service: Service, path: str, packed: bool, pack_size: int | None, pack_delay: float
+    ) -> None:
+        if (pack_size is not None and pack_size < 1) or not pack_delay >= 0:
             raise ValueError("pack_size must be at least 1 byte, and pack_delay 0 seconds or more.")
         self._service, self._path, self._packed = service, path, packed
-        self._pack_size = min(pack_size, _MAX_HELD // 2) if packed and pack_delay else 0
+        self._pack_size = (pack_size and min(pack_size, _MAX_HELD // 2)) if packed and pack_delay else 0
+        self._pack_limit = 0
+        """The size at which the open pack is full."""
         self._pack_delay = min(pack_delay, threading.TIMEOUT_MAX)
         self._uploads = Uploads(service, path)
         self._lanes = Lanes(service.tuning.concurrency)
@@ -116,14 +120,16 @@ class Writer:
             if self._closed or self._broken or not self._has_room(size):
                 self._admit(NewObject(rows=[row], size=size))
             pack = self._pack
-            if pack is not None and pack.size + size > self._pack_size:
+            if pack is not None and pack.size + size > self._pack_limit:
                 pack = self._seal()
             if pack is None:
                 pack = self._pack = NewObject.for_frames(self._packed)
+                suited = self._service.tuning.pack_size(backlog=len(self._pending))
+                self._pack_limit = suited if self._pack_size is None else self._pack_size
                 _unfinished.add(self)
             pack.add(row, header, data)
             count = len(pack.rows)
-            if pack.size >= self._pack_size or count >= _MAX_PACK_ROWS:
+            if pack.size >= self._pack_limit or count >= _MAX_PACK_ROWS:
                 self._seal()
             elif count == 1:
                 spawn(self._seal_in_time, pack)
@@ -188,7 +194,11 @@ class Writer:
     def _has_room(self, size: int) -> bool:
         # Two objects are always allowed, so that even huge ones overlap.
         count = len(self._pending)
-        return count < 2 or (self._held + size <= _MAX_HELD and count < _MAX_OBJECTS)
+        return count < 2 or (self._held + size <= self._most_held(size) and count < _MAX_OBJECTS)
+
+    def _most_held(self, size: int) -> int:
+        """An object spends over half its time on round trips, so it takes four to keep a far link busy."""
+        return min(max(_MAX_HELD, size * 9 // 2), 2 * _MAX_HELD)
 
     def _admit(self, new: NewObject) -> None:
         self._changed.wait_for(lambda: self._has_room(new.size))

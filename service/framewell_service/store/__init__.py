@@ -10,6 +10,7 @@ from framewell_service.store.protocol import (
     Signer,
     Stat,
     Store,
+    Stream,
     Unfinished,
     Upload,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "Signer",
     "Stat",
     "Store",
+    "Stream",
     "Unfinished",
     "Upload",
     "open_store",

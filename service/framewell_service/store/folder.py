@@ -19,6 +19,7 @@ from typing import TypeVar
 
 from framewell_service.errors import CannotStart, StoreFull, Unavailable
 from framewell_service.store.body import Body, Bytes, write_at
+from framewell_service.store.direct import BUFFER, write_directly
 from framewell_service.store.mount import Mount
 from framewell_service.store.protocol import (
     KEY,
@@ -67,7 +68,7 @@ def _refusal(error: OSError) -> Exception:
 
 class FolderStore(Store):
     signer = None
-    traits = Traits(remote=False, stripe=2 << 20)
+    traits = Traits(remote=False, stripe=BUFFER)
 
     def __init__(self, root: Path, mount: Mount) -> None:
         self._root = str(root)
@@ -279,12 +280,13 @@ class _FolderUpload:
     def __init__(self, store: FolderStore, draft: _Draft) -> None:
         self._in_thread = store._in_thread
         self._draft = draft
+        self._write = write_directly if store._mount.takes_direct_writes else write_at
         # The kernel lets one thread at a time write to a file: more would only take threads from others.
         self._turn = asyncio.Lock()
 
     async def put_part(self, number: int, offset: int, body: Body) -> None:
         async with self._turn:
-            await self._in_thread(write_at, self._draft.fd, body.chunks, offset)
+            await self._in_thread(self._write, self._draft.fd, body.chunks, offset)
 
     async def finish(self) -> Stat:
         return await self._in_thread(self._draft.publish)

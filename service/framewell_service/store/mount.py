@@ -32,6 +32,11 @@ class Mount:
         return self.kind in _ON_DISK or self.kind in _IN_MEMORY
 
     @property
+    def takes_direct_writes(self) -> bool:
+        """Elsewhere O_DIRECT is refused, ignored, or gives up the file system's own checksums."""
+        return psutil.LINUX and self.kind in ("ext4", "xfs")
+
+    @property
     def hides_new_files(self) -> bool:
         """Linux's NFS client remembers that a name was absent, which would defeat the log's probe."""
         return psutil.LINUX and self.kind in ("nfs", "nfs4") and not self.options & _FRESH_LOOKUPS

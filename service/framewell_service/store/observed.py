@@ -17,6 +17,7 @@ from framewell_service.store.protocol import (
     Signer,
     Stat,
     Store,
+    Stream,
     Traits,
     Unfinished,
     Upload,
@@ -126,6 +127,13 @@ class ObservedStore(Store):
         _bytes["read"] += length
         return chunks
 
+    @property
+    def streams_well(self) -> bool:
+        return self._inner.streams_well
+
+    async def stream(self, key: str, offset: int, length: int, etag: str) -> Stream:
+        return _ObservedStream(await _watch("get", key, self._inner.stream(key, offset, length, etag)))
+
     async def stat(self, key: str) -> Stat | None:
         return await _watch("stat", key, self._inner.stat(key))
 
@@ -148,6 +156,19 @@ class ObservedStore(Store):
 
     async def close(self) -> None:
         await self._inner.close()
+
+
+class _ObservedStream:
+    def __init__(self, inner: Stream) -> None:
+        self._inner = inner
+
+    async def read(self) -> bytes:
+        chunk = await self._inner.read()
+        _bytes["read"] += len(chunk)
+        return chunk
+
+    def close(self) -> None:
+        self._inner.close()
 
 
 class _ObservedUpload:

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from framewell_service.errors import Unavailable
 from framewell_service.store.body import Body
 from framewell_service.store.body import Bytes as Bytes
 
@@ -91,6 +92,16 @@ class Upload(Protocol):
         """Call once no part is in flight. Never removes a finished object."""
 
 
+class Stream(Protocol):
+    """One range on its way out, with no retry."""
+
+    async def read(self) -> bytes:
+        """The next bytes, under 1 MiB of them. Never ask beyond the range. Any failure is `Unavailable`."""
+
+    def close(self) -> None:
+        """Give up the connection, and what has arrived unread."""
+
+
 @dataclass(frozen=True, slots=True)
 class Traits:
     """How a back end likes its bytes moved."""
@@ -137,6 +148,15 @@ class Store(Protocol):
     async def get_chunks(self, key: str, offset: int, length: int, etag: str = "") -> Sequence[bytes]:
         """`get`, in the pieces that the bytes arrived in, which saves the copy that joins them."""
         return [await self.get(key, offset, length, etag)]
+
+    @property
+    def streams_well(self) -> bool:
+        """Whether the store has `stream`, and has lately answered as one that is near does."""
+        return False
+
+    async def stream(self, key: str, offset: int, length: int, etag: str) -> Stream:
+        """One try. Any failure is `Unavailable`, and `get` will tell its cause."""
+        raise Unavailable("This store has no streams.")
 
     async def stat(self, key: str) -> Stat | None: ...
 

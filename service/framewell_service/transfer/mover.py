@@ -8,6 +8,7 @@ from framewell_service.store import Bytes, Stat, Store
 from framewell_service.transfer.budget import Budget
 from framewell_service.transfer.cache import RangeCache
 from framewell_service.transfer.download import Downloader, GetRange, read_local
+from framewell_service.transfer.relay import relay
 from framewell_service.transfer.shared import SharedRanges
 from framewell_service.transfer.upload import Uploader
 
@@ -42,7 +43,14 @@ class Transfer:
         if not self._remote:
             return read_local(self._store, self.budget, key, offset, length, etag)
         get = self._source(key, length, etag, cached)
-        return Downloader(get, self._settings, self.budget, offset, length).chunks()
+
+        def in_ranges(start: int, size: int) -> AsyncGenerator[Bytes]:
+            return Downloader(get, self._settings, self.budget, start, size).chunks()
+
+        if length > self._settings.part_size and not self._keeps(length, cached) and self._store.streams_well:
+            open_stream = partial(self._store.stream, key, offset, length, etag)
+            return relay(open_stream, in_ranges, self.budget, offset, length)
+        return in_ranges(offset, length)
 
     async def fetch(
         self, key: str, offset: int, length: int, etag: str = "", *, cached: bool = True
@@ -59,8 +67,11 @@ class Transfer:
         """Drop what is cached of an object, as when its bytes failed their CRC."""
         self._cache.forget(key)
 
+    def _keeps(self, length: int, cached: bool) -> bool:
+        # A few longer reads would push out everything, and memory that is kept is slow to use again.
+        return cached and length <= self._cache.limit // 7
+
     def _source(self, key: str, length: int, etag: str, cached: bool) -> GetRange:
-        # A few such reads would push out everything, and memory that is kept is slow to use again.
-        if cached and length <= self._cache.limit // 7:
+        if self._keeps(length, cached):
             return partial(self._cache.get, key, etag)
         return partial(self._store.get_chunks, key, etag=etag)

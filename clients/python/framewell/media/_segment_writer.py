@@ -34,5 +34,5 @@ class SegmentWriter(Writer):
             with contextlib.suppress(AttributeError, OSError, TypeError):
                 ctypes.CDLL(None).malloc_trim(0)
 
-    def _has_room(self, size: int) -> bool:
-        return super()._has_room(size) and (len(self._pending) < 2 or self._held + size <= _MOST_HELD)
+    def _most_held(self, size: int) -> int:
+        return _MOST_HELD

@@ -20,6 +20,7 @@ from framewell_service.store.protocol import (
     Signer,
     Stat,
     Store,
+    Stream,
     Traits,
     Unfinished,
     Upload,
@@ -27,6 +28,7 @@ from framewell_service.store.protocol import (
 )
 from framewell_service.store.s3.account import Account
 from framewell_service.store.s3.sigv4 import Endpoint, presign
+from framewell_service.store.s3.stream import SocketStream
 from framewell_service.store.s3.wire import Reply, Wire
 
 _IF_ABSENT = {"if-none-match": "*"}
@@ -127,6 +129,13 @@ class S3Store(Store):
         if offset and not reply.headers.get("Content-Range", "").startswith(f"bytes {offset}-"):
             raise Unavailable("S3 answered with another range than the one asked for. Check any proxy.")
         return reply.chunks
+
+    @property
+    def streams_well(self) -> bool:
+        return self._account.endpoint.scheme == "http" and not self._account.proxy and self._wire.is_near
+
+    async def stream(self, key: str, offset: int, length: int, etag: str) -> Stream:
+        return await SocketStream.open(self._account, key, offset, length, etag)
 
     async def _get_nothing(self, key: str, offset: int, etag: str) -> Sequence[bytes]:
         """HTTP cannot ask for an empty range."""

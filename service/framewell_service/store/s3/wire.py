@@ -1,8 +1,10 @@
 """Signed requests for one object, with retries and time limits."""
 
 import asyncio
+import math
 import random
 import re
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import groupby
@@ -31,6 +33,7 @@ _CODE = re.compile(rb"<Code>([\w.]{1,80})</Code>")
 _SMALL_CHUNK = 32 << 10
 _CHUNKS_JOINED = 64
 _ONE_WRITE = 1 << 20
+_NEAR_SECONDS = 0.006
 _NOTHING: Mapping[str, str] = {}
 
 
@@ -85,6 +88,12 @@ class Wire:
             read_bufsize=4 << 20,
             proxy=account.proxy,
         )
+        self._recent: deque[float] = deque([math.inf], maxlen=256)
+
+    @property
+    def is_near(self) -> bool:
+        """Judged by the quickest recent reply, so that a busy moment is not taken for distance."""
+        return min(self._recent) < _NEAR_SECONDS
 
     async def request(
         self,
@@ -119,7 +128,7 @@ class Wire:
         clock = asyncio.get_running_loop().time
         # Joining the parts of a large object keeps some servers silent for a while.
         silence = SILENCE_SECONDS * (6 if method == "POST" and body else 1)
-        moved = clock()
+        moved = began = clock()
         running = True
 
         def progress() -> None:
@@ -150,6 +159,7 @@ class Wire:
                             break  # For a reply with no body, aiohttp's iterator may never end.
             finally:
                 running = False
+        self._recent.append(clock() - began)
         # A POST can fail after its 200 has been sent.
         may_be_error = response.status >= 300 or method == "POST"
         code = _CODE.search(b"".join(chunks)) if may_be_error else None
