@@ -3,11 +3,13 @@
 import http.client
 import json
 import subprocess
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from framewell._crc import crc32c
 from framewell_loadtest.compare.row import in_threads
 from framewell_loadtest.compare.sides import expect
 from framewell_loadtest.rig import find_program
@@ -35,9 +37,9 @@ class Connection:
         self._http.request("PUT", path, pieces, {"Content-Length": str(size)})
         self._reply().read()
 
-    def get(self, path: str) -> Iterator[memoryview]:
+    def get(self, path: str, headers: Mapping[str, str] | None = None) -> Iterator[memoryview]:
         """The body, in pieces that last until the next."""
-        self._http.request("GET", path)
+        self._http.request("GET", path, headers=headers or {})
         reply = self._reply()
         while size := reply.readinto(self._buffer):
             yield self._buffer[:size]
@@ -54,6 +56,24 @@ def get_all(url: str, paths: Sequence[str], size: int, threads: int) -> None:
         with closing(Connection(url)) as connection:
             for path in paths[first::threads]:
                 expect(sum(map(len, connection.get(path))), size, "bytes")
+
+    in_threads(threads, lane, range(threads))
+
+
+class Checked(NamedTuple):
+    path: str
+    offset: int
+    crc: int
+
+
+def get_checked(url: str, ranges: Sequence[Checked], size: int, threads: int) -> None:
+    def lane(first: int) -> None:
+        with closing(Connection(url)) as connection:
+            for path, offset, expected in ranges[first::threads]:
+                crc = 0
+                for piece in connection.get(path, {"Range": f"bytes={offset}-{offset + size - 1}"}):
+                    crc = crc32c(piece, crc)
+                expect(crc, expected, "as the CRC")
 
     in_threads(threads, lane, range(threads))
 

@@ -93,8 +93,9 @@ class Rig:
     def redis(self) -> str:
         return self._keep(servers.start_redis(self.folder("redis")))
 
-    def nginx(self, root: Path) -> str:
-        return self._keep(servers.start_nginx(self.folder("nginx"), root))
+    def nginx(self, root: Path, *, unpaced: bool = True) -> str:
+        """`unpaced` gives it the TCP settings that the service gives itself on loopback."""
+        return self._keep(servers.start_nginx(self.folder("nginx"), root, unpaced=unpaced))
 
     def link(self, upstream: str, shape: Shape) -> Link:
         link = Link(upstream, shape)

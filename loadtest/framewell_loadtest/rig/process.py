@@ -87,10 +87,17 @@ class Process:
         log: Path,
         ready: Callable[[], bool],
         env: Mapping[str, str] | None = None,
+        files: Sequence[int] = (),
     ) -> None:
         with log.open("wb") as output:
             self._child = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env, cwd=log.parent
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=env,
+                cwd=log.parent,
+                pass_fds=files,
             )
         self.pid = self._child.pid
         deadline = time.monotonic() + _START_SECONDS

@@ -4,8 +4,10 @@ import getpass
 import ipaddress
 import os
 import secrets
+import socket
 import sys
 from collections.abc import Mapping
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -15,9 +17,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from framewell_loadtest.rig.bucket import Bucket
 from framewell_loadtest.rig.process import CannotRun, Process, answers, find_program, free_port, listens
+from framewell_service.serving.listener import unpace_loopback
 
 _NGINX = """
-daemon off; user {user}; worker_processes auto; pid nginx.pid; error_log stderr;
+daemon off; user {user}; worker_processes {workers}; pid nginx.pid; error_log stderr;
 events {{ worker_connections 1024; }}
 http {{
     access_log off; sendfile on; tcp_nopush on; keepalive_requests 1000000;
@@ -81,13 +84,28 @@ def start_redis(folder: Path) -> tuple[Process, str]:
     return Process(command, folder / "redis.log", lambda: listens(port)), f"redis://127.0.0.1:{port}"
 
 
-def start_nginx(folder: Path, root: Path) -> tuple[Process, str]:
+def start_nginx(folder: Path, root: Path, *, unpaced: bool) -> tuple[Process, str]:
     """Serves `root`, and takes WebDAV's PUT and DELETE."""
     program = find_program("nginx", "Install nginx.")
-    port = free_port()
-    (folder / "nginx.conf").write_text(_NGINX.format(user=getpass.getuser(), port=port, root=root))
+    port, workers = free_port(), os.cpu_count() or 1
+    (folder / "nginx.conf").write_text(
+        _NGINX.format(user=getpass.getuser(), port=port, root=root, workers=workers)
+    )
     command = [program, "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"]
-    return Process(command, folder / "nginx.log", lambda: listens(port)), f"http://127.0.0.1:{port}"
+    # It inherits its sockets, so that they can have the same TCP settings as the service's.
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", port), reuse_port=True))
+            for _ in range(workers)
+        ]
+        for listener in sockets:
+            listener.setblocking(False)
+            if unpaced:
+                unpace_loopback(listener)
+        files = [listener.fileno() for listener in sockets]
+        env = os.environ | {"NGINX": "".join(f"{fd};" for fd in files)}
+        url = f"http://127.0.0.1:{port}"
+        return Process(command, folder / "nginx.log", (folder / "nginx.pid").exists, env, files), url
 
 
 def start_service(

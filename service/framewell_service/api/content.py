@@ -10,6 +10,7 @@ from framewell_service.api.errors import error_response
 from framewell_service.api.exchange import Exchange, Headers
 from framewell_service.errors import BadRequest, DigestMismatch, RangeNotSatisfiable
 from framewell_service.timeline.frame import Frame
+from framewell_service.timeline.reading import has_crc
 
 # Stored bytes are anyone's, so a browser must never run them as a page of this origin.
 INERT: Headers = [
@@ -58,6 +59,8 @@ async def send_content(
         await exchange.reply(status, headers)
     elif data is not None:
         await exchange.reply(status, headers, data[start:end])
+    elif exchange.sends_files and not has_crc(frame, end - start):
+        await exchange.stream(status, headers, exchange.services.reader.unseen(frame, start, end))
     else:
         await exchange.stream(status, headers, exchange.services.reader.chunks(frame, start, end))
 

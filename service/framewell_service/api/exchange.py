@@ -11,15 +11,16 @@ from urllib.parse import parse_qsl
 
 import msgspec
 from fastapi import APIRouter, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from framewell_service.api.body import Body
 from framewell_service.api.context import context_of
 from framewell_service.api.errors import error_response, internal_error
 from framewell_service.errors import ServiceError, TooSlow
-from framewell_service.store import Bytes
+from framewell_service.store import Bytes, FileRange
 
 Headers = list[tuple[bytes, bytes]]
+ZERO_COPY = "http.response.zerocopysend"
 _logger = logging.getLogger(__name__)
 
 
@@ -35,6 +36,11 @@ class Exchange:
         self._send = send
         self._started = False
 
+    @property
+    def sends_files(self) -> bool:
+        """Whether `stream` takes a `FileRange`, in a reply that states its length."""
+        return ZERO_COPY in self.scope.get("extensions", ())
+
     def body(self) -> Body:
         return Body(self.scope, self._receive)
 
@@ -49,7 +55,7 @@ class Exchange:
             status, [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))], body
         )
 
-    async def stream(self, status: int, headers: Headers, chunks: AsyncGenerator[Bytes]) -> None:
+    async def stream(self, status: int, headers: Headers, chunks: AsyncGenerator[Bytes | FileRange]) -> None:
         """Send `chunks` until they end or the client leaves. If the first fails, the reply is an error."""
         with self.context.streams.holding():
             # The server drops what is sent to a closed connection in silence.
@@ -80,10 +86,22 @@ class Exchange:
             if not self._started:
                 await error_response(error)(self.scope, self._receive, self._send)
 
-    async def _send_chunk(self, chunk: Bytes) -> None:
+    async def _send_chunk(self, chunk: Bytes | FileRange) -> None:
+        message: Message = {"type": "http.response.body", "body": chunk, "more_body": True}
+        limit: float | None = self.services.settings.idle_timeout
+        if isinstance(chunk, FileRange):
+            message = {
+                "type": ZERO_COPY,
+                "file": chunk,
+                "offset": chunk.offset,
+                "count": chunk.size,
+                "more_body": True,
+            }
+            # It takes many writes. The server itself cuts a connection on which none of them moves.
+            limit = None
         try:
-            async with asyncio.timeout(self.services.settings.idle_timeout):
-                await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
+            async with asyncio.timeout(limit):
+                await self._send(message)
         except TimeoutError:
             raise TooSlow("The client stopped reading.") from None
         # A fast client and a cached file never wait, and would otherwise starve every other request.

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import ipaddress
 import resource
 import socket
 
@@ -29,7 +30,15 @@ def listen(host: str, port: int) -> socket.socket:
             reasons.get(error.errno or 0, f"Cannot listen on {host}:{port}: {error}.")
         ) from None
     listener.setblocking(False)
+    unpace_loopback(listener)
     return listener
+
+
+def unpace_loopback(listener: socket.socket) -> None:
+    """Where BBR is the default, its timers take a quarter of a send's time, for a path that has no queue."""
+    if ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+        with contextlib.suppress(AttributeError, OSError):  # Not Linux.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
 
 
 def url_of(listener: socket.socket, tls: bool) -> str:

@@ -7,6 +7,7 @@ import httptools
 import msgspec
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from framewell_service.serving.file_reply import FileReply
 from framewell_service.serving.large_body import SMALLEST, LargeBody
 
 MAX_HEAD = 64 << 10
@@ -73,6 +74,7 @@ class BoundedProtocol(HttpToolsProtocol):
             self._head_size = 0
             self._mid_body = True
             super().on_headers_complete()
+            FileReply.offer(self.cycle)
 
     def on_body(self, body: bytes) -> None:
         self._head_size = 0

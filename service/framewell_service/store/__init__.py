@@ -5,6 +5,7 @@ from framewell_service.store.opening import open_store
 from framewell_service.store.protocol import (
     Changed,
     Exists,
+    FileRange,
     Missing,
     SignedUrl,
     Signer,
@@ -20,6 +21,7 @@ __all__ = [
     "Bytes",
     "Changed",
     "Exists",
+    "FileRange",
     "Missing",
     "SignedUrl",
     "Signer",

@@ -13,7 +13,7 @@ import re
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,6 +25,7 @@ from framewell_service.store.protocol import (
     KEY,
     Changed,
     Exists,
+    FileRange,
     Missing,
     Stat,
     Store,
@@ -191,6 +192,16 @@ class FolderStore(Store):
             except OSError as error:
                 raise _refusal(error) from error
         return await self._in_thread(self._read, key, offset, length, True)
+
+    def lend(self, key: str, offset: int, length: int) -> FileRange | None:
+        if self._mount.local:
+            with suppress(OSError), ExitStack() as unless_lent:  # `get` will tell what is wrong.
+                fd = os.open(self._path(key), os.O_RDONLY)
+                unless_lent.callback(os.close, fd)
+                if offset + length <= os.fstat(fd).st_size and self._mount.is_cached(fd, offset, length):
+                    unless_lent.pop_all()
+                    return FileRange(fd, offset, length)
+        return None
 
     def _stat(self, key: str) -> Stat | None:
         try:

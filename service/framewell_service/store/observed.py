@@ -13,6 +13,7 @@ from framewell_service.store.body import Body, Bytes
 from framewell_service.store.protocol import (
     Changed,
     Exists,
+    FileRange,
     Missing,
     Signer,
     Stat,
@@ -126,6 +127,12 @@ class ObservedStore(Store):
         chunks = await _watch("get", key, self._inner.get_chunks(key, offset, length, etag))
         _bytes["read"] += length
         return chunks
+
+    def lend(self, key: str, offset: int, length: int) -> FileRange | None:
+        if lent := self._inner.lend(key, offset, length):
+            _requests["get", "ok"] += 1
+            _bytes["read"] += length
+        return lent
 
     @property
     def streams_well(self) -> bool:

@@ -92,6 +92,21 @@ class Upload(Protocol):
         """Call once no part is in flight. Never removes a finished object."""
 
 
+@dataclass(frozen=True, slots=True)
+class FileRange:
+    """Bytes of an open file that are in the page cache, so that sending them waits for no disk."""
+
+    fd: int
+    offset: int
+    size: int
+
+    def fileno(self) -> int:
+        return self.fd
+
+    def __len__(self) -> int:
+        return self.size
+
+
 class Stream(Protocol):
     """One range on its way out, with no retry."""
 
@@ -148,6 +163,10 @@ class Store(Protocol):
     async def get_chunks(self, key: str, offset: int, length: int, etag: str = "") -> Sequence[bytes]:
         """`get`, in the pieces that the bytes arrived in, which saves the copy that joins them."""
         return [await self.get(key, offset, length, etag)]
+
+    def lend(self, key: str, offset: int, length: int) -> FileRange | None:
+        """None unless the range is at hand in a file. The caller closes the descriptor."""
+        return None
 
     @property
     def streams_well(self) -> bool:

@@ -11,7 +11,7 @@ from framewell._stream import HAS_CRC
 from framewell._time import format_ns
 from framewell_service.errors import Damaged
 from framewell_service.keys import object_key
-from framewell_service.store import Bytes, Changed, Missing
+from framewell_service.store import Bytes, Changed, FileRange, Missing
 from framewell_service.timeline.frame import Frame, StoredObject
 from framewell_service.transfer import Transfer
 
@@ -65,7 +65,7 @@ class FrameReader:
     async def chunks(self, frame: Frame, start: int = 0, end: int | None = None) -> AsyncGenerator[Bytes]:
         """A frame's bytes, or some of them. The last chunk of a whole frame waits for its CRC."""
         length = (frame.size if end is None else end) - start
-        checked = length == frame.size and frame.flags & HAS_CRC
+        checked = has_crc(frame, length)
         key, crc, left = object_key(frame.object.name), 0, length
         etag = self.etag_of(frame.object)
         if not length:
@@ -79,6 +79,16 @@ class FrameReader:
                         if not left and crc != frame.crc:
                             self._transfer.forget(key)
                             raise _damaged(frame)
+                    yield chunk
+        except (Missing, Changed) as error:
+            raise _damaged(frame, error) from None
+
+    async def unseen(self, frame: Frame, start: int, end: int) -> AsyncGenerator[Bytes | FileRange]:
+        """`chunks`, for a range that has no CRC to pass."""
+        key, etag = object_key(frame.object.name), self.etag_of(frame.object)
+        try:
+            async with aclosing(self._transfer.lend(key, frame.offset + start, end - start, etag)) as chunks:
+                async for chunk in chunks:
                     yield chunk
         except (Missing, Changed) as error:
             raise _damaged(frame, error) from None
@@ -139,6 +149,11 @@ class FrameReader:
                 pieces: Sequence[memoryview | None] = run.data or (None,)
                 for piece in pieces:
                     yield piece
+
+
+def has_crc(frame: Frame, length: int) -> bool:
+    """Whether so many of the frame's bytes can be checked."""
+    return length == frame.size and bool(frame.flags & HAS_CRC)
 
 
 async def one_batch(frames: list[Frame]) -> AsyncIterator[tuple[None, list[Frame]]]:

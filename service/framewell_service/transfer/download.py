@@ -1,19 +1,21 @@
 """One range coming down, in order: ahead of its reader while the budget allows."""
 
 import asyncio
+import os
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from typing import Any
 
 from framewell_service.settings import MIB, Settings
-from framewell_service.store import Bytes, Store
+from framewell_service.store import Bytes, FileRange, Store
 from framewell_service.transfer.budget import WINDOW, Budget, Lease
 from framewell_service.transfer.stall import StallAlarm
 
 GetRange = Callable[[int, int], Coroutine[Any, Any, Sequence[Bytes]]]
 
 _WIDE_CHUNK = MIB
+_LENT_CHUNK = 4 * MIB
 _SMALLEST_RANGE = 2 * MIB
 # A stalled reader pins the chunk in its socket's buffer, the one held back for the CRC, and the next.
 _CHUNKS_PINNED = 3
@@ -43,6 +45,24 @@ async def read_local(
                 # Neither a cached read nor a send to a fast client ever waits, and others need their turn.
                 await asyncio.sleep(0)
             yield await store.get(key, start, min(step, end - start), etag)
+
+
+async def lend_local(
+    store: Store, budget: Budget, key: str, offset: int, length: int, etag: str
+) -> AsyncGenerator[Bytes | FileRange]:
+    """`read_local`, for a reader that can send from a file. Each file is open until the next chunk."""
+    end = offset + length
+    for start in range(offset, end, _LENT_CHUNK):
+        size = min(_LENT_CHUNK, end - start)
+        if lent := store.lend(key, start, size):
+            try:
+                yield lent
+            finally:
+                os.close(lent.fd)
+        else:
+            async with aclosing(read_local(store, budget, key, start, size, etag)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
 
 
 class Downloader:

@@ -4,10 +4,10 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from functools import partial
 
 from framewell_service.settings import Settings
-from framewell_service.store import Bytes, Stat, Store
+from framewell_service.store import Bytes, FileRange, Stat, Store
 from framewell_service.transfer.budget import Budget
 from framewell_service.transfer.cache import RangeCache
-from framewell_service.transfer.download import Downloader, GetRange, read_local
+from framewell_service.transfer.download import Downloader, GetRange, lend_local, read_local
 from framewell_service.transfer.relay import relay
 from framewell_service.transfer.shared import SharedRanges
 from framewell_service.transfer.upload import Uploader
@@ -51,6 +51,12 @@ class Transfer:
             open_stream = partial(self._store.stream, key, offset, length, etag)
             return relay(open_stream, in_ranges, self.budget, offset, length)
         return in_ranges(offset, length)
+
+    def lend(self, key: str, offset: int, length: int, etag: str = "") -> AsyncGenerator[Bytes | FileRange]:
+        """`read`, for a caller that sends the bytes on unseen, and can do so from a file."""
+        if self._remote:
+            return self.read(key, offset, length, etag)
+        return lend_local(self._store, self.budget, key, offset, length, etag)
 
     async def fetch(
         self, key: str, offset: int, length: int, etag: str = "", *, cached: bool = True

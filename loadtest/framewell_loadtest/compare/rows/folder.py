@@ -1,5 +1,6 @@
 """A folder store: against nginx, and against a program that writes files."""
 
+import json
 import os
 from collections.abc import Callable
 from contextlib import closing
@@ -9,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from framewell import Flow
-from framewell_loadtest.compare.plain_http import Connection, Wrk, get_all, put_all
+from framewell_loadtest.compare.plain_http import Checked, Connection, Wrk, get_all, get_checked, put_all
 from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_least, in_threads
 from framewell_loadtest.compare.sides import (
     LARGE,
@@ -38,13 +39,19 @@ def _remove(root: Path, chosen: Callable[[str], bool]) -> None:
             path.unlink()
 
 
-def _get(size: int, rig: Rig, small: bool) -> Trial:
-    footage, count = Footage(size), 2 if small else _WORKING_SET // size
+def _served(footage: Footage, count: int, rig: Rig, *, unpaced: bool = True) -> tuple[Service, Flow, str]:
+    """The same frames in a flow, and as files at the URL of an nginx."""
     root = rig.folder("files")
-    nginx, service = rig.nginx(root), rig.serve(rig.folder())
+    nginx, service = rig.nginx(root, unpaced=unpaced), rig.serve(rig.folder())
     flow = footage.record(service.client().create_flow(rate=RATE), range(count))
     for number in range(count):
         (root / str(number)).write_bytes(footage.frame(number))
+    return service, flow, nginx
+
+
+def _get(size: int, rig: Rig, small: bool, *, unpaced: bool = True) -> Trial:
+    footage, count = Footage(size), 2 if small else _WORKING_SET // size
+    service, flow, nginx = _served(footage, count, rig, unpaced=unpaced)
 
     def side(url: str, paths: list[str], *watched: Service) -> Callable[[], Measure]:
         with closing(Connection(url)) as connection:
@@ -65,6 +72,30 @@ def _get(size: int, rig: Rig, small: bool) -> Trial:
     return Trial(
         side(service.url, _paths(flow, count), service), side(nginx, [f"/{n}" for n in range(count)])
     )
+
+
+def _get_signed(rig: Rig, small: bool) -> Trial:
+    """As the SDK reads a large frame. Our side asks where the frames are, and its client checks each CRC."""
+    footage, count, passes = Footage(LARGE), *((2, 1) if small else (_WORKING_SET // LARGE, _PASSES))
+    service, flow, nginx = _served(footage, count, rig)
+
+    def ours() -> Measure:
+        with Stopwatch(service) as watch:
+            with closing(Connection(service.url)) as connection:
+                listing = b"".join(map(bytes, connection.get(f"/flows/{flow.id}/frames?presigned=true")))
+            ranges = [
+                Checked(frame["url"].removeprefix(service.url), frame["offset"], frame["crc32c"])
+                for frame in json.loads(listing)
+            ]
+            get_checked(service.url, ranges * passes, LARGE, LARGE_THREADS)
+        return watch.rate(len(ranges) * LARGE * passes)
+
+    def theirs() -> Measure:
+        with Stopwatch() as watch:
+            get_all(nginx, [f"/{n}" for n in range(count)] * passes, LARGE, LARGE_THREADS)
+        return watch.rate(count * LARGE * passes)
+
+    return Trial(ours, theirs)
 
 
 def _put(rig: Rig, small: bool) -> Trial:
@@ -128,12 +159,30 @@ def _durable(rig: Rig, small: bool) -> Trial:
     return Trial(ours, theirs)
 
 
-def _row(name: str, work: str, baseline: str, target: float, prepare: Callable[[Rig, bool], Trial]) -> Row:
-    return Row(f"folder-{name}", "folder", work, baseline, "MB/s", at_least(target), prepare)
+def _row(
+    name: str, work: str, baseline: str, target: float | None, prepare: Callable[[Rig, bool], Trial]
+) -> Row:
+    return Row(
+        f"folder-{name}", "folder", work, baseline, "MB/s", at_least(target) if target else None, prepare
+    )
 
 
 ROWS = [
     _row("get-50mb", "`GET` 50 MB frames", "nginx", 0.9, partial(_get, LARGE)),
+    _row(
+        "get-50mb-stock",
+        "`GET` 50 MB frames",
+        "nginx with the machine's own TCP settings",
+        0.9,
+        partial(_get, LARGE, unpaced=False),
+    ),
+    _row(
+        "get-50mb-signed",
+        "`GET` 50 MB frames by signed URL, checked by the client",
+        "nginx, unchecked",
+        None,
+        _get_signed,
+    ),
     _row("get-1mb", "`GET` 1 MB frames", "nginx", 0.6, partial(_get, 1_000_000)),
     _row("get-100kb", "`GET` 100 KB frames", "nginx", 0.15, partial(_get, 100_000)),
     _row("put-50mb", "`PUT` 50 MB frames", "nginx WebDAV", 0.7, _put),
