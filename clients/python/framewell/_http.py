@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import http.client
+import io
 import os
 import socket
 import ssl
@@ -52,6 +53,14 @@ def limit_unsent(peer: socket.socket) -> None:
 @functools.cache
 def _tls(ca_file: str | None) -> ssl.SSLContext:
     return ssl.create_default_context(cafile=ca_file)
+
+
+class _Response(http.client.HTTPResponse):
+    """With a buffer that takes a small frame in one system call: threads contend after each."""
+
+    def __init__(self, peer: socket.socket, method: str | None = None) -> None:
+        super().__init__(peer, method=method)
+        self.fp = io.BufferedReader(self.fp.detach(), 64 * KIB)
 
 
 class Reply:
@@ -176,6 +185,7 @@ class Connections:
             if scheme == "https"
             else http.client.HTTPConnection(host, timeout=timeout)
         )
+        connection.response_class = _Response
         try:
             connection.connect()
         except ssl.SSLCertVerificationError as error:

@@ -11,12 +11,12 @@ from urllib.parse import parse_qsl
 
 import msgspec
 from fastapi import APIRouter, Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from framewell_service.api.body import Body
 from framewell_service.api.context import context_of
 from framewell_service.api.errors import error_response, internal_error
-from framewell_service.errors import ServiceError, TooSlow
+from framewell_service.errors import ServiceError
 from framewell_service.store import Bytes, FileRange
 
 Headers = list[tuple[bytes, bytes]]
@@ -87,23 +87,12 @@ class Exchange:
                 await error_response(error)(self.scope, self._receive, self._send)
 
     async def _send_chunk(self, chunk: Bytes | FileRange) -> None:
-        message: Message = {"type": "http.response.body", "body": chunk, "more_body": True}
-        limit: float | None = self.services.settings.idle_timeout
+        # No time limit: the server cuts a connection whose reader has stopped.
         if isinstance(chunk, FileRange):
-            message = {
-                "type": ZERO_COPY,
-                "file": chunk,
-                "offset": chunk.offset,
-                "count": chunk.size,
-                "more_body": True,
-            }
-            # It takes many writes. The server itself cuts a connection on which none of them moves.
-            limit = None
-        try:
-            async with asyncio.timeout(limit):
-                await self._send(message)
-        except TimeoutError:
-            raise TooSlow("The client stopped reading.") from None
+            extent = {"file": chunk, "offset": chunk.offset, "count": chunk.size}
+            await self._send({"type": ZERO_COPY, **extent, "more_body": True})
+        else:
+            await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
         # A fast client and a cached file never wait, and would otherwise starve every other request.
         await asyncio.sleep(0)
 

@@ -98,7 +98,7 @@ class Follower:
         if task is None or (task.done() and task.exception()):
             task = self._steps[step] = asyncio.create_task(load())
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return await asyncio.shield(task)
+        return task.result() if task.done() else await asyncio.shield(task)
 
     async def _runs(self, batches: AsyncIterator[tuple[Cursor, list[Frame]]]) -> AsyncGenerator[Run[Cursor]]:
         async with aclosing(self._reader.runs(batches)) as runs:

@@ -41,7 +41,7 @@ async def read_local(
     end = offset + length
     with _chunk_size(budget, length) as step:
         for start in range(offset, end, step):
-            if start > offset:
+            if start > offset and not (start - offset) % _LENT_CHUNK:
                 # Neither a cached read nor a send to a fast client ever waits, and others need their turn.
                 await asyncio.sleep(0)
             yield await store.get(key, start, min(step, end - start), etag)

@@ -1,4 +1,4 @@
-"""A large range from a fast store: one reply, passed on while its bytes are still in the processor's cache."""
+"""A large range from a fast store: one reply, passed on while its bytes are in the processor's cache."""
 
 import asyncio
 import time
@@ -43,7 +43,7 @@ async def relay(
     offset: int,
     length: int,
 ) -> AsyncGenerator[Bytes]:
-    """If the store is slow or fails, or the reader stalls, the rest comes `in_ranges`, which mend all that."""
+    """If the store is slow or fails, or the reader stalls, the rest comes `in_ranges`, which copes."""
     end, lease, credit = offset + length, Lease(budget), _Credit()
     stream: Stream | None = None
 

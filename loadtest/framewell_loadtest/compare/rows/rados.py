@@ -37,7 +37,9 @@ class _Namespace:
             raise CannotRun("It needs Ceph's Python module: install python3-rados.") from None
         pool, name = rig.rados.removeprefix("rados://").partition("/")[0], f"bench-{secrets.token_hex(8)}"
         self.url = f"rados://{pool}/{name}"
-        cluster = rados.Rados(conffile=os.environ.get("CEPH_CONF", ""), conf={"client_mount_timeout": "20"})
+        # With no limit, librados waits for ever for an OSD that has died.
+        limits = dict.fromkeys(("client_mount_timeout", "rados_osd_op_timeout"), "20")
+        cluster = rados.Rados(conffile=os.environ.get("CEPH_CONF", ""), conf=limits)
         self.pool = rig.enter(rig.enter(cluster).open_ioctx(pool))
         self.pool.set_namespace(name)
         rig.on_exit(partial(self.remove, bool))
