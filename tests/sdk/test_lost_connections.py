@@ -177,3 +177,13 @@ def test_a_wrong_token_is_not_retried(start_service):
         )
     flow = fill(Client(service.url, token=token, transfer="direct").create_flow(rate=25), [0])
     assert contents(flow.read()) == [payload(0)]
+
+
+@pytest.mark.parametrize("lose", ["cut", "cut_request"])
+def test_parts_are_joined_by_the_commit_though_it_is_lost(s3_service, lose):
+    with contextlib.closing(Relay(s3_service.url)) as relay:
+        flow = Client(relay.url).create_flow(rate=25)
+        fault = getattr(relay, lose)("/segments", times=2)
+        flow.put("0:0", payload(0, 11 * MIB))
+        assert (fault.times, relay.count("/uploads")) == (0, 1)
+        assert contents(flow.read()) == [payload(0, 11 * MIB)]

@@ -35,3 +35,17 @@ def test_lanes_follow_a_width_that_changes():
     width[0] = 3
     wait([first, queued, lanes.submit(together.wait)])
     assert not together.broken
+
+
+def test_a_pack_grows_only_behind_a_backlog_on_a_near_store():
+    near, far = Tuning(None, None), Tuning(None, None)
+    far.note_answer(0.03)
+    assert [near.pack_size(1), near.pack_size(2), far.pack_size(2)] == [8 * MIB, 32 * MIB, 8 * MIB]
+
+
+def test_an_upload_is_cut_finer_when_it_travels_alone():
+    far = Tuning(None, None)
+    far.note_answer(0.03)
+    sizes = [far.upload_part_size(50 * MIB, alone=alone) for alone in (True, False)]
+    assert sizes == [5 * MIB, 8 * MIB]
+    assert far.upload_part_size(9 * MIB, alone=True) >= 9 * MIB

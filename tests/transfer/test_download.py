@@ -1,11 +1,14 @@
 import asyncio
+import os
 import random
 from contextlib import aclosing
 
 import pytest
 
 from framewell_service.settings import MIB
-from framewell_service.store import Changed, Missing
+from framewell_service.store import Changed, FileRange, Missing
+from framewell_service.store.mount import Mount
+from framewell_service.store.s3 import wire
 from framewell_service.transfer import stall
 from framewell_service.transfer.cache import RangeCache
 from tests.servers import eventually
@@ -16,7 +19,8 @@ remote = pytest.mark.parametrize("store_location", ["s3"], indirect=True)
 
 
 @pytest.fixture(autouse=True)
-async def _stored(store):
+async def _stored(store, monkeypatch):
+    monkeypatch.setattr(wire, "_NEAR_SECONDS", 0)  # test_relay.py has the near store.
     await store.put(KEY, DATA)
 
 
@@ -39,6 +43,18 @@ async def test_a_read_never_ends_short_in_silence(transfer):
         await whole(transfer.read(KEY, 0, len(DATA) + 1))
     with pytest.raises(Missing):
         await whole(transfer.read("ab/absent", 0, len(DATA)))
+
+
+@pytest.mark.parametrize("store_location", ["folder"], indirect=True)
+async def test_a_folder_lends_what_is_cached(transfer, monkeypatch):
+    for cached in (True, False):
+        monkeypatch.setattr(Mount, "is_cached", lambda *_, cached=cached: cached)
+        monkeypatch.setattr(Mount, "local", True)
+        pieces = []
+        async for chunk in transfer.lend(KEY, 1, len(DATA) - 1):
+            assert isinstance(chunk, FileRange) == cached
+            pieces.append(os.pread(chunk.fd, chunk.size, chunk.offset) if cached else chunk)
+        assert b"".join(pieces) == DATA[1:]
 
 
 @remote
