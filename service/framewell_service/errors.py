@@ -1,5 +1,14 @@
 """Refusals that reach a client. The message names the cause and the cure; the class is the error's type."""
 
+from framewell_service.dates import date_time
+
+
+def error_body(error: Exception | str, kind: str = "") -> dict[str, str]:
+    """As TAMS has it."""
+    # Users' text may hold lone surrogates, which JSON in UTF-8 cannot.
+    summary = str(error).encode(errors="replace").decode()
+    return {"type": kind or type(error).__name__, "summary": summary, "time": date_time()}
+
 
 class ServiceError(Exception):
     status = 500

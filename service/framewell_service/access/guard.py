@@ -4,7 +4,6 @@ import base64
 import binascii
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from urllib.parse import unquote_to_bytes
 
 from starlette.responses import JSONResponse, Response
@@ -15,7 +14,7 @@ from framewell_service.access.origins import Headers, Origins
 from framewell_service.access.policy import digest, read_policy
 from framewell_service.access.principal import Principal
 from framewell_service.access.rules import need_of
-from framewell_service.errors import ServiceError, Unauthorized
+from framewell_service.errors import ServiceError, Unauthorized, error_body
 from framewell_service.settings import Settings
 
 _access_token = re.compile(rb"(?:^|&)access_token=([^&]+)").search
@@ -108,8 +107,7 @@ def _adding(headers: Headers, send: Send) -> Send:
 
 
 def _refusal(error: ServiceError, from_browser: bool) -> Response:
-    now = datetime.now(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
-    reply = JSONResponse({"type": type(error).__name__, "summary": str(error), "time": now}, error.status)
+    reply = JSONResponse(error_body(error), error.status)
     if error.status == 401:
         reply.headers.append("WWW-Authenticate", 'Bearer realm="framewell"')
         # wget and FFmpeg send a password only when asked. A browser would put up a dialog over the viewer.

@@ -7,8 +7,9 @@ from typing import Any
 
 from framewell_service.access.principal import ADMIN, DELETE, READ, WRITE, Principal
 from framewell_service.errors import Forbidden
+from framewell_service.tams.flows import FLOW_RETENTION, SEGMENT_RETENTION
 
-RETENTION_TAGS = ("segment_retention_offset", "flow_retention_offset")
+RETENTION_TAGS = (SEGMENT_RETENTION, FLOW_RETENTION)
 
 
 @dataclass(frozen=True, slots=True)

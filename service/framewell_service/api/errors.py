@@ -1,22 +1,13 @@
 """Every refusal leaves as a TAMS error body."""
 
-import datetime
 from collections.abc import Mapping
-from typing import Any
 
 import msgspec
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from framewell_service.errors import BadRequest, ServiceError, Unavailable
-
-
-def error_body(error: Exception, kind: str = "") -> dict[str, Any]:
-    now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    # Users' text may hold lone surrogates, which JSON in UTF-8 cannot.
-    summary = str(error).encode(errors="replace").decode()
-    return {"type": kind or type(error).__name__, "summary": summary, "time": now}
+from framewell_service.errors import BadRequest, ServiceError, Unavailable, error_body
 
 
 def error_response(error: ServiceError, headers: Mapping[str, str] = {}) -> Response:
@@ -38,7 +29,7 @@ def install_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:
         summary = f"{error.detail}: {request.method} {request.scope['path'][:200]}. /docs lists the routes."
-        body = error_body(Exception(summary), error.detail.title().replace(" ", ""))
+        body = error_body(summary, error.detail.title().replace(" ", ""))
         return Response(msgspec.json.encode(body), error.status_code, error.headers, "application/json")
 
     @app.exception_handler(Exception)

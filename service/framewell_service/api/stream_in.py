@@ -8,10 +8,9 @@ from framewell._stream import FRAME_FIELDS, HAS_CRC, PREAMBLE, RECORD
 from framewell._time import format_ns
 from framewell_service.api import parsing
 from framewell_service.api.body import check_frame_size
-from framewell_service.api.errors import error_body
 from framewell_service.api.exchange import Exchange, RawRoute
 from framewell_service.api.openapi import takes_bytes
-from framewell_service.errors import BadRequest, DigestMismatch, ServiceError
+from framewell_service.errors import BadRequest, DigestMismatch, ServiceError, error_body
 from framewell_service.store import Bytes
 from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.packer import Packer

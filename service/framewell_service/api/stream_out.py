@@ -11,9 +11,8 @@ from framewell import _stream
 from framewell._stream import record
 from framewell_service.api import parsing
 from framewell_service.api.content import INERT
-from framewell_service.api.errors import error_body
 from framewell_service.api.exchange import Exchange, RawRoute
-from framewell_service.errors import BadRequest, ServiceError, Unavailable
+from framewell_service.errors import BadRequest, ServiceError, Unavailable, error_body
 from framewell_service.services import Services
 from framewell_service.store import Bytes
 from framewell_service.timeline.decoding import decode_order

@@ -1,12 +1,12 @@
 """uvicorn's HTTP, with the bounds that it lacks: on a request head's size and on a connection's idle time."""
 
-from datetime import UTC, datetime
 from http import HTTPStatus
 
 import httptools
 import msgspec
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from framewell_service.errors import error_body
 from framewell_service.serving.file_reply import FileReply
 from framewell_service.serving.large_body import SMALLEST, LargeBody
 
@@ -134,7 +134,7 @@ class OverloadedProtocol(BoundedProtocol):
 
 
 def _reply(status: int, kind: str, summary: str) -> bytes:
-    body = msgspec.json.encode({"type": kind, "summary": summary, "time": datetime.now(UTC)})
+    body = msgspec.json.encode(error_body(summary, kind))
     head = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}", "content-type: application/json"]
     head += [f"content-length: {len(body)}", "connection: close"]
     head += ["retry-after: 1"] if status == 503 else []

@@ -7,7 +7,7 @@ from framewell._time import TimeRange
 from framewell_service.catalogue import Document, Record, Selection
 from framewell_service.catalogue.shelf import DELETIONS
 from framewell_service.dates import date_time
-from framewell_service.errors import FlowNotFound, ServiceError, Unavailable
+from framewell_service.errors import FlowNotFound, ServiceError, Unavailable, error_body
 from framewell_service.index import Transaction
 from framewell_service.timeline.deleting import Deletion
 from framewell_service.timeline.flow import Flow
@@ -56,8 +56,7 @@ class DeletionRequests:
         except Unavailable:
             raise
         except ServiceError as error:
-            failure = {"type": type(error).__name__, "summary": str(error), "time": date_time()}
-            outcome = {"status": "error", "error": failure}
+            outcome = {"status": "error", "error": error_body(error)}
         await self._save(record, rest if "error" in outcome else None, outcome)
 
     async def _save(self, record: Record, rest: Deletion | None, fields: Document) -> Document:

@@ -16,7 +16,7 @@ from framewell_service.catalogue import Document, Record, catalogue
 from framewell_service.catalogue.events import Event, Subject, flow_subject
 from framewell_service.catalogue.shelf import FLOWS, WEBHOOKS
 from framewell_service.dates import date_time
-from framewell_service.errors import Damaged, NewerFormat, ServiceError
+from framewell_service.errors import Damaged, NewerFormat, ServiceError, error_body
 from framewell_service.log import BelowFloor
 from framewell_service.services import Services
 from framewell_service.tams.showing import Wanted
@@ -81,7 +81,7 @@ class Delivery:
             except (_Undeliverable, BelowFloor) as error:
                 summary = str(error) or "Events were trimmed from the log before they could be sent."
                 _logger.error("Webhook %s has stopped. %s", self.record.id, summary)
-                failure = {"type": "Undeliverable", "summary": summary, "time": date_time()}
+                failure = error_body(summary, "Undeliverable")
                 await set_status(services.catalogue, self.record, {"status": "error", "error": failure})
             finally:
                 with contextlib.suppress(ServiceError):
