@@ -1,5 +1,6 @@
 """From a request to the store and back, on a folder, S3 and RADOS."""
 
+import base64
 import hashlib
 import random
 
@@ -106,6 +107,9 @@ def test_registering_joins_the_parts_and_is_safe_to_repeat(s3_service):
     refused(register(upload["id"], etags[::-1]), 400, naming="ETags in order")
     refused(register(other["id"], etags), 400, naming="not the id")
     refused(register(upload["id"] + "é", etags), 400, naming="not the id")
+    name, facts, signature = upload["id"].split(".")
+    resized = base64.urlsafe_b64encode(b"1000 " + base64.urlsafe_b64decode(facts + "==").partition(b" ")[2])
+    refused(register(f"{name}.{resized.decode()}.{signature}", etags, 1000), 400, naming="not the id")
     ok(register(upload["id"], etags, len(data) + 1), 400)
     assert flow.listing() == []
     for _ in range(2):

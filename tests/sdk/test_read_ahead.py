@@ -1,69 +1,65 @@
-"""On a clock that the test moves."""
+"""Reads of 1 MiB frames from a far store, on a clock that the test moves."""
 
+import math
 from collections import deque
+
+import pytest
 
 from framewell._read_ahead import ReadAhead
 from framewell._tuning import Tuning
 
-MIB = 1 << 20
-FRAME, FPS = MIB, 30
+FRAME, FPS = 1 << 20, 30
 
 
 class Read:
-    """A read of 1 MiB frames from a far store, whose consumer has to wait for every span."""
+    """Each span `takes` so long to come. `most` is the most frames that were ever ahead."""
 
-    def __init__(self, seconds=1 / FPS):
-        self.now, self.seconds, self.started = 0, seconds, deque()
+    def __init__(self, takes, duration=1 / FPS):
         tuning = Tuning(None, None)
         tuning.note_answer(0.03)
+        self.now, self.takes, self.duration = 0, takes, duration
         self.ahead = ReadAhead(tuning, lambda: self.now)
-        self.fill()
+        self.coming, self.most, self.longest = deque(), 0, 0
 
     def fill(self):
         while self.ahead.has_room():
-            self.started.append(self.ahead.longest_span() // FRAME)
-            self.ahead.asked(self.started[-1] * FRAME, self.started[-1] * self.seconds)
+            count = self.ahead.longest_span() // FRAME
+            self.ahead.asked(count * FRAME, count * self.duration)
+            self.coming.append((count, self.now + self.takes))
+            self.longest = max(self.longest, count)
+        self.most = max(self.most, sum(count for count, _ in self.coming))
 
-    def consume(self, frames, fps):
-        """Returns the most frames that were ever ahead."""
-        most = 0
-        while frames > 0:
-            count = self.started.popleft()
-            self.ahead.taken(count * FRAME, count * self.seconds, waited=True)
-            frames, self.now = frames - count, self.now + count / fps
+    def consume(self, frames, fps=math.inf):
+        done = 0
+        while done < frames:
+            self.now = max(self.now, done / fps)
             self.fill()
-            most = max(most, sum(self.started))
-        return most
+            count, arrives = self.coming.popleft()
+            waited, self.now = arrives > self.now, max(arrives, self.now)
+            self.ahead.taken(count * FRAME, count * self.duration, waited=waited)
+            done += count
+        return self
 
 
-def test_a_player_stays_near_the_clock_however_often_it_waits():
-    read = Read()
-    assert 9 <= read.consume(1000, FPS) <= 14
-    assert max(read.started) == 4
+@pytest.mark.parametrize("takes", [0.03, 0.1, 0.15])
+def test_a_player_keeps_up_and_stays_near_the_clock(takes):
+    read = Read(takes).consume(3000, FPS)
+    assert read.now <= 3000 / FPS
+    assert (read.most <= 14, read.longest) == (True, 4)
 
 
-def test_a_copy_earns_all_of_the_prefetch_and_the_longest_spans():
-    read = Read()
-    assert 192 <= read.consume(1000, 20 * FPS) < 200
-    assert read.started[-1] == 8
-
-
-def test_a_read_that_has_fallen_behind_the_clock_widens_to_catch_up():
-    assert Read().consume(1000, FPS / 2) >= 192
-
-
-def test_frames_with_no_duration_are_not_held_back():
-    assert Read(seconds=0).consume(1000, FPS) >= 192
-
-
-def test_there_is_always_room_for_the_next_span():
-    read = Read(seconds=3600)
-    assert read.consume(100, 1e9) >= 5
+@pytest.mark.parametrize("takes", [0.05, 0.14, 0.2, 0.3, 0.5, 2])
+@pytest.mark.parametrize("duration", [1 / FPS, 0, 3600])
+def test_a_copy_earns_all_of_the_prefetch_however_long_each_span_takes(takes, duration):
+    read = Read(takes, duration).consume(6000)
+    assert (192 <= read.most < 200, read.longest) == (True, 8)
+    assert read.now < 1.4 * takes * 6000 / 192
 
 
 def test_a_consumer_in_a_hurry_is_not_held_to_the_clock():
-    read = Read()
-    assert sum(read.started) == 5
+    read = Read(0.1)
+    read.fill()
+    assert read.most == 5
     read.ahead.hurry()
     read.fill()
-    assert sum(read.started) >= 192
+    assert read.most >= 192

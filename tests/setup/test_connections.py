@@ -118,3 +118,25 @@ def test_connections_past_the_limit_get_503_until_others_close(start_service):
         reply = httpx.get(f"{service.url}/healthz", timeout=60)
         assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
     wait_until(lambda: httpx.get(f"{service.url}/healthz", timeout=60).is_success)
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_a_follower_with_a_request_waiting_behind_it_is_freed_when_it_leaves(start_service, tmp_path, secure):
+    tls = Certificates(tmp_path)
+    trust = ssl.create_default_context(cafile=tls.ca)
+    args = ["--tls-cert", tls.cert, "--tls-key", tls.key] if secure else []
+    service = start_service(args=args, env={"FRAMEWELL_MAX_STREAMS": 1})
+    with httpx.Client(base_url=service.url, verify=trust, timeout=60) as http:
+        stream = f"/flows/{http.post('/flows', json={}).json()['id']}/stream"
+        client = (
+            trust.wrap_socket(service.connect(), server_hostname="127.0.0.1") if secure else service.connect()
+        )
+        with client:
+            paths = (f"{stream}?follow=true", "/healthz")
+            client.sendall(
+                "".join(f"GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n" for path in paths).encode()
+            )
+            assert client.recv(12) == b"HTTP/1.1 200"
+            assert http.get(stream).status_code == 503
+        wait_until(lambda: http.get(stream).status_code == 200, "the stream's place to be free")
+    assert "Traceback" not in service.log

@@ -9,6 +9,7 @@ from aiohttp import web
 from framewell_service.settings import MIB, Settings
 from framewell_service.store import Changed, Missing, open_store
 from framewell_service.store.s3 import wire
+from framewell_service.store.s3.stream import SocketStream
 from framewell_service.transfer import relay, stall
 from tests.servers import eventually
 from tests.store.meddler import Meddler, hang, lose_reply, refuse
@@ -67,6 +68,13 @@ async def test_a_far_store_is_read_in_ranges(transfer, store, monkeypatch):
     assert len(store.reads) == 4
 
 
+async def test_a_process_short_of_memory_reads_in_ranges(transfer, store):
+    assert transfer.budget.try_take(64 * MIB)
+    assert await whole(transfer.read(KEY, 0, len(DATA))) == DATA
+    transfer.budget.give(64 * MIB)
+    assert store.reads[0][0] == 0
+
+
 async def test_ranges_go_on_from_where_the_reply_was_cut(transfer, store, meddler):
     meddler.on("GET", cut_halfway)
     assert await whole(transfer.read(KEY, 1, len(DATA) - 1)) == DATA[1:]
@@ -96,10 +104,10 @@ async def test_another_object_is_never_passed_on(transfer, key, length, etag, er
 
 async def test_a_stalled_reader_gives_up_its_connection_and_can_go_on(transfer, store, monkeypatch):
     monkeypatch.setattr(stall, "STALL_SECONDS", 0.05)
-    budget = transfer.budget
+    closed, close = [], SocketStream.close
+    monkeypatch.setattr(SocketStream, "close", lambda stream: closed.append(close(stream)))
     async with aclosing(transfer.read(KEY, 0, len(DATA))) as chunks:
         first = bytes(await anext(chunks))
-        assert budget.free < budget.limit
-        await eventually(lambda: budget.free == budget.limit, "the memory to be given back")
+        await eventually(lambda: closed, "the connection to be closed")
         assert first + await whole(chunks) == DATA
     assert store.reads[0][0] == len(first)

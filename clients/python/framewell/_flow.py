@@ -9,7 +9,7 @@ import itertools
 import operator
 from collections.abc import Iterable
 from fractions import Fraction
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from framewell import _editing, _stream, _streaming
@@ -145,18 +145,19 @@ class Flow(Entry):
     ) -> None:
         """Store one frame durably. A repeat is harmless; other bytes at that time raise Conflict."""
         view = byte_view(data)
-        described = partial(describe, timestamp, len(view), duration=duration, keyframe=keyframe, dts=dts)
-        unchecked = NewObject.of_frame(self._packed, *described(0), view)
+        row, _ = describe(timestamp, len(view), 0, duration, keyframe, dts)
         with span("framewell.put", None, flow=self.id):
             if self._puts_directly(len(view)):
                 uploads = Uploads(self._service, self._path)
-                begun = spawn(uploads.begin, unchecked.size, True)  # while the CRC is taken
-                new = NewObject.of_frame(self._packed, *described(crc32c(view)), view)
+                # The store begins the upload while the CRC is taken.
+                begun = spawn(uploads.begin, NewObject.size_of_one(self._packed, len(view)), True)
+                new = NewObject.for_frames(self._packed)
+                new.add(*describe(timestamp, len(view), crc32c(view), duration, keyframe, dts), view)
+                new.finish()
                 object_id = uploads.send(new, alone=True, begun=begun.result())
                 if failures := commit(self._service, self._path, {object_id: new}):
                     raise failures[0].error
                 return
-            [row] = unchecked.rows
             params = {"duration": row.duration, "keyframe": None if keyframe else False, "dts": row.dts}
             headers = {"Content-Digest": f"crc32c=:{base64.b64encode(crc32c(view).to_bytes(4)).decode()}:"}
             self._service.exchange("PUT", f"{self._path}/frames/{row.timestamp}", params, [view], headers)

@@ -12,7 +12,7 @@ import ssl
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from framewell._buffers import KIB, MIB, Chunk
@@ -58,8 +58,8 @@ def _tls(ca_file: str | None) -> ssl.SSLContext:
 class _Response(http.client.HTTPResponse):
     """With a buffer that takes a small frame in one system call: threads contend after each."""
 
-    def __init__(self, peer: socket.socket, method: str | None = None) -> None:
-        super().__init__(peer, method=method)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         self.fp = io.BufferedReader(self.fp.detach(), 64 * KIB)
 
 

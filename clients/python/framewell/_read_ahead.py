@@ -1,6 +1,7 @@
 """How far a read runs ahead of its consumer. A player asks for little, so that it crowds out no other."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 
 from framewell._buffers import MIB
@@ -21,7 +22,9 @@ class ReadAhead:
         self._clock = clock
         self._began = clock()
         self._window = self._excused = min(_FIRST_WINDOW, self._widest())
-        self._spans = self._bytes = 0
+        self._asked_at: deque[float] = deque()
+        self._bytes = 0
+        self._least_lead = _LEAD_SECONDS
         self._seconds_asked = self._seconds_taken = 0.0
         self._eager = False
         self.requested = 0
@@ -45,7 +48,7 @@ class ReadAhead:
         return max(longest, MIB)
 
     def has_room(self) -> bool:
-        if self._spans >= self._window or self._bytes >= self._tuning.prefetch():
+        if len(self._asked_at) >= self._window or self._bytes >= self._tuning.prefetch():
             return False
         soon = self._seconds_asked < self._elapsed() + self._lead()
         return soon or self._eager or self._bytes < _ALWAYS_ALLOWED
@@ -55,20 +58,24 @@ class ReadAhead:
 
     def _lead(self) -> float:
         """A late player waits for every span, as a copy does. But only the copy outruns the clock."""
-        return _LEAD_SECONDS + _REWARD * max(self._seconds_taken - self._elapsed() - _LEAD_SECONDS / 2, 0)
+        early = self._seconds_taken - self._elapsed() - _LEAD_SECONDS / 2
+        return self._least_lead + _REWARD * max(early, 0)
 
     def asked(self, size: int, seconds: float) -> None:
-        self._spans += 1
+        self._asked_at.append(self._clock())
         self._bytes += size
         self._seconds_asked += seconds
         self.requested += size
 
     def taken(self, size: int, seconds: float, *, waited: bool) -> None:
         """The window widens when the consumer waits for what the present, full, window asked for."""
-        if waited and self._excused <= 0 and self._spans >= self._window:
+        if waited and self._excused <= 0 and len(self._asked_at) >= self._window:
             self._window = min(2 * self._window, self._widest())
-            self._excused = self._spans
+            self._excused = len(self._asked_at)
         self._excused -= 1
-        self._spans -= 1
+        took = self._clock() - self._asked_at.popleft()
+        if waited:
+            # With a lead no longer than a span takes to come, nobody could outrun the clock.
+            self._least_lead = max(_LEAD_SECONDS, 2 * took)
         self._bytes -= size
         self._seconds_taken += seconds

@@ -85,12 +85,12 @@ class NewObject:
     def for_frames(cls, packed: bool) -> NewObject:
         return cls([_stream.OPENING], [], len(_stream.OPENING), True) if packed else cls()
 
-    @classmethod
-    def of_frame(cls, packed: bool, row: Row, header: bytes, data: Chunk) -> NewObject:
-        new = cls.for_frames(packed)
-        new.add(row, header, data)
-        new.finish()
-        return new
+    @staticmethod
+    def size_of_one(packed: bool, size: int) -> int:
+        """The size of the object that holds one such frame."""
+        return size + (
+            len(_stream.OPENING) + _stream.FRAME_RECORD.size + len(_stream.CLOSING) if packed else 0
+        )
 
     @classmethod
     def from_table(cls, chunks: list[Chunk], rows: Sequence[FrameRow]) -> NewObject:

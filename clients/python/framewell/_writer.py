@@ -79,7 +79,8 @@ class Writer:
         if (pack_size is not None and pack_size < 1) or not pack_delay >= 0:
             raise ValueError("pack_size must be at least 1 byte, and pack_delay 0 seconds or more.")
         self._service, self._path, self._packed = service, path, packed
-        self._pack_size = (pack_size and min(pack_size, _MAX_HELD // 2)) if packed and pack_delay else 0
+        self._packs_many = packed and pack_delay > 0
+        self._pack_size = pack_size
         self._pack_limit = 0
         """The size at which the open pack is full."""
         self._pack_delay = min(pack_delay, threading.TIMEOUT_MAX)
@@ -124,8 +125,8 @@ class Writer:
                 pack = self._seal()
             if pack is None:
                 pack = self._pack = NewObject.for_frames(self._packed)
-                suited = self._service.tuning.pack_size(backlog=len(self._pending))
-                self._pack_limit = suited if self._pack_size is None else self._pack_size
+                wanted = self._pack_size or self._service.tuning.pack_size(backlog=len(self._pending))
+                self._pack_limit = min(wanted, _MAX_HELD // 2) if self._packs_many else 0
                 _unfinished.add(self)
             pack.add(row, header, data)
             count = len(pack.rows)

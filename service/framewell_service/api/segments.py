@@ -37,7 +37,9 @@ async def post_segments(request: Request, flow_id: str, services: TheServices) -
     body: _Posts = await read_json(request, _Posts)  # type: ignore[arg-type]
     posts, most = body if isinstance(body, list) else [body], services.settings.max_batch
     check_batch("The list of segments", len(posts), most)
-    uploads = Joining(services.store, {post.object_id: post.upload for post in posts if post.upload})
+    uploads = Joining(
+        services.store, services.urls, {post.object_id: post.upload for post in posts if post.upload}
+    )
 
     async def prepare(flow: Flow) -> Posting:
         flow.writable_container()

@@ -87,7 +87,7 @@ async def _start(services: Services, asked: UploadRequest, base: str, proxy: boo
         length = min(part_size, size - offset)
         signed = await signer.sign_part(key, upload_id, number, length, urls.lifetime)
         parts.append(Part(offset, length, signed.url, signed.headers))
-    return Upload(Multipart(name, size, len(parts), upload_id).id, name, signed.expires_in, parts)
+    return Upload(Multipart(name, size, len(parts), upload_id).id(urls), name, signed.expires_in, parts)
 
 
 @router.post(
@@ -114,7 +114,7 @@ async def _complete(services: Services, upload_id: str, etags: list[str], flow: 
         raise unknown
     check_deadline(name)
     if handle and services.store.signer:
-        if (multipart := Multipart.parse(upload_id)) is None:
+        if (multipart := Multipart.parse(upload_id, services.urls)) is None:
             raise unknown
         await multipart.join(services.store.signer, etags)
     elif await services.store.stat(object_key(name)) is None:

@@ -1,10 +1,11 @@
 """uvicorn's HTTP, with the bounds that it lacks: on a request head's size and on a connection's idle time."""
 
 from http import HTTPStatus
+from typing import Any
 
 import httptools
 import msgspec
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from framewell_service.errors import error_body
 from framewell_service.serving.file_reply import FileReply
@@ -17,6 +18,7 @@ class BoundedProtocol(HttpToolsProtocol):
     _head_size = 0
     _mid_body = False
     _large: LargeBody | None = None
+    _running: RequestResponseCycle | None = None
     _unsent = 0
     _last_cycle: object = None
     # None means "since the last check", which spares the hot path a look at the clock.
@@ -41,6 +43,17 @@ class BoundedProtocol(HttpToolsProtocol):
             self._refuse_head()
         elif self._mid_body and self.cycle is not cycle and not self.pipeline:
             self._take_over_body()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        # uvicorn tells only the last request that it parsed, which may be waiting behind this one.
+        if self._running and not self._running.response_complete:
+            self._running.disconnected = True
+            self._running.message_event.set()
+        super().connection_lost(exc)
 
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java's client and `curl --http2` offer one. The parser then skips the body, so it starts again."""

@@ -10,6 +10,7 @@ import msgspec
 from framewell_service.errors import BadRequest, WrongParts
 from framewell_service.keys import object_key
 from framewell_service.store import Signer, Stat, Store
+from framewell_service.timeline.urls import ObjectUrls
 
 MOST_PARTS = 10_000
 Etags = Annotated[list[str], msgspec.Meta(max_length=MOST_PARTS)]
@@ -28,20 +29,20 @@ class Multipart(NamedTuple):
     parts: int
     id_in_store: str
 
-    @property
-    def id(self) -> str:
+    def id(self, urls: ObjectUrls) -> str:
+        """Signed, since the object is registered with this size. No /media claim has a dot in it."""
         rest = base64.urlsafe_b64encode(f"{self.size} {self.parts} {self.id_in_store}".encode())
-        return f"{self.name}.{rest.decode().rstrip('=')}"
+        claim = f"{self.name}.{rest.decode().rstrip('=')}"
+        return f"{claim}.{urls.signature(claim)}"
 
     @classmethod
-    def parse(cls, upload_id: str) -> "Multipart | None":
-        name, _, rest = upload_id.partition(".")
-        try:
-            size, parts, id_in_store = base64.urlsafe_b64decode(rest + "==").decode("ascii").split(" ")
-            upload = cls(name, int(size), int(parts), id_in_store)
-        except ValueError:
+    def parse(cls, upload_id: str, urls: ObjectUrls) -> "Multipart | None":
+        claim, _, signature = upload_id.rpartition(".")
+        name, _, rest = claim.partition(".")
+        if not (rest and urls.signed(claim, signature)):
             return None
-        return upload if 0 < upload.parts <= upload.size < 1 << 63 else None
+        size, parts, id_in_store = base64.urlsafe_b64decode(rest + "==").decode().split(" ", 2)
+        return cls(name, int(size), int(parts), id_in_store)
 
     async def join(self, signer: Signer, etags: list[str]) -> Stat:
         """Safe to repeat. Each part's URL signs its length, so the size is known without asking the store."""
@@ -56,8 +57,9 @@ class Multipart(NamedTuple):
 class Joining:
     """One request's uploads, by their objects' names. Each is joined once, however often it is looked for."""
 
-    def __init__(self, store: Store, uploads: Mapping[str, SentParts]) -> None:
+    def __init__(self, store: Store, urls: ObjectUrls, uploads: Mapping[str, SentParts]) -> None:
         self._store = store
+        self._urls = urls
         self._uploads = uploads
         self._joined: dict[str, Stat] = {}
 
@@ -67,7 +69,7 @@ class Joining:
         if sent is None or signer is None or sent.id == name:
             return await self._store.stat(object_key(name))
         if name not in self._joined:
-            multipart = Multipart.parse(sent.id)
+            multipart = Multipart.parse(sent.id, self._urls)
             if multipart is None or multipart.name != name:
                 raise WrongParts(f"upload: that is not the id that POST /uploads gave for object {name}.")
             try:

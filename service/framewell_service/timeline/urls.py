@@ -66,7 +66,7 @@ class ObjectUrls:
 
     def check(self, token: str, method: str) -> Grant:
         claim, _, signature = token.partition(".")
-        if not hmac.compare_digest(self._signature(claim).encode(), signature.encode()):
+        if not self.signed(claim, signature):
             raise Forbidden("This URL was not signed by this store. Use it exactly as it was given.")
         grant = msgspec.msgpack.decode(base64.urlsafe_b64decode(claim + "=="), type=Grant)
         if grant.method != ("GET" if method == "HEAD" else method):
@@ -80,7 +80,10 @@ class ObjectUrls:
     ) -> SignedUrl:
         grant = Grant(method, name, int(time.time()) + self.lifetime + 1, header_safe(content_type), size)
         claim = _text(msgspec.msgpack.encode(grant))
-        return SignedUrl(f"{base_url}/media/{claim}.{self._signature(claim)}", {}, self.lifetime)
+        return SignedUrl(f"{base_url}/media/{claim}.{self.signature(claim)}", {}, self.lifetime)
 
-    def _signature(self, claim: str) -> str:
-        return _text(hmac.digest(self._secret, claim.encode(), "sha256"))
+    def signed(self, claim: str, signature: str) -> bool:
+        return hmac.compare_digest(self.signature(claim).encode(), signature.encode(errors="replace"))
+
+    def signature(self, claim: str) -> str:
+        return _text(hmac.digest(self._secret, claim.encode(errors="replace"), "sha256"))

@@ -15,14 +15,14 @@ from framewell_service.transfer.stall import StallAlarm
 GetRange = Callable[[int, int], Coroutine[Any, Any, Sequence[Bytes]]]
 
 _WIDE_CHUNK = MIB
-_LENT_CHUNK = 4 * MIB
+_BYTES_PER_TURN = 4 * MIB
 _SMALLEST_RANGE = 2 * MIB
 # A stalled reader pins the chunk in its socket's buffer, the one held back for the CRC, and the next.
 _CHUNKS_PINNED = 3
 
 
 @contextmanager
-def _chunk_size(budget: Budget, length: int) -> Iterator[int]:
+def chunk_size(budget: Budget, length: int) -> Iterator[int]:
     """Chunks that were handed over cannot be taken back, so wide ones may pin only part of the budget."""
     pinned = min(length, _CHUNKS_PINNED * _WIDE_CHUNK)
     if length > WINDOW and budget.free > budget.limit * 3 // 4 and budget.try_take(pinned):
@@ -39,9 +39,9 @@ async def read_local(
 ) -> AsyncGenerator[Bytes]:
     """The kernel does the reading ahead."""
     end = offset + length
-    with _chunk_size(budget, length) as step:
+    with chunk_size(budget, length) as step:
         for start in range(offset, end, step):
-            if start > offset and not (start - offset) % _LENT_CHUNK:
+            if start > offset and not (start - offset) % _BYTES_PER_TURN:
                 # Neither a cached read nor a send to a fast client ever waits, and others need their turn.
                 await asyncio.sleep(0)
             yield await store.get(key, start, min(step, end - start), etag)
@@ -52,8 +52,8 @@ async def lend_local(
 ) -> AsyncGenerator[Bytes | FileRange]:
     """`read_local`, for a reader that can send from a file. Each file is open until the next chunk."""
     end = offset + length
-    for start in range(offset, end, _LENT_CHUNK):
-        size = min(_LENT_CHUNK, end - start)
+    for start in range(offset, end, _BYTES_PER_TURN):
+        size = min(_BYTES_PER_TURN, end - start)
         if lent := store.lend(key, start, size):
             try:
                 yield lent
@@ -82,7 +82,7 @@ class Downloader:
     async def chunks(self) -> AsyncGenerator[Bytes]:
         alarm = StallAlarm(self._drop)
         try:
-            with _chunk_size(self._budget, self._end - self._position) as step:
+            with chunk_size(self._budget, self._end - self._position) as step:
                 while self._position < self._end:
                     if not self._ready:
                         self._request_more()

@@ -7,14 +7,13 @@ from contextlib import aclosing, suppress
 from typing import TypeVar
 
 from framewell_service.errors import Unavailable
-from framewell_service.settings import MIB
 from framewell_service.store import Bytes, Stream
-from framewell_service.transfer.budget import Budget, Lease
+from framewell_service.transfer.budget import WINDOW, Budget
+from framewell_service.transfer.download import chunk_size
 from framewell_service.transfer.stall import StallAlarm
 
 T = TypeVar("T")
 
-_HELD = 2 * MIB
 _SLOWEST_BYTES_PER_SECOND = 150e6
 _PATIENCE = 0.1
 
@@ -44,29 +43,22 @@ async def relay(
     length: int,
 ) -> AsyncGenerator[Bytes]:
     """If the store is slow or fails, or the reader stalls, the rest comes `in_ranges`, which copes."""
-    end, lease, credit = offset + length, Lease(budget), _Credit()
-    stream: Stream | None = None
-
-    def drop() -> None:
-        lease.cover(0)
-        if stream:
-            stream.close()
-
-    alarm = StallAlarm(drop)
-    try:
-        with suppress(Unavailable, TimeoutError):
-            if lease.cover(_HELD):
-                stream = await credit.wait_for(open_stream())
-            while stream and offset < end:
-                chunk = await credit.wait_for(stream.read())
-                credit.earn(len(chunk))
-                offset += len(chunk)
-                alarm.waiting()
-                yield chunk
-                alarm.moved()
-    finally:
-        alarm.stop()
-        drop()
+    end, credit = offset + length, _Credit()
+    with chunk_size(budget, length) as allowed, suppress(Unavailable, TimeoutError):
+        if allowed > WINDOW:
+            stream = await credit.wait_for(open_stream())
+            alarm = StallAlarm(stream.close)
+            try:
+                while offset < end:
+                    chunk = await credit.wait_for(stream.read())
+                    credit.earn(len(chunk))
+                    offset += len(chunk)
+                    alarm.waiting()
+                    yield chunk
+                    alarm.moved()
+            finally:
+                alarm.stop()
+                stream.close()
     async with aclosing(in_ranges(offset, end - offset)) as rest:
         async for piece in rest:
             yield piece

@@ -24,8 +24,9 @@ def _failed(cause: str) -> Unavailable:
 
 
 class SocketStream:
-    def __init__(self, peer: socket.socket) -> None:
+    def __init__(self, peer: socket.socket, length: int) -> None:
         self._peer = peer
+        self._left = length
         self._first = b""
 
     @classmethod
@@ -35,7 +36,7 @@ class SocketStream:
         url, signed = sign(await account.keys(), account.endpoint, "GET", checked(key), {}, ranged)
         where = urlsplit(url)
         lines = [f"GET {where.path} HTTP/1.1", *map(": ".join, signed.items()), "connection: close", "", ""]
-        stream = cls(await _ask(where.hostname, where.port or 80, "\r\n".join(lines).encode()))
+        stream = cls(await _ask(where.hostname, where.port or 80, "\r\n".join(lines).encode()), length)
         try:
             status, headers = await stream._read_head()
             if not (
@@ -54,7 +55,7 @@ class SocketStream:
     async def _read_head(self) -> tuple[list[bytes], http.client.HTTPMessage]:
         data = b""
         while b"\r\n\r\n" not in data and len(data) < _LONGEST_HEAD:
-            data += await self.read()
+            data += await self._receive()
         head, found, self._first = data.partition(b"\r\n\r\n")
         status, _, headers = head.partition(b"\r\n")
         try:
@@ -63,10 +64,16 @@ class SocketStream:
             raise _failed("a malformed reply") from None
 
     async def read(self) -> bytes:
-        chunk, self._first = self._first, b""
+        chunk, self._first = self._first or await self._receive(), b""
+        self._left -= len(chunk)
+        if self._left < 0:
+            raise _failed("longer than it said")
+        return chunk
+
+    async def _receive(self) -> bytes:
         try:
             try:
-                chunk = chunk or self._peer.recv(_CHUNK)
+                chunk = self._peer.recv(_CHUNK)
             except BlockingIOError:
                 chunk = await asyncio.get_running_loop().sock_recv(self._peer, _CHUNK)
         except OSError as error:
