@@ -63,9 +63,9 @@ def test_spares_untagged_and_read_only_flows(site):
 def test_a_flow_goes_once_it_has_been_idle_for_its_offset(site):
     idle = site.flow(tags={"flow_retention_offset": "0:1000"}).write(numbered([0]))
     recent = site.flow(tags={"flow_retention_offset": "3600:0"}).write(numbered([0]))
-    assert "would delete 1 flows" in site.command("gc", "--dry-run").stdout
+    assert "would delete 1 flow," in site.command("gc", "--dry-run").stdout
     assert idle.read() == numbered([0])
-    assert "deleted 1 flows" in site.command("gc").stdout
+    assert "deleted 1 flow," in site.command("gc").stdout
     refused(idle.request("GET"), 404)
     assert recent.read() == numbered([0])
 

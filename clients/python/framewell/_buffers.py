@@ -1,5 +1,6 @@
 """Memory for frames. Touching fresh pages costs more than the transfer, so large buffers are used again."""
 
+import contextlib
 import weakref
 from collections import deque
 from typing import Any, TypeAlias
@@ -79,10 +80,11 @@ class Buffers:
     @staticmethod
     def _give_back(owner: "weakref.ref[Buffers]", block: Any) -> None:
         if (buffers := owner()) and len(block) <= _MAX_SPARE:
-            spare = buffers._spare
-            if len(block) + sum(size * len(blocks) for size, blocks in spare.copy().items()) > _MAX_SPARE:
-                if spare.keys() <= {len(block)}:
-                    return
-                # The sizes in use have changed.
-                spare.clear()
-            spare.setdefault(len(block), deque()).append(block)
+            buffers._spare.setdefault(len(block), deque()).append(block)
+            spare = buffers._spare.copy()
+            excess = sum(size * len(blocks) for size, blocks in spare.items()) - _MAX_SPARE
+            # Other sizes go first, since the sizes in use may have changed.
+            for size in sorted(spare, key=len(block).__eq__) if excess > 0 else ():
+                with contextlib.suppress(IndexError):
+                    while excess > 0:
+                        excess -= len(spare[size].popleft())

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from framewell._errors import BadRequest, FrameNotFound, FramewellError
 from framewell._time import TimeRange, Timestamp
+from framewell._words import counted
 
 if TYPE_CHECKING:
     from framewell._flow import Flow
@@ -101,7 +102,9 @@ def _check_alike(target: Flow, origin: Flow) -> None:
 def append(flow: Flow, other: Flow, timerange: TimeRange) -> TimeRange:
     targets, origins = flow.tracks(), other.tracks()
     if len(targets) != len(origins):
-        raise BadRequest(f"Flow {other.id} has {len(origins)} tracks, but {flow.id} has {len(targets)}.")
+        raise BadRequest(
+            f"Flow {other.id} has {counted(len(origins), 'track')}, but {flow.id} has {len(targets)}."
+        )
     moves = []
     for target, origin in zip(targets, origins, strict=True):
         _check_alike(target, origin)

@@ -1,5 +1,6 @@
 """How far a read runs ahead of its consumer. A player asks for little, so that it crowds out no other."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -12,6 +13,7 @@ _ALWAYS_ALLOWED = 5 * MIB
 _MAX_SPAN = 8 * MIB
 _LEAD_SECONDS = 0.3
 _REWARD = 4
+_CROWD_SECONDS = 1.5
 
 
 class ReadAhead:
@@ -25,6 +27,8 @@ class ReadAhead:
         self._asked_at: deque[float] = deque()
         self._bytes = 0
         self._least_lead = _LEAD_SECONDS
+        self._quickest = math.inf
+        self._last_ready = self._began
         self._seconds_asked = self._seconds_taken = 0.0
         self._eager = False
         self.requested = 0
@@ -42,7 +46,7 @@ class ReadAhead:
 
         A player's stay small enough to arrive before the rest of its lead has been shown.
         """
-        longest = min(self.requested // 4, _MAX_SPAN)
+        longest = min(self.requested // 2, _MAX_SPAN)
         if self._seconds_asked and not self._eager:
             longest = min(longest, int(self.requested / self._seconds_asked * self._lead() / 2))
         return max(longest, MIB)
@@ -73,9 +77,18 @@ class ReadAhead:
             self._window = min(2 * self._window, self._widest())
             self._excused = len(self._asked_at)
         self._excused -= 1
-        took = self._clock() - self._asked_at.popleft()
-        if waited:
-            # With a lead no longer than a span takes to come, nobody could outrun the clock.
-            self._least_lead = max(_LEAD_SECONDS, 2 * took)
+        self._note_span(self._clock() - self._asked_at.popleft(), waited)
         self._bytes -= size
         self._seconds_taken += seconds
+
+    def _note_span(self, took: float, waited: bool) -> None:
+        """With a lead no longer than a span takes to come, nobody could outrun the clock.
+
+        But spans are also slow while a crowd starts, and asking for more then would keep them so.
+        """
+        self._quickest = min(self._quickest, took)
+        if waited:
+            lasting = self._clock() - self._last_ready > _CROWD_SECONDS
+            self._least_lead = max(_LEAD_SECONDS, 2 * (took if lasting else self._quickest))
+        else:
+            self._last_ready = self._clock()

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from framewell._words import counted
+
 _PATH = click.Path(exists=True, path_type=Path)
 
 
@@ -55,4 +57,4 @@ def report(
             click.echo(line, err=True)
         if found.regressions or not found.compared:
             raise SystemExit(1)
-        click.echo(f"No regression beyond the noise, in {found.compared} comparisons.", err=True)
+        click.echo(f"No regression beyond the noise, in {counted(found.compared, 'comparison')}.", err=True)

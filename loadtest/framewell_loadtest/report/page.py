@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
 
+from framewell._words import counted
 from framewell_loadtest.report.cost import Costing
 from framewell_loadtest.report.figures import charts
 from framewell_loadtest.report.records import grouped, most_held, title, varying
@@ -122,7 +123,7 @@ def _comparison(comparison: Comparison) -> str:
         return _box(
             f"Regressions since {comparison.earlier}", comparison.regressions + comparison.notes, "bad"
         )
-    clear = [f"No regression beyond the noise, in {comparison.compared} comparisons."] * bool(
+    clear = [f"No regression beyond the noise, in {counted(comparison.compared, 'comparison')}."] * bool(
         comparison.compared
     )
     return _box(f"Since {comparison.earlier}", clear + comparison.notes, "" if clear else "bad")

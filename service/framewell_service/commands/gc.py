@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from framewell._words import counted
 from framewell_service.commands.offline import on_store, store_option
 from framewell_service.errors import StoreFull
 
@@ -38,7 +39,8 @@ def gc(store: str | None, grace: float | None, dry_run: bool) -> None:
         expired = await apply_retention(services.flows, dry_run=dry_run)
         if expired.flows_deleted or expired.flows_cut:
             click.echo(
-                f"Retention {'would delete' if dry_run else 'deleted'} {expired.flows_deleted:,} flows, "
+                f"Retention {'would delete' if dry_run else 'deleted'} "
+                f"{counted(expired.flows_deleted, 'flow')}, "
                 f"and the old frames of {expired.flows_cut:,}."
             )
 
@@ -49,7 +51,9 @@ def gc(store: str | None, grace: float | None, dry_run: bool) -> None:
         reclaimed = await Collector(services, seconds, dry_run=dry_run).run()
         click.echo(f"{'Would reclaim' if dry_run else 'Reclaimed'} {reclaimed}.")
         if reclaimed.unowned:
-            click.echo(f"Kept {reclaimed.unowned:,} objects of flows that the catalogue does not know.")
+            click.echo(
+                f"Kept {counted(reclaimed.unowned, 'object')} of flows that the catalogue does not know."
+            )
 
     async def both(services: Services) -> None:
         try:

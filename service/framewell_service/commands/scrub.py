@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from framewell._words import counted
 from framewell.cli.progress import progress
 from framewell_service.commands.offline import on_store, store_option
 
@@ -32,7 +33,9 @@ def scrub(store: str | None) -> None:
             )
 
     found = on_store(store, check, "scrub stopped before the end.")
-    click.echo(f"Checked {found.frames:,} frames ({found.bytes:,} bytes) in {found.flows:,} flows.")
+    click.echo(
+        f"Checked {counted(found.frames, 'frame')} ({found.bytes:,} bytes) in {counted(found.flows, 'flow')}."
+    )
     if found.without_crc:
         click.echo(
             f"{found.without_crc:,} were registered with no CRC, so only their size and ETag were checked."

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from framewell._words import counted
 from framewell_service.errors import Damaged, FlowNotFound, StoreFull
 from framewell_service.index import Table, Transaction
 from framewell_service.keys import is_flow_log, object_key, origin_of, parts_of
@@ -35,8 +36,9 @@ class Reclaimed:
 
     def __str__(self) -> str:
         return (
-            f"{self.objects:,} objects ({self.object_bytes:,} bytes), {self.uploads:,} unfinished uploads "
-            f"and {self.log_files:,} old log files"
+            f"{counted(self.objects, 'object')} ({self.object_bytes:,} bytes), "
+            f"{counted(self.uploads, 'unfinished upload')} "
+            f"and {counted(self.log_files, 'old log file')}"
         )
 
 

@@ -7,6 +7,7 @@ import click
 from tqdm import tqdm
 
 from framewell import Client, Flow
+from framewell._words import counted
 from framewell.cli.connection import find_flow, with_client
 from framewell.cli.progress import progress
 from framewell.cli.ranges import Selection, with_range
@@ -46,7 +47,9 @@ def export(name: str, out: str, selection: Selection, force: bool, client: Clien
         job.write(force, bar.update)
     first, last = job.frames[0][0], job.frames[-1][0]
     size = tqdm.format_sizeof(job.size, "B")
-    click.echo(f"Exported {len(job.frames)} frames ({size}) to {job.folder}: {first.name} to {last.name}")
+    click.echo(
+        f"Exported {counted(len(job.frames), 'frame')} ({size}) to {job.folder}: {first.name} to {last.name}"
+    )
 
 
 def _pattern(name: str) -> Pattern | None:
@@ -73,7 +76,7 @@ def _media(flow: Flow, path: Path, selection: Selection, force: bool) -> None:
     total = None if selection.given else sum(track.summary().bytes for track in flow.tracks())
     with progress("Exporting", total) as bar:
         frames = export_media(flow, path, timerange=timerange, force=force, progress=bar.update, note=_note)
-    click.echo(f"Exported {frames} frames to {path}")
+    click.echo(f"Exported {counted(frames, 'frame')} to {path}")
 
 
 def _note(text: str) -> None:

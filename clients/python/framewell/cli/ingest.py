@@ -9,6 +9,7 @@ import click
 from tqdm import tqdm
 
 from framewell import Client, Flow, Timestamp
+from framewell._words import counted
 from framewell.cli.connection import with_client
 from framewell.cli.progress import progress
 from framewell.cli.ranges import RATE, TIMESTAMP
@@ -78,7 +79,7 @@ def _sequence(
         _note(f"Missing frames, left as holes: {some(holes)}")
     size = job.picture_size
     lines = [
-        f"{sequence.pattern}: {len(files)} frames ({files[0].number} to {files[-1].number}), "
+        f"{sequence.pattern}: {counted(len(files), 'frame')} ({files[0].number} to {files[-1].number}), "
         f"{tqdm.format_sizeof(sequence.size, 'B')}, {job.media_type}"
         + (f", {size[0]}x{size[1]}" if size else ""),
         f"At {job.layout.rate} frames a second{'' if rate else ' (set it with --rate)'}: {job.timerange}",

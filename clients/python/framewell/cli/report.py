@@ -30,10 +30,6 @@ def plain(text: object) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def size_text(size: int) -> str:
     return f"{size}B" if size < 1000 else str(tqdm.format_sizeof(size, "B"))
 

@@ -9,6 +9,7 @@ from itertools import islice
 from framewell import FramewellError, StoreFull, Unavailable, WriteFailed
 from framewell._buffers import MIB
 from framewell._time import SECOND
+from framewell._words import counted
 from framewell.media._destination import Destination
 from framewell.media._plan import Delivery
 
@@ -90,7 +91,9 @@ class Backlog:
             self._changed.notify_all()
         self._thread.join(5)
         if self._thread.is_alive():
-            self._note(f"Waiting for the service to store {self.unstored} frames. Ctrl-C gives them up.")
+            self._note(
+                f"Waiting for the service to store {counted(self.unstored, 'frame')}. Ctrl-C gives them up."
+            )
         self._thread.join()
 
     def _run(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import av
 
+from framewell._words import counted
 from framewell.media import _bitstream
 from framewell.media._clock import TransportClock
 from framewell.media._cutter import Cut
@@ -68,7 +69,7 @@ class Demuxer:
         )
 
     def _restarted(self, seconds: float) -> None:
-        self._note(f"The timestamps of {self.name} began again. It goes on after a gap of {seconds:.1f} s.")
+        self._note(f"{self.name}: the timestamps began again. It goes on after a gap of {seconds:.1f} s.")
 
     def cuts(self, progress: Callable[[int], object]) -> Iterator[tuple[Track, Cut]]:
         suspects: dict[int, Any] = {}
@@ -135,7 +136,7 @@ class Demuxer:
             pass
         elif isinstance(origin, Pipe) and origin.stopped:
             if self._partial:
-                self._note(f"Left out {self._partial} frames that had only partly arrived.")
+                self._note(f"Left out {counted(self._partial, 'frame')} that had only partly arrived.")
         else:
             facts = [
                 f"at least {missing:,} bytes are missing" if missing else "it stops in the middle of a frame"
@@ -146,7 +147,7 @@ class Demuxer:
             self.problems.append(f"{self.name} is truncated: {'; '.join(facts)}. What was whole is kept.")
         if self._damaged:
             self._note(
-                f"{self.name} has breaks or damage at {self._damaged} frames. They are kept as they came."
+                f"{self.name} has breaks or damage at {counted(self._damaged, 'frame')}. Nothing is mended."
             )
 
     def _trim_transport(self) -> bool:

@@ -13,6 +13,7 @@ from framewell._catalogue import format_urn
 from framewell._rate import frame_start_ns, nearest_frame
 from framewell._time import SECOND, format_ns
 from framewell._timecode import format_timecode, parse_timecode
+from framewell._words import counted
 from framewell.media import _tags
 from framewell.media._cutter import Cut
 from framewell.media._demux import Demuxer
@@ -164,7 +165,7 @@ class Plan:
             if (tally := self._tallies.get(track)) and tally.frames:
                 essence = self._documents[tally.id]["essence_parameters"]
                 facts = [
-                    f"{tally.frames} frames",
+                    f"{counted(tally.frames, 'frame')}",
                     *_facts(essence),
                     str(TimeRange.from_ns(tally.start, tally.end)),
                 ]

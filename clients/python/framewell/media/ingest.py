@@ -11,6 +11,7 @@ from fractions import Fraction
 from pathlib import Path
 
 from framewell import Client, Flow, FlowNotFound, FramewellError, Timestamp, Unavailable
+from framewell._words import counted
 from framewell.media._backlog import Backlog
 from framewell.media._demux import Demuxer
 from framewell.media._destination import Destination
@@ -140,7 +141,7 @@ class _Job:
             ) from backlog.failure
         if backlog.dropped:
             demuxer.problems.append(
-                f"Dropped {backlog.dropped} frames that the service did not take in time."
+                f"Dropped {counted(backlog.dropped, 'frame')} that the service did not take in time."
             )
         destination.remove_empty()
         with demuxer.container:

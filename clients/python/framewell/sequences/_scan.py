@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from framewell._words import counted
 from framewell.sequences._names import NumberedName, Pattern
 
 _LITTER = {"thumbs.db", "desktop.ini", "@eadir", "__macosx"}
@@ -163,7 +164,7 @@ def _pattern_of(names: list[NumberedName]) -> Pattern:
 
 def _listed(folder: Path, families: list[list[NumberedName]]) -> str:
     return "".join(
-        f"\n  {shlex.quote(str(folder / str(_pattern_of(names))))}  ({len(names)} files)"
+        f"\n  {shlex.quote(str(folder / str(_pattern_of(names))))}  ({counted(len(names), 'file')})"
         for names in families[:50]
     )
 

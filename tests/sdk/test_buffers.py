@@ -1,0 +1,17 @@
+from framewell import _buffers
+from framewell._buffers import MIB, Buffers
+
+
+def kept(buffers):
+    return {size // MIB: len(blocks) for size, blocks in buffers._spare.items() if blocks}
+
+
+def test_no_more_spare_buffers_are_dropped_than_the_limit_needs_and_other_sizes_go_first(monkeypatch):
+    monkeypatch.setattr(_buffers, "_MAX_SPARE", 8 * MIB)
+    buffers = Buffers()
+    assert len([buffers.take(MIB) for _ in range(10)]) == 10
+    assert kept(buffers) == {1: 8}
+    buffers.take(2 * MIB)
+    assert kept(buffers) == {1: 6, 2: 1}
+    buffers.take(16 * MIB)
+    assert kept(buffers) == {1: 6, 2: 1}
