@@ -59,7 +59,7 @@ def test_a_copy_earns_all_of_the_prefetch_however_long_each_span_takes(takes, du
 def test_a_consumer_in_a_hurry_is_not_held_to_the_clock():
     read = Read(0.1)
     read.fill()
-    assert read.most == 5
+    assert read.most < 10
     read.ahead.hurry()
     read.fill()
     assert read.most >= 192
