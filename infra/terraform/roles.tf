@@ -32,7 +32,7 @@ resource "aws_iam_role_policy" "host" {
       [
         for role, prefix in local.data_prefix : {
           Effect   = "Allow"
-          Action   = ["s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload", "s3:ListMultipartUploadParts"]
+          Action   = ["s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"]
           Resource = ["${local.bucket}/${prefix}/*"]
         } if role == each.key
       ],
