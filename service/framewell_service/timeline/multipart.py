@@ -1,6 +1,5 @@
 """Direct uploads in parts. The service keeps nothing from their start to their end: the id says it all."""
 
-import base64
 import time
 from collections.abc import Mapping
 from typing import Annotated, NamedTuple
@@ -10,7 +9,7 @@ import msgspec
 from framewell_service.errors import BadRequest, WrongParts
 from framewell_service.keys import object_key
 from framewell_service.store import Signer, Stat, Store
-from framewell_service.timeline.urls import ObjectUrls
+from framewell_service.timeline.urls import ObjectUrls, url_bytes, url_text
 
 MOST_PARTS = 10_000
 Etags = Annotated[list[str], msgspec.Meta(max_length=MOST_PARTS)]
@@ -31,8 +30,8 @@ class Multipart(NamedTuple):
 
     def id(self, urls: ObjectUrls) -> str:
         """Signed, since the object is registered with this size. No /media claim has a dot in it."""
-        rest = base64.urlsafe_b64encode(f"{self.size} {self.parts} {self.id_in_store}".encode())
-        claim = f"{self.name}.{rest.decode().rstrip('=')}"
+        rest = url_text(f"{self.size} {self.parts} {self.id_in_store}".encode())
+        claim = f"{self.name}.{rest}"
         return f"{claim}.{urls.signature(claim)}"
 
     @classmethod
@@ -41,7 +40,7 @@ class Multipart(NamedTuple):
         name, _, rest = claim.partition(".")
         if not (rest and urls.signed(claim, signature)):
             return None
-        size, parts, id_in_store = base64.urlsafe_b64decode(rest + "==").decode().split(" ", 2)
+        size, parts, id_in_store = url_bytes(rest).decode().split(" ", 2)
         return cls(name, int(size), int(parts), id_in_store)
 
     async def join(self, signer: Signer, etags: list[str]) -> Stat:

@@ -28,8 +28,12 @@ def header_safe(media_type: str) -> str:
     return media_type if fits else "application/octet-stream"
 
 
-def _text(data: bytes) -> str:
+def url_text(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+
+
+def url_bytes(text: str) -> bytes:
+    return base64.urlsafe_b64decode(text + "==")
 
 
 class ObjectUrls:
@@ -68,7 +72,7 @@ class ObjectUrls:
         claim, _, signature = token.partition(".")
         if not self.signed(claim, signature):
             raise Forbidden("This URL was not signed by this store. Use it exactly as it was given.")
-        grant = msgspec.msgpack.decode(base64.urlsafe_b64decode(claim + "=="), type=Grant)
+        grant = msgspec.msgpack.decode(url_bytes(claim), type=Grant)
         if grant.method != ("GET" if method == "HEAD" else method):
             raise Forbidden(f"This URL is signed for {grant.method}, not {method}.")
         if grant.expires < time.time():
@@ -79,11 +83,11 @@ class ObjectUrls:
         self, base_url: str, method: Literal["GET", "PUT"], name: str, content_type: str, size: int | None
     ) -> SignedUrl:
         grant = Grant(method, name, int(time.time()) + self.lifetime + 1, header_safe(content_type), size)
-        claim = _text(msgspec.msgpack.encode(grant))
+        claim = url_text(msgspec.msgpack.encode(grant))
         return SignedUrl(f"{base_url}/media/{claim}.{self.signature(claim)}", {}, self.lifetime)
 
     def signed(self, claim: str, signature: str) -> bool:
         return hmac.compare_digest(self.signature(claim).encode(), signature.encode(errors="replace"))
 
     def signature(self, claim: str) -> str:
-        return _text(hmac.digest(self._secret, claim.encode(errors="replace"), "sha256"))
+        return url_text(hmac.digest(self._secret, claim.encode(errors="replace"), "sha256"))
