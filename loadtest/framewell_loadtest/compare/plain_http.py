@@ -3,16 +3,18 @@
 import http.client
 import json
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from framewell._crc import crc32c
 from framewell_loadtest.compare.row import in_threads
 from framewell_loadtest.compare.sides import expect
 from framewell_loadtest.rig import find_program
+
+T = TypeVar("T")
 
 _SCRIPT = """
 local paths, requests, n = {%s}, {}, 0
@@ -51,13 +53,22 @@ class Connection:
         return reply
 
 
-def get_all(url: str, paths: Sequence[str], size: int, threads: int) -> None:
+def _in_lanes(url: str, items: Sequence[T], threads: int, move: Callable[[Connection, T], None]) -> None:
+    """Each thread has one connection, and its share of the items."""
+
     def lane(first: int) -> None:
         with closing(Connection(url)) as connection:
-            for path in paths[first::threads]:
-                expect(sum(map(len, connection.get(path))), size, "bytes")
+            for item in items[first::threads]:
+                move(connection, item)
 
     in_threads(threads, lane, range(threads))
+
+
+def get_all(url: str, paths: Sequence[str], size: int, threads: int) -> None:
+    def get(connection: Connection, path: str) -> None:
+        expect(sum(map(len, connection.get(path))), size, "bytes")
+
+    _in_lanes(url, paths, threads, get)
 
 
 class Checked(NamedTuple):
@@ -67,24 +78,22 @@ class Checked(NamedTuple):
 
 
 def get_checked(url: str, ranges: Sequence[Checked], size: int, threads: int) -> None:
-    def lane(first: int) -> None:
-        with closing(Connection(url)) as connection:
-            for path, offset, expected in ranges[first::threads]:
-                crc = 0
-                for piece in connection.get(path, {"Range": f"bytes={offset}-{offset + size - 1}"}):
-                    crc = crc32c(piece, crc)
-                expect(crc, expected, "as the CRC")
+    def get(connection: Connection, wanted: Checked) -> None:
+        path, offset, expected = wanted
+        crc = 0
+        for piece in connection.get(path, {"Range": f"bytes={offset}-{offset + size - 1}"}):
+            crc = crc32c(piece, crc)
+        expect(crc, expected, "as the CRC")
 
-    in_threads(threads, lane, range(threads))
+    _in_lanes(url, ranges, threads, get)
 
 
 def put_all(url: str, frames: Sequence[tuple[str, memoryview]], threads: int) -> None:
-    def lane(first: int) -> None:
-        with closing(Connection(url)) as connection:
-            for path, data in frames[first::threads]:
-                connection.put(path, [data], len(data))
+    def put(connection: Connection, frame: tuple[str, memoryview]) -> None:
+        path, data = frame
+        connection.put(path, [data], len(data))
 
-    in_threads(threads, lane, range(threads))
+    _in_lanes(url, frames, threads, put)
 
 
 class Wrk:

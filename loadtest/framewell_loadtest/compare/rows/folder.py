@@ -49,6 +49,12 @@ def _served(footage: Footage, count: int, rig: Rig, *, unpaced: bool = True) -> 
     return service, flow, nginx
 
 
+def _get_large(url: str, paths: list[str], *watched: Service) -> Measure:
+    with Stopwatch(*watched) as watch:
+        get_all(url, paths, LARGE, LARGE_THREADS)
+    return watch.rate(len(paths) * LARGE)
+
+
 def _get(size: int, rig: Rig, small: bool, *, unpaced: bool = True) -> Trial:
     footage, count = Footage(size), 2 if small else _WORKING_SET // size
     service, flow, nginx = _served(footage, count, rig, unpaced=unpaced)
@@ -57,17 +63,14 @@ def _get(size: int, rig: Rig, small: bool, *, unpaced: bool = True) -> Trial:
         with closing(Connection(url)) as connection:
             footage.check_pieces(count - 1, connection.get(paths[-1]))
 
-        def large() -> Measure:
-            with Stopwatch(*watched) as watch:
-                get_all(url, paths * (1 if small else _PASSES), size, LARGE_THREADS)
-            return watch.rate(count * size * (1 if small else _PASSES))
-
         def many(wrk: Wrk) -> Measure:
             with Stopwatch(*watched) as watch:
                 requests, seconds = wrk.run()
             return watch.measure(requests * size / seconds / 1e6, requests * size)
 
-        return large if size >= LARGE else partial(many, Wrk(rig.folder("wrk"), url, paths))
+        if size == LARGE:
+            return partial(_get_large, url, paths * (1 if small else _PASSES), *watched)
+        return partial(many, Wrk(rig.folder("wrk"), url, paths))
 
     return Trial(
         side(service.url, _paths(flow, count), service), side(nginx, [f"/{n}" for n in range(count)])
@@ -90,12 +93,7 @@ def _get_signed(rig: Rig, small: bool) -> Trial:
             get_checked(service.url, ranges * passes, LARGE, LARGE_THREADS)
         return watch.rate(len(ranges) * LARGE * passes)
 
-    def theirs() -> Measure:
-        with Stopwatch() as watch:
-            get_all(nginx, [f"/{n}" for n in range(count)] * passes, LARGE, LARGE_THREADS)
-        return watch.rate(count * LARGE * passes)
-
-    return Trial(ours, theirs)
+    return Trial(ours, partial(_get_large, nginx, [f"/{n}" for n in range(count)] * passes))
 
 
 def _put(rig: Rig, small: bool) -> Trial:
