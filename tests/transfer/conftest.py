@@ -23,6 +23,10 @@ class Watched(ObservedStore):
         return await super().get_chunks(key, offset, length, etag)
 
 
+async def whole(chunks):
+    return b"".join([bytes(chunk) async for chunk in chunks])
+
+
 @pytest.fixture
 async def store(store_location):
     store = Watched(await open_store(Settings(store=store_location.url, hedge=False)))

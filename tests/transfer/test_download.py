@@ -12,6 +12,7 @@ from framewell_service.store.s3 import wire
 from framewell_service.transfer import stall
 from framewell_service.transfer.cache import RangeCache
 from tests.servers import eventually
+from tests.transfer.conftest import whole
 
 KEY = "ab/object.1"
 DATA = random.Random(4).randbytes(9 * MIB + 1)
@@ -22,10 +23,6 @@ remote = pytest.mark.parametrize("store_location", ["s3"], indirect=True)
 async def _stored(store, monkeypatch):
     monkeypatch.setattr(wire, "_NEAR_SECONDS", 0)  # test_relay.py has the near store.
     await store.put(KEY, DATA)
-
-
-async def whole(chunks):
-    return b"".join([bytes(chunk) async for chunk in chunks])
 
 
 async def test_ranges_come_in_order_with_memory_to_spare_or_none(transfer):

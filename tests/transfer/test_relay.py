@@ -13,7 +13,7 @@ from framewell_service.store.s3.stream import SocketStream
 from framewell_service.transfer import relay, stall
 from tests.servers import eventually
 from tests.store.meddler import Meddler, hang, lose_reply, refuse
-from tests.transfer.conftest import Watched
+from tests.transfer.conftest import Watched, whole
 
 KEY = "ab/object.1"
 DATA = random.Random(5).randbytes(15 * MIB + 1)
@@ -37,10 +37,6 @@ async def store(minio, meddler, monkeypatch):
     await store.put(KEY, DATA)
     yield store
     await store.close()
-
-
-async def whole(chunks):
-    return b"".join([bytes(chunk) async for chunk in chunks])
 
 
 async def cut_halfway(request, forward):
