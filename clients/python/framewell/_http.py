@@ -44,7 +44,7 @@ def _lost(host: str, error: BaseException | str) -> Unavailable:
     return Unavailable(f"The connection to {host} was lost ({error}). Check that it is still running.")
 
 
-def limit_unsent(peer: socket.socket) -> None:
+def _limit_unsent(peer: socket.socket) -> None:
     """Megabytes queued in the kernel go cold before they leave. This does not limit what is in flight."""
     with contextlib.suppress(AttributeError, OSError):  # Not every system has the option.
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT)
@@ -198,7 +198,7 @@ class Connections:
                 f"Cannot connect to {scheme}://{host} ({error.strerror or error}). "
                 "Check the address, and that the server is running."
             ) from None
-        limit_unsent(connection.sock)
+        _limit_unsent(connection.sock)
         return connection
 
     @staticmethod

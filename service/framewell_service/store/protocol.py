@@ -103,9 +103,6 @@ class FileRange:
     def fileno(self) -> int:
         return self.fd
 
-    def __len__(self) -> int:
-        return self.size
-
 
 class Stream(Protocol):
     """One range on its way out, with no retry."""

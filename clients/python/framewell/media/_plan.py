@@ -165,7 +165,7 @@ class Plan:
             if (tally := self._tallies.get(track)) and tally.frames:
                 essence = self._documents[tally.id]["essence_parameters"]
                 facts = [
-                    f"{counted(tally.frames, 'frame')}",
+                    counted(tally.frames, "frame"),
                     *_facts(essence),
                     str(TimeRange.from_ns(tally.start, tally.end)),
                 ]
