@@ -1,7 +1,8 @@
 import { Connection } from "./connection.ts";
 import { FlowNotFound } from "./errors.ts";
-import { Flow, type FlowMetadata } from "./flow.ts";
+import { Flow } from "./flow.ts";
 import { newUuid } from "./ids.ts";
+import type { FlowMetadata } from "./metadata.ts";
 import { positive, type Abortable } from "./options.ts";
 import { mapParallel } from "./parallel.ts";
 import { Store, type Transfer } from "./store.ts";

@@ -1,7 +1,17 @@
 import type { Connection } from "./connection.ts";
 import { FlowNotFound, FrameNotFound } from "./errors.ts";
-import type { Flow, FlowMetadata } from "./flow.ts";
 import { newUuid } from "./ids.ts";
+import type { FlowMetadata } from "./metadata.ts";
+import type { Abortable } from "./options.ts";
+import type { Rate } from "./rate.ts";
+
+/** The part of a `Flow` that a clip is made from. */
+interface ClipSource {
+  id: string;
+  rate: Rate | undefined;
+  metadata: FlowMetadata;
+  tracks(options: Abortable): Promise<ClipSource[]>;
+}
 
 /** What describes the essence, and so holds for a clip too. */
 const INHERITED = [
@@ -26,14 +36,14 @@ export async function deleteFlow(connection: Connection, id: string, signal?: Ab
 
 export async function makeClip(
   connection: Connection,
-  flow: Flow,
+  flow: ClipSource,
   timerange: string,
   { label, signal }: { label?: string; signal?: AbortSignal },
 ): Promise<FlowMetadata> {
   const made: string[] = [];
   let frames = 0;
 
-  async function create(like: Flow, fields: object): Promise<FlowMetadata> {
+  async function create(like: ClipSource, fields: object): Promise<FlowMetadata> {
     const id = newUuid();
     const inherited = Object.fromEntries(INHERITED.map((name) => [name, like.metadata[name]]));
     const tags = Object.entries(like.metadata.tags ?? {}).filter(([name]) => !UNINHERITED_TAG.test(name));
@@ -48,7 +58,7 @@ export async function makeClip(
     });
   }
 
-  async function copy(track: Flow, label: string | undefined): Promise<FlowMetadata> {
+  async function copy(track: ClipSource, label: string | undefined): Promise<FlowMetadata> {
     const clip = await create(track, { label });
     const json = { flow_id: track.id, timerange };
     const call = { method: "POST", path: `/flows/${clip.id}/references`, json, signal };

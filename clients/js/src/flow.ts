@@ -4,6 +4,7 @@ import { FlowNotFound, FramewellError, FrameNotFound } from "./errors.ts";
 import { bytesOf, infoOf } from "./frame.ts";
 import type { Description, Frame, FrameData, FrameInfo, WriteOptions } from "./frame.ts";
 import { isUuid } from "./ids.ts";
+import type { FlowMetadata } from "./metadata.ts";
 import type { Abortable } from "./options.ts";
 import { mapParallel } from "./parallel.ts";
 import { frameStart, nearestFrame, readRate, type Rate } from "./rate.ts";
@@ -18,22 +19,6 @@ import { putFrame } from "./write.ts";
 import { Writer, type WriterOptions } from "./writer.ts";
 
 const LOOKUP_BATCH = 1000;
-
-/** A flow's TAMS metadata, as the service sends it. */
-export interface FlowMetadata {
-  id: string;
-  source_id: string;
-  format: string;
-  label?: string;
-  description?: string;
-  tags?: Record<string, string | string[]>;
-  codec?: string;
-  container?: string;
-  essence_parameters?: Record<string, unknown>;
-  flow_collection?: { id: string; role?: string }[];
-  collected_by?: string[];
-  [field: string]: unknown;
-}
 
 export interface Summary {
   frames: number;

@@ -17,8 +17,9 @@ export {
   WriteFailed,
   type FailedFrame,
 } from "./errors.ts";
-export { Flow, type FlowMetadata, type GetOptions, type Summary } from "./flow.ts";
+export { Flow, type GetOptions, type Summary } from "./flow.ts";
 export type { Frame, FrameData, FrameInfo, WriteOptions } from "./frame.ts";
+export type { FlowMetadata } from "./metadata.ts";
 export type { Rate } from "./rate.ts";
 export { release } from "./spare.ts";
 export type { Transfer } from "./store.ts";
