@@ -9,26 +9,13 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from framewell_service.access import Guard, add_docs
-from framewell_service.api import (
-    flows,
-    frame,
-    frames,
-    health,
-    media,
-    objects,
-    segments,
-    service,
-    sources,
-    stream_in,
-    stream_out,
-    uploads,
-    viewer,
-    webhooks,
-)
+from framewell_service.api import health, viewer
 from framewell_service.api.context import Context
 from framewell_service.api.errors import install_error_handlers
 from framewell_service.api.exchange import RawRouter, described
+from framewell_service.api.frames import bulk, frame, media, stream_in, stream_out, uploads
 from framewell_service.api.openapi import complete_document
+from framewell_service.api.tams import flows, objects, segments, service, sources, webhooks
 from framewell_service.maintenance.upkeep import upkeep
 from framewell_service.services import Services, open_services
 from framewell_service.settings import Settings
@@ -36,7 +23,7 @@ from framewell_service.telemetry import FASTAPI_TELEMETRY_OFF, Observed, add_met
 
 RAW_ROUTES = [*frame.routes, *stream_in.routes, *stream_out.routes, *media.routes]
 ROUTERS = [
-    frames.router,
+    bulk.router,
     uploads.router,
     segments.router,
     flows.router,

@@ -8,8 +8,8 @@ from fastapi import Request, Response
 from framewell_service.api import paging, parsing
 from framewell_service.api.body import json_response
 from framewell_service.api.context import TheServices, caller_of, context_of
-from framewell_service.api.properties import Properties, check_size
-from framewell_service.api.routing import Router
+from framewell_service.api.tams.properties import Properties, check_size
+from framewell_service.api.tams.routing import Router
 from framewell_service.catalogue import Document, Record, Selection
 from framewell_service.catalogue.collections import is_among
 from framewell_service.catalogue.shelf import SOURCES

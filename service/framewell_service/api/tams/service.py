@@ -11,8 +11,8 @@ from framewell_service.api import paging, parsing
 from framewell_service.api.body import DOCUMENT_BYTES, json_response, read_json
 from framewell_service.api.context import TheServices, caller_of
 from framewell_service.api.openapi import takes_json
-from framewell_service.api.properties import read_document
-from framewell_service.api.routing import Router
+from framewell_service.api.tams.properties import read_document
+from framewell_service.api.tams.routing import Router
 from framewell_service.catalogue import Document, Record, Selection
 from framewell_service.catalogue.shelf import PROFILES
 from framewell_service.dates import date_time

@@ -8,8 +8,8 @@ from framewell_service.api import paging
 from framewell_service.api.body import DOCUMENT_BYTES, check_batch, json_response, read_json
 from framewell_service.api.context import TheFlow, TheServices, base_url
 from framewell_service.api.openapi import schema_of, takes_json, takes_schema
-from framewell_service.api.routing import Router
-from framewell_service.api.wanted import TheWanted
+from framewell_service.api.tams.routing import Router
+from framewell_service.api.tams.wanted import TheWanted
 from framewell_service.catalogue import Document
 from framewell_service.errors import BadRequest, NotFound
 from framewell_service.keys import new_object_name, origin_of

@@ -9,8 +9,8 @@ from framewell_service.api import paging, parsing
 from framewell_service.api.body import check_batch, json_response, read_json
 from framewell_service.api.context import TheFlow, TheServices, base_url, caller_of
 from framewell_service.api.openapi import takes_json
-from framewell_service.api.routing import Router
-from framewell_service.api.wanted import TheWanted
+from framewell_service.api.tams.routing import Router
+from framewell_service.api.tams.wanted import TheWanted
 from framewell_service.catalogue import Document, Selection
 from framewell_service.catalogue.shelf import DELETIONS
 from framewell_service.errors import FlowNotFound, NotFound, error_body

@@ -14,8 +14,8 @@ from framewell_service.api.content import (
     verified,
     wants_all_bytes,
 )
-from framewell_service.api.description import describe
 from framewell_service.api.exchange import Exchange, Headers, RawRoute
+from framewell_service.api.frames.description import describe
 from framewell_service.api.openapi import takes_bytes
 from framewell_service.errors import BadRequest, FrameNotFound
 from framewell_service.index.rows import Pair

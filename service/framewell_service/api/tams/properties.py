@@ -8,7 +8,7 @@ from fastapi import Path, Request, Response
 
 from framewell_service.api.body import DOCUMENT_BYTES, json_response, read_json
 from framewell_service.api.openapi import gives_json, takes_json
-from framewell_service.api.routing import Router
+from framewell_service.api.tams.routing import Router
 from framewell_service.catalogue import Document
 from framewell_service.errors import NotFound, TooLarge
 from framewell_service.tams import shapes

@@ -8,7 +8,7 @@ from framewell_service.api import paging, parsing
 from framewell_service.api.body import DOCUMENT_BYTES, json_response, read_json
 from framewell_service.api.context import TheServices, base_url
 from framewell_service.api.openapi import takes_json
-from framewell_service.api.routing import Router
+from framewell_service.api.tams.routing import Router
 from framewell_service.catalogue import Document, Selection
 from framewell_service.catalogue.shelf import WEBHOOKS
 from framewell_service.tams import shapes

@@ -14,8 +14,8 @@ from framewell_service.api import paging, parsing
 from framewell_service.api.body import DOCUMENT_BYTES, json_response, read_json
 from framewell_service.api.context import TheFlow, TheServices, caller_of, context_of
 from framewell_service.api.openapi import schema_of, takes_json, takes_schema
-from framewell_service.api.properties import Properties, check_size, read_document
-from framewell_service.api.routing import Router
+from framewell_service.api.tams.properties import Properties, check_size, read_document
+from framewell_service.api.tams.routing import Router
 from framewell_service.catalogue import Document, Record, Selection
 from framewell_service.catalogue.collections import collectors_of, is_among
 from framewell_service.catalogue.shelf import FLOWS

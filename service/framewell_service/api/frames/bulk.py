@@ -9,7 +9,7 @@ from framewell._time import format_ns
 from framewell_service.api import parsing
 from framewell_service.api.body import check_batch, json_response, read_json
 from framewell_service.api.context import TheFlow, TheServices
-from framewell_service.api.description import Describer, FrameDescription
+from framewell_service.api.frames.description import Describer, FrameDescription
 from framewell_service.api.openapi import gives_json, takes_json
 from framewell_service.api.paging import paging_headers
 from framewell_service.errors import BadRequest, TooLarge
