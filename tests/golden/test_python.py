@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from framewell import Damaged, FramewellError, Unavailable, _stream
-from framewell._records import Records
+from framewell import Damaged, FramewellError, Unavailable
+from framewell.model import stream_format
+from framewell.reading.records import Records
 
 CASES = {path.stem: json.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("*.json"))}
 PROBLEMS = {
@@ -44,13 +45,15 @@ def expected(record):
 def written(record):
     if record["type"] != "frame":
         payload = record.get("cursor") or record.get("body") or ""
-        return _stream.record(getattr(_stream, record["type"].upper()), payload.encode())
+        return stream_format.record(getattr(stream_format, record["type"].upper()), payload.encode())
     data, optional = bytes.fromhex(record["data"]), [record[name] for name in ("duration", "dts", "crc32c")]
-    flags = record["keyframe"] * _stream.KEYFRAME | record["discard"] * _stream.DISCARD
-    for flag, value in zip((_stream.HAS_DURATION, _stream.HAS_DTS, _stream.HAS_CRC), optional, strict=True):
+    flags = record["keyframe"] * stream_format.KEYFRAME | record["discard"] * stream_format.DISCARD
+    for flag, value in zip(
+        (stream_format.HAS_DURATION, stream_format.HAS_DTS, stream_format.HAS_CRC), optional, strict=True
+    ):
         flags |= flag * (value is not None)
     fields = (int(value or 0) for value in optional)
-    return _stream.frame_header(len(data), flags, int(record["timestamp"]), *fields) + data
+    return stream_format.frame_header(len(data), flags, int(record["timestamp"]), *fields) + data
 
 
 @pytest.mark.parametrize("live", [False, True])
@@ -68,7 +71,7 @@ def test_reading(name, live):
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case["canonical"]])
 def test_writing(name):
-    assert _stream.OPENING + b"".join(map(written, CASES[name]["records"])) == stream(name)
+    assert stream_format.OPENING + b"".join(map(written, CASES[name]["records"])) == stream(name)
 
 
 def test_a_stream_cut_at_any_byte_is_an_error():

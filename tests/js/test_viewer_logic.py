@@ -1,8 +1,8 @@
 import random
 from fractions import Fraction
 
-from framewell._rate import frame_start_ns
-from framewell._timecode import format_timecode, parse_timecode
+from framewell.model.rate import frame_start_ns
+from framewell.model.timecode import format_timecode, parse_timecode
 from tests.js.node import run, run_tests
 
 STARTS = [

@@ -1,5 +1,4 @@
-from framewell import _buffers
-from framewell._buffers import MIB, Buffers
+from framewell.model.buffers import MIB, Buffers
 
 
 def kept(buffers):
@@ -7,7 +6,7 @@ def kept(buffers):
 
 
 def test_no_more_spare_buffers_are_dropped_than_the_limit_needs_and_other_sizes_go_first(monkeypatch):
-    monkeypatch.setattr(_buffers, "_MAX_SPARE", 8 * MIB)
+    monkeypatch.setattr("framewell.model.buffers._MAX_SPARE", 8 * MIB)
     buffers = Buffers()
     assert len([buffers.take(MIB) for _ in range(10)]) == 10
     assert kept(buffers) == {1: 8}

@@ -4,7 +4,7 @@ import crc32c as reference
 from hypothesis import given
 from hypothesis import strategies as st
 
-from framewell._crc import RunningCrc, crc32c
+from framewell.model.crc import RunningCrc, crc32c
 
 
 def test_the_published_check_value():

@@ -5,8 +5,8 @@ from collections import deque
 
 import pytest
 
-from framewell._read_ahead import ReadAhead
-from framewell._tuning import Tuning
+from framewell.reading.read_ahead import ReadAhead
+from framewell.transport.tuning import Tuning
 
 FRAME, FPS = 1 << 20, 30
 

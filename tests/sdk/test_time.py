@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from framewell import TimeRange, Timestamp
-from framewell._rate import frame_start_ns, nearest_frame, parse_rate, place_on_grid
-from framewell._timecode import format_timecode, parse_timecode
+from framewell.model.rate import frame_start_ns, nearest_frame, parse_rate, place_on_grid
+from framewell.model.timecode import format_timecode, parse_timecode
 
 NTSC = Fraction(30000, 1001)
 nanoseconds = st.integers(-(2**63), 2**63 - 1) | st.integers(-3 * 10**9, 3 * 10**9)

@@ -1,8 +1,8 @@
 import threading
 from concurrent.futures import wait
 
-from framewell._tuning import Tuning
-from framewell._workers import Lanes
+from framewell.transport.tuning import Tuning
+from framewell.transport.workers import Lanes
 
 MIB = 1 << 20
 

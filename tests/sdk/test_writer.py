@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from framewell import Client, Conflict, FlowNotFound, FrameRow, Unavailable, WriteFailed, _writer
+from framewell import Client, Conflict, FlowNotFound, FrameRow, Unavailable, WriteFailed
 from tests.sdk.frames import contents, fill, payload, payloads
 from tests.servers import wait_until
 
@@ -126,7 +126,7 @@ def test_threads_share_a_writer(flow):
 
 
 def test_a_writer_holds_a_bounded_amount(flow, monkeypatch):
-    monkeypatch.setattr(_writer, "_MAX_HELD", 100_000)
+    monkeypatch.setattr("framewell.writing.writer._MAX_HELD", 100_000)
     with flow.writer(pack_delay=0) as writer:
         for n in range(40):
             writer.write(flow.timestamp_of(n), payload(n, 20_000))

@@ -1,9 +1,11 @@
 """The Framewell SDK: store media frames by flow and timestamp. Start with `Client`."""
 
+from framewell import _pickles  # noqa: F401
 from framewell._async import AsyncClient, AsyncFlow, AsyncReader, AsyncSource, AsyncWriter
 from framewell._catalogue import Source
 from framewell._client import Client
-from framewell._errors import (
+from framewell._flow import Flow
+from framewell.model.errors import (
     BadRequest,
     Conflict,
     Damaged,
@@ -21,11 +23,10 @@ from framewell._errors import (
     Unavailable,
     WriteFailed,
 )
-from framewell._flow import Flow
-from framewell._frame import FlowSummary, Frame, FrameInfo, FrameRow
-from framewell._reader import Reader
-from framewell._time import TimeRange, Timestamp
-from framewell._writer import Writer
+from framewell.model.frame import FlowSummary, Frame, FrameInfo, FrameRow
+from framewell.model.time import TimeRange, Timestamp
+from framewell.reading.reader import Reader
+from framewell.writing.writer import Writer
 
 __all__ = [
     "AsyncClient",

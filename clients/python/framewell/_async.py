@@ -10,15 +10,15 @@ from concurrent.futures import Future
 from fractions import Fraction
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
-from framewell._buffers import MIB, BytesLike
 from framewell._catalogue import Entry, Source
 from framewell._client import Client
 from framewell._flow import Flow
-from framewell._frame import Frame
-from framewell._reader import Reader
-from framewell._time import TimeRange, Timestamp
-from framewell._workers import spawn
-from framewell._writer import Writer
+from framewell.model.buffers import MIB, BytesLike
+from framewell.model.frame import Frame
+from framewell.model.time import TimeRange, Timestamp
+from framewell.reading.reader import Reader
+from framewell.transport.workers import spawn
+from framewell.writing.writer import Writer
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from framewell._service import escape
+from framewell.transport.service import escape
 
 if TYPE_CHECKING:
     from framewell._client import Client

@@ -7,12 +7,12 @@ from fractions import Fraction
 from typing import Any, Self
 
 from framewell._catalogue import Source, TagFilter, filters, format_urn, has_tags
-from framewell._errors import FlowNotFound, NotFound, WriteFailed
 from framewell._flow import Flow
-from framewell._rate import parse_rate
-from framewell._service import Options, Service, Transfer, escape
-from framewell._time import TimeRange
-from framewell._writer import unfinished_writers
+from framewell.model.errors import FlowNotFound, NotFound, WriteFailed
+from framewell.model.rate import parse_rate
+from framewell.model.time import TimeRange
+from framewell.transport.service import Options, Service, Transfer, escape
+from framewell.writing.writer import unfinished_writers
 
 
 class Client:

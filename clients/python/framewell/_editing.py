@@ -6,9 +6,9 @@ import contextlib
 import uuid
 from typing import TYPE_CHECKING, Any
 
-from framewell._errors import BadRequest, FrameNotFound, FramewellError
-from framewell._time import TimeRange, Timestamp
-from framewell._words import counted
+from framewell.model.errors import BadRequest, FrameNotFound, FramewellError
+from framewell.model.time import TimeRange, Timestamp
+from framewell.model.words import counted
 
 if TYPE_CHECKING:
     from framewell._flow import Flow

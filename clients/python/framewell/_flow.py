@@ -12,23 +12,25 @@ from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from framewell import _editing, _stream, _streaming
-from framewell._buffers import KIB, MIB, BytesLike, byte_view
+from framewell import _editing
 from framewell._catalogue import Entry
-from framewell._commit import commit
-from framewell._crc import crc32c
-from framewell._download import get_through_service
-from framewell._errors import NotFound
-from framewell._fetch import Fetch
-from framewell._frame import FlowSummary, Frame, FrameInfo
-from framewell._lookup import PAGE, Lookup, Match, texts
-from framewell._rate import frame_start_ns, nearest_frame, parse_rate
-from framewell._reader import Batches, Reader
-from framewell._time import TimeRange, Timestamp, to_ns
-from framewell._tracing import span
-from framewell._upload import NewObject, Uploads, describe
-from framewell._workers import spawn
-from framewell._writer import Writer
+from framewell.model import stream_format
+from framewell.model.buffers import KIB, MIB, BytesLike, byte_view
+from framewell.model.crc import crc32c
+from framewell.model.errors import NotFound
+from framewell.model.frame import FlowSummary, Frame, FrameInfo
+from framewell.model.rate import frame_start_ns, nearest_frame, parse_rate
+from framewell.model.time import TimeRange, Timestamp, to_ns
+from framewell.reading import streaming
+from framewell.reading.download import get_through_service
+from framewell.reading.fetch import Fetch
+from framewell.reading.lookup import PAGE, Lookup, Match, texts
+from framewell.reading.reader import Batches, Reader
+from framewell.transport.tracing import span
+from framewell.transport.workers import spawn
+from framewell.writing.commit import commit
+from framewell.writing.upload import NewObject, Uploads, describe
+from framewell.writing.writer import Writer
 
 if TYPE_CHECKING:
     import av
@@ -126,7 +128,7 @@ class Flow(Entry):
 
     @property
     def _packed(self) -> bool:
-        return bool(self.metadata.get("container", _stream.MEDIA_TYPE) == _stream.MEDIA_TYPE)
+        return bool(self.metadata.get("container", stream_format.MEDIA_TYPE) == stream_format.MEDIA_TYPE)
 
     def _puts_directly(self, size: int) -> bool:
         service = self._service
@@ -220,7 +222,7 @@ class Flow(Entry):
         `decodable` gives decode order, and adds the frames that decoding needs, flagged `discard`.
         """
         wanted = TimeRange.parse(timerange)
-        return Reader(_streaming.in_decode_order(self._lookup, wanted) if decodable else self._read(wanted))
+        return Reader(streaming.in_decode_order(self._lookup, wanted) if decodable else self._read(wanted))
 
     def _read(self, timerange: TimeRange) -> Batches[Frame]:
         fetch = Fetch(self._lookup)  # now, since a player's clock is already running
@@ -229,7 +231,7 @@ class Flow(Entry):
         smallest = _LARGE if self._service.proxied else _TINY
         small = sum(info.size for info in first) < smallest * len(first)
         if small and self._service.options.transfer != "direct":
-            yield from _streaming.in_time_order(self._lookup, timerange)
+            yield from streaming.in_time_order(self._lookup, timerange)
         else:
             pages = itertools.chain([first], self._lookup.later_pages(more))
             yield from fetch.frames(itertools.chain.from_iterable(pages))
@@ -239,7 +241,7 @@ class Flow(Entry):
 
         With no timerange, it gives the frames committed after this call. Close it to stop.
         """
-        follow = _streaming.Follow(self._lookup, None if timerange is None else TimeRange.parse(timerange))
+        follow = streaming.Follow(self._lookup, None if timerange is None else TimeRange.parse(timerange))
         batches = follow.batches()
         reader = Reader(batches, follow.stop)
         reader._ready.extend(next(batches))

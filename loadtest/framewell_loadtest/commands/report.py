@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from framewell._words import counted
+from framewell.model.words import counted
 
 _PATH = click.Path(exists=True, path_type=Path)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from framewell._crc import crc32c
+from framewell.model.crc import crc32c
 from framewell_loadtest.compare.row import in_threads
 from framewell_loadtest.compare.sides import expect
 from framewell_loadtest.rig import find_program

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
 
-from framewell._words import counted
+from framewell.model.words import counted
 from framewell_loadtest.report.cost import Costing
 from framewell_loadtest.report.figures import charts
 from framewell_loadtest.report.records import grouped, most_held, title, varying

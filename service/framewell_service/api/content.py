@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import AsyncIterator
 
-from framewell._crc import RunningCrc
+from framewell.model.crc import RunningCrc
 from framewell_service.api.errors import error_response
 from framewell_service.api.exchange import Exchange, Headers
 from framewell_service.errors import BadRequest, DigestMismatch, RangeNotSatisfiable

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from framewell._time import MAX_NS, MIN_NS, TimeRange, parse_ns
+from framewell.model.time import MAX_NS, MIN_NS, TimeRange, parse_ns
 from framewell_service.errors import BadRequest, NotFound
 from framewell_service.tams.shapes import UUID_PATTERN
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from framewell._words import counted
+from framewell.model.words import counted
 from framewell_service.commands.offline import on_store, store_option
 from framewell_service.errors import StoreFull
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from framewell._words import counted
 from framewell.cli.progress import progress
+from framewell.model.words import counted
 from framewell_service.commands.offline import on_store, store_option
 
 if TYPE_CHECKING:

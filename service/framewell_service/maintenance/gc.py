@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from framewell._words import counted
+from framewell.model.words import counted
 from framewell_service.errors import Damaged, FlowNotFound, StoreFull
 from framewell_service.index import Table, Transaction
 from framewell_service.keys import is_flow_log, object_key, origin_of, parts_of

@@ -5,8 +5,8 @@ import logging
 import time
 from dataclasses import dataclass
 
-from framewell._stream import KEYFRAME
-from framewell._time import MIN_NS, SECOND, Timestamp
+from framewell.model.stream_format import KEYFRAME
+from framewell.model.time import MIN_NS, SECOND, Timestamp
 from framewell_service.catalogue import Document, Selection, TagFilter
 from framewell_service.catalogue.shelf import FLOWS
 from framewell_service.dates import seconds_of

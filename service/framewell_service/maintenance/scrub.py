@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 
-from framewell._stream import DISCARD, HAS_CRC
-from framewell._time import MIN_NS, format_ns
+from framewell.model.stream_format import DISCARD, HAS_CRC
+from framewell.model.time import MIN_NS, format_ns
 from framewell_service.catalogue import Incarnation
 from framewell_service.errors import Damaged, FlowNotFound, NewerFormat, Unavailable
 from framewell_service.keys import is_flow_log, object_key

@@ -3,7 +3,7 @@
 import time
 import uuid
 
-from framewell._time import TimeRange
+from framewell.model.time import TimeRange
 from framewell_service.catalogue import Document, Record, Selection
 from framewell_service.catalogue.shelf import DELETIONS
 from framewell_service.dates import date_time

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Callable, Sequence
 
-from framewell._time import TimeRange, parse_ns
+from framewell.model.time import TimeRange, parse_ns
 from framewell_service.catalogue import Document, Record
 from framewell_service.catalogue.collections import collectors_of
 from framewell_service.catalogue.shelf import FLOWS, PROFILES

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import msgspec
 
-from framewell._stream import DISCARD, HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME
-from framewell._time import parse_ns
+from framewell.model.stream_format import DISCARD, HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME
+from framewell.model.time import parse_ns
 from framewell_service.errors import BadRequest
 from framewell_service.store import Stat
 from framewell_service.timeline.flow import Flow

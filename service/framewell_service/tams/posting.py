@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from framewell._time import TimeRange, parse_ns
+from framewell.model.time import TimeRange, parse_ns
 from framewell_service.errors import BadRequest, Conflict, SegmentOverlap, ServiceError, TooLarge, WrongParts
 from framewell_service.keys import new_object_name, object_key
 from framewell_service.store import Stat

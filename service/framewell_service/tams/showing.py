@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from framewell._stream import KEYFRAME
-from framewell._time import TimeRange, format_ns
+from framewell.model.stream_format import KEYFRAME
+from framewell.model.time import TimeRange, format_ns
 from framewell_service.catalogue import Document, TagFilter
 from framewell_service.tams.backend import LABEL, Backend
 from framewell_service.tams.objects import ObjectRegister, Urls

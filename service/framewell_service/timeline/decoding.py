@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from itertools import count
 
-from framewell._stream import DISCARD, HAS_DTS
-from framewell._time import MIN_NS
+from framewell.model.stream_format import DISCARD, HAS_DTS
+from framewell.model.time import MIN_NS
 from framewell_service.timeline.frame import Frame, FrameTable, StoredObject
 from framewell_service.timeline.segment import Use, Window
 from framewell_service.timeline.timeline import END_OF_TIME, Timeline

@@ -12,8 +12,8 @@ from typing import TypeVar
 import msgspec
 from cachetools import LRUCache
 
-from framewell._rate import parse_rate
-from framewell._time import SECOND
+from framewell.model.rate import parse_rate
+from framewell.model.time import SECOND
 from framewell_service.catalogue import Catalogue, Record
 from framewell_service.errors import BadRequest, Damaged, FlowNotFound
 from framewell_service.index import Query, Reader, Table, Tables, Transaction, View

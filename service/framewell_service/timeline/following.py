@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cachetools import TTLCache
 
-from framewell._time import MIN_NS
+from framewell.model.time import MIN_NS
 from framewell_service.errors import BadRequest, FlowNotFound
 from framewell_service.index import Query
 from framewell_service.timeline import rows

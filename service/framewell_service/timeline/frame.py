@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from framewell._stream import HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME
-from framewell._time import MAX_NS, MIN_NS, format_ns
+from framewell.model.stream_format import HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME
+from framewell.model.time import MAX_NS, MIN_NS, format_ns
 from framewell_service.errors import BadRequest, Conflict
 
 Row = tuple[int, int, int, int, int, int, int]

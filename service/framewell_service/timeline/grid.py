@@ -6,7 +6,7 @@ At 30000/1001 a frame is no whole number of nanoseconds long, so one offset leav
 from array import array
 from fractions import Fraction
 
-from framewell._rate import frame_start_ns, nearest_frame
+from framewell.model.rate import frame_start_ns, nearest_frame
 from framewell_service.timeline.frame import FrameTable, StoredObject
 
 REACH_NS = 1000

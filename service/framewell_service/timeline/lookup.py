@@ -7,8 +7,8 @@ from typing import Literal
 
 from cachetools import LRUCache
 
-from framewell._rate import frame_near, frame_start_ns
-from framewell._time import MAX_NS, MIN_NS
+from framewell.model.rate import frame_near, frame_start_ns
+from framewell.model.time import MAX_NS, MIN_NS
 from framewell_service.index.rows import Pair
 from framewell_service.timeline import rows
 from framewell_service.timeline.flow import Flow

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
-from framewell._stream import MEDIA_TYPE
+from framewell.model.stream_format import MEDIA_TYPE
 from framewell_service.errors import BadRequest, ServiceError
 from framewell_service.settings import Settings
 from framewell_service.store import Bytes

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from framewell._time import TimeRange, format_ns
+from framewell.model.time import TimeRange, format_ns
 from framewell_service.errors import Conflict, Unavailable
 from framewell_service.index import Transaction
 from framewell_service.timeline.edit import edit_segments

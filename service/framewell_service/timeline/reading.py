@@ -6,9 +6,9 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Sequen
 from contextlib import aclosing
 from typing import Generic, NamedTuple, TypeVar
 
-from framewell._crc import crc32c
-from framewell._stream import HAS_CRC
-from framewell._time import format_ns
+from framewell.model.crc import crc32c
+from framewell.model.stream_format import HAS_CRC
+from framewell.model.time import format_ns
 from framewell_service.errors import Damaged
 from framewell_service.keys import object_key
 from framewell_service.store import Bytes, Changed, FileRange, Missing

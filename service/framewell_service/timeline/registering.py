@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import msgspec
 
-from framewell._time import TimeRange
+from framewell.model.time import TimeRange
 from framewell_service.errors import BadRequest, Conflict, ServiceError, TooSlow
 from framewell_service.index import Transaction
 from framewell_service.keys import origin_of

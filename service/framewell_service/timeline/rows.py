@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import msgspec
 
-from framewell._time import MIN_NS
+from framewell.model.time import MIN_NS
 from framewell_service.index import Query, prefix_end
 from framewell_service.timeline.frame import StoredObject
 from framewell_service.timeline.segment import Segment

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from framewell._time import SECOND, TimeRange
+from framewell.model.time import SECOND, TimeRange
 from framewell_service.errors import BadRequest
 from framewell_service.timeline.frame import Frame, FrameTable, StoredObject, check_times
 from framewell_service.timeline.grid import REACH_NS, can_snap, snap, snapped_table

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 
 from cachetools import LRUCache
 
-from framewell._time import MAX_NS, MIN_NS, TimeRange
+from framewell.model.time import MAX_NS, MIN_NS, TimeRange
 from framewell_service.index import Reader, Transaction
 from framewell_service.timeline import rows
 from framewell_service.timeline.frame import Frame, StoredObject

@@ -4,11 +4,11 @@ import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import NamedTuple
 
-from framewell import _stream
-from framewell._crc import crc32c
-from framewell._rate import place_on_grid
-from framewell._stream import DISCARD, HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME
-from framewell._time import format_ns
+from framewell.model import stream_format
+from framewell.model.crc import crc32c
+from framewell.model.rate import place_on_grid
+from framewell.model.stream_format import DISCARD, HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME
+from framewell.model.time import format_ns
 from framewell_service.errors import DigestMismatch, TooSlow
 from framewell_service.index import Transaction
 from framewell_service.keys import new_object_name, object_key, origin_of
@@ -81,15 +81,15 @@ class FrameWriter:
         container = flow.writable_container()
         rows: list[Row] = []
         pieces: list[Bytes]
-        if container == _stream.MEDIA_TYPE:
-            pieces, offset = [_stream.OPENING], len(_stream.OPENING)
+        if container == stream_format.MEDIA_TYPE:
+            pieces, offset = [stream_format.OPENING], len(stream_format.OPENING)
             for (timestamp, duration, dts, flags), crc, data in frames:
                 size, flags = len(data), flags | HAS_CRC
-                pieces += _stream.frame_header(size, flags, timestamp, duration, dts, crc), data
-                offset += _stream.FRAME_RECORD.size
+                pieces += stream_format.frame_header(size, flags, timestamp, duration, dts, crc), data
+                offset += stream_format.FRAME_RECORD.size
                 rows.append((timestamp, duration, dts, flags, crc, offset, size))
                 offset += size
-            pieces.append(_stream.CLOSING)
+            pieces.append(stream_format.CLOSING)
         else:
             ((timing, crc, data),) = frames
             pieces, rows = [data], [_row(timing, crc, 0, len(data))]
@@ -102,10 +102,10 @@ class FrameWriter:
     ) -> StoredObject:
         container = flow.writable_container()
         before = after = b""
-        if container == _stream.MEDIA_TYPE:
+        if container == stream_format.MEDIA_TYPE:
             flags = timing.flags if claimed_crc is None else timing.flags | HAS_CRC
-            header = _stream.frame_header(size, flags, *timing[:3], claimed_crc or 0)
-            before, after = _stream.OPENING + header, _stream.CLOSING
+            header = stream_format.frame_header(size, flags, *timing[:3], claimed_crc or 0)
+            before, after = stream_format.OPENING + header, stream_format.CLOSING
         crc = 0
 
         async def content() -> AsyncIterator[Bytes]:

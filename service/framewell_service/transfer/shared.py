@@ -13,7 +13,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from framewell._crc import crc32c
+from framewell.model.crc import crc32c
 from framewell_service.store import Store
 
 _HEADER = struct.Struct("=Qd")

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
-from framewell._time import TimeRange
+from framewell.model.time import TimeRange
 from framewell_service.index.rows import split
 from framewell_service.log import Entry, Log
 from framewell_service.timeline import rows

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from framewell._errors import FramewellError
+from framewell.model.errors import FramewellError
 
 _GROUP = "framewell.commands"
 _BUILT_IN = ("clip", "demo", "edit", "export", "get", "ingest", "ls", "rm", "tail")

@@ -5,10 +5,10 @@ import json
 import click
 
 from framewell import Client, TimeRange
-from framewell._words import counted
 from framewell.cli.connection import find_flow, with_client
 from framewell.cli.ranges import TIMERANGE, Selection, with_range
 from framewell.cli.report import describe_flows, plain
+from framewell.model.words import counted
 
 
 @click.command()

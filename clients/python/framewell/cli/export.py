@@ -7,10 +7,10 @@ import click
 from tqdm import tqdm
 
 from framewell import Client, Flow
-from framewell._words import counted
 from framewell.cli.connection import find_flow, with_client
 from framewell.cli.progress import progress
 from framewell.cli.ranges import Selection, with_range
+from framewell.model.words import counted
 from framewell.sequences._export import plan_export
 from framewell.sequences._formats import picture_type
 from framewell.sequences._names import Pattern

@@ -9,11 +9,11 @@ import click
 from tqdm import tqdm
 
 from framewell import Client, Flow, Timestamp
-from framewell._words import counted
 from framewell.cli.connection import with_client
 from framewell.cli.progress import progress
 from framewell.cli.ranges import RATE, TIMESTAMP
 from framewell.cli.report import describe_flows
+from framewell.model.words import counted
 from framewell.sequences._ingest import SequenceIngest
 from framewell.sequences._scan import names_a_sequence, scan, some
 

@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 from framewell import Client, Flow, FlowNotFound, FlowSummary, Source, TimeRange
-from framewell._workers import Lanes
 from framewell.cli.connection import find_flow, with_client
 from framewell.cli.ranges import Selection, with_range
 from framewell.cli.report import FRAME_HEADINGS, frame_fields, frame_line, print_table, size_text
 from framewell.sequences._layout import Layout
+from framewell.transport.workers import Lanes
 
 
 @click.command()

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from framewell._rate import frame_start_ns, parse_rate
-from framewell._time import TimeRange, Timestamp
-from framewell._timecode import parse_timecode
+from framewell.model.rate import frame_start_ns, parse_rate
+from framewell.model.time import TimeRange, Timestamp
+from framewell.model.timecode import parse_timecode
 from framewell.sequences._layout import Layout
 
 if TYPE_CHECKING:

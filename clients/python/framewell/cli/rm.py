@@ -3,9 +3,9 @@
 import click
 
 from framewell import Client, Flow, ReadOnly, TimeRange
-from framewell._words import counted
 from framewell.cli.connection import find_flow, with_client
 from framewell.cli.ranges import Selection, with_range
+from framewell.model.words import counted
 
 
 @click.command()

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from itertools import islice
 
 from framewell import FramewellError, StoreFull, Unavailable, WriteFailed
-from framewell._buffers import MIB
-from framewell._time import SECOND
-from framewell._words import counted
 from framewell.media._destination import Destination
 from framewell.media._plan import Delivery
+from framewell.model.buffers import MIB
+from framewell.model.time import SECOND
+from framewell.model.words import counted
 
 MOST_BYTES = 256 * MIB
 _FRAME_COST = 1000  # bytes of memory

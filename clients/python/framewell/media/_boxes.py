@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from framewell._buffers import Chunk
+from framewell.model.buffers import Chunk
 
 MEDIA_HEADER = (b"mdia", b"mdhd")
 SAMPLE_DESCRIPTION = (b"mdia", b"minf", b"stbl", b"stsd")

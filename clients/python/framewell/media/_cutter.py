@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from operator import attrgetter
 
-from framewell._buffers import MIB
 from framewell.media._segment import Sample
+from framewell.model.buffers import MIB
 
 _FULL_BYTES = 16 * MIB
 # Beyond these a GOP is cut in two, so that a feed with no keyframes cannot fill the memory.

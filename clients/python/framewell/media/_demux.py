@@ -8,7 +8,6 @@ from typing import Any
 
 import av
 
-from framewell._words import counted
 from framewell.media import _bitstream
 from framewell.media._clock import TransportClock
 from framewell.media._cutter import Cut
@@ -25,6 +24,7 @@ from framewell.media._pipe import TAIL_BYTES, Pipe
 from framewell.media._segment import Sample
 from framewell.media._track import Track, name_of
 from framewell.media._truncation import TransportTail, last_decodes, missing_bytes
+from framewell.model.words import counted
 
 # Just under two seconds and one, so that GOPs of about a second are cut alike at every rate.
 _FILE_SECONDS, _LIVE_SECONDS = 1.9, 0.75

@@ -4,9 +4,9 @@ import contextlib
 from typing import Any
 
 from framewell import Client, Damaged, Flow, FlowNotFound, FramewellError
-from framewell._crc import crc32c
 from framewell.media._plan import Delivery
 from framewell.media._segment_writer import SegmentWriter
+from framewell.model.crc import crc32c
 
 
 class Destination:

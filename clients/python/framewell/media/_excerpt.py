@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from framewell import Flow, FrameInfo, TimeRange, Timestamp
-from framewell._time import MIN_NS
 from framewell.media import _tags
+from framewell.model.time import MIN_NS
 
 
 @dataclass(frozen=True)

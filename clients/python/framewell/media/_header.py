@@ -6,9 +6,9 @@ from typing import Any
 import av
 from av.container import InputContainer
 
-from framewell._buffers import Chunk
 from framewell.media._boxes import MEDIA_HEADER, boxes, rewrite, timescale_at
 from framewell.media._codecs import IN_MP4
+from framewell.model.buffers import Chunk
 
 Stream = Any
 """A PyAV stream. Which attributes it has depends on its kind."""

@@ -15,8 +15,6 @@ import av
 from av.packet import PacketSideData, packet_sidedata_type_from_literal
 
 from framewell import Frame, FrameNotFound, TimeRange
-from framewell._buffers import Chunk
-from framewell._time import SECOND, format_ns
 from framewell.media import _bitstream, _tags
 from framewell.media._codecs import Container, is_pcm, suffixes_for
 from framewell.media._edits import Edit, Run
@@ -25,6 +23,8 @@ from framewell.media._header import Stream, copy_stream, open_mp4, packet_of
 from framewell.media._pcm import unbroken_pcm
 from framewell.media._segment import Sample, opening
 from framewell.media._stored import header_changes
+from framewell.model.buffers import Chunk
+from framewell.model.time import SECOND, format_ns
 
 _AUDIO_PRE_ROLL = SECOND // 10
 """An audio decoder needs some sound from before, or it starts with a click. Opus asks for 80 ms."""

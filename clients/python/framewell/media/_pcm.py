@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 
 from framewell import Frame
-from framewell._buffers import Chunk
-from framewell._time import SECOND
 from framewell.media._codecs import pcm_bits
 from framewell.media._excerpt import Excerpt
 from framewell.media._segment import Sample
+from framewell.model.buffers import Chunk
+from framewell.model.time import SECOND
 
 _CLOCK_SLACK = SECOND // 500
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from framewell import FrameRow, TimeRange, Timestamp, Writer
-from framewell._buffers import Chunk
-from framewell._time import MAX_NS, MIN_NS, SECOND
 from framewell.media._cutter import Cut
 from framewell.media._segment import opening
+from framewell.model.buffers import Chunk
+from framewell.model.time import MAX_NS, MIN_NS, SECOND
 
 
 @dataclass(frozen=True, slots=True)

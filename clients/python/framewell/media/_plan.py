@@ -10,10 +10,6 @@ from typing import Any
 
 from framewell import TimeRange, Timestamp
 from framewell._catalogue import format_urn
-from framewell._rate import frame_start_ns, nearest_frame
-from framewell._time import SECOND, format_ns
-from framewell._timecode import format_timecode, parse_timecode
-from framewell._words import counted
 from framewell.media import _tags
 from framewell.media._cutter import Cut
 from framewell.media._demux import Demuxer
@@ -21,6 +17,10 @@ from framewell.media._describe import describe, metadata_tag, source_timecode
 from framewell.media._placement import Placement, Segment
 from framewell.media._segment import Sample
 from framewell.media._track import Track
+from framewell.model.rate import frame_start_ns, nearest_frame
+from framewell.model.time import SECOND, format_ns
+from framewell.model.timecode import format_timecode, parse_timecode
+from framewell.model.words import counted
 
 _MOST_EARLY_PACKETS = 10_000
 _MOST_CHAPTERS = 1000

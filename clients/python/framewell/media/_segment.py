@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from framewell import Damaged, FramewellError
-from framewell._buffers import Chunk
-from framewell._crc import crc32c
 from framewell.media._boxes import box, boxes
+from framewell.model.buffers import Chunk
+from framewell.model.crc import crc32c
 
 # A frame table has CRCs for the samples only, and a damaged header would change how they decode.
 _SEAL = struct.Struct(">9sBI")

@@ -4,8 +4,8 @@ import contextlib
 import ctypes
 
 from framewell import Flow, Writer
-from framewell._buffers import MIB, Buffers, BytesLike, Chunk, byte_view
-from framewell._upload import NewObject
+from framewell.model.buffers import MIB, Buffers, BytesLike, Chunk, byte_view
+from framewell.writing.upload import NewObject
 
 _MOST_HELD = 96 * MIB
 _BYTES_BETWEEN_TRIMS = 512 * MIB

@@ -7,8 +7,8 @@ from typing import Any
 import av
 
 from framewell import Flow
-from framewell._buffers import Chunk
 from framewell.media._header import packet_of
+from framewell.model.buffers import Chunk
 from framewell.sequences._formats import _PICTURES
 
 # FFmpeg's encoder, and its pixel formats for 8 bits and for more, each without alpha and with.

@@ -7,11 +7,11 @@ from itertools import pairwise
 from statistics import median_low
 from typing import Any
 
-from framewell._buffers import Chunk
 from framewell.media import _bitstream
 from framewell.media._cutter import Cut, Cutter
 from framewell.media._header import Stream, codec_of, make_header
 from framewell.media._segment import Sample
+from framewell.model.buffers import Chunk
 
 _USUAL_RATES = [Fraction(n * 1000, d) for n in (24, 25, 30, 48, 50, 60, 120) for d in (1000, 1001)]
 _LAST_GOP_HOLES = 4

@@ -15,9 +15,6 @@ from typing import Any
 import av
 
 from framewell import Flow, FrameNotFound, TimeRange, Timestamp
-from framewell._rate import nearest_frame, parse_rate
-from framewell._time import SECOND
-from framewell._timecode import format_timecode, parse_timecode
 from framewell.media import _tags
 from framewell.media._codecs import CONTAINERS, Container, suffixes_for
 from framewell.media._edits import finish_movie
@@ -25,6 +22,9 @@ from framewell.media._excerpt import Excerpt, excerpts
 from framewell.media._matroska import NAME_PADDING, state_display_sizes
 from framewell.media._output import OutputTrack
 from framewell.media._subtitles import SubtitleTrack, holds_subtitles
+from framewell.model.rate import nearest_frame, parse_rate
+from framewell.model.time import SECOND
+from framewell.model.timecode import format_timecode, parse_timecode
 
 _MILLISECOND = SECOND // 1000
 

@@ -11,12 +11,12 @@ from fractions import Fraction
 from pathlib import Path
 
 from framewell import Client, Flow, FlowNotFound, FramewellError, Timestamp, Unavailable
-from framewell._words import counted
 from framewell.media._backlog import Backlog
 from framewell.media._demux import Demuxer
 from framewell.media._destination import Destination
 from framewell.media._pipe import Pipe
 from framewell.media._plan import Plan
+from framewell.model.words import counted
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ from typing import Any
 import av
 
 from framewell import Flow, FrameInfo, FrameNotFound, FramewellError, Timestamp
-from framewell._buffers import KIB, MIB, Chunk
-from framewell._crc import crc32c
-from framewell._workers import Lanes, spawn
 from framewell.media import _tags
 from framewell.media._header import open_mp4, packet_of
 from framewell.media._segment import header_of
 from framewell.media._stills import decode_still, save_still, still_decoder
 from framewell.media._stored import headers
+from framewell.model.buffers import KIB, MIB, Chunk
+from framewell.model.crc import crc32c
+from framewell.transport.workers import Lanes, spawn
 
 _HELD_BYTES = 512 * MIB
 """Pictures decoded before their turn wait in memory. This bounds them."""

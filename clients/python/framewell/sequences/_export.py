@@ -10,7 +10,7 @@ from fractions import Fraction
 from pathlib import Path
 
 from framewell import Flow, Frame, FrameInfo, TimeRange
-from framewell._crc import crc32c
+from framewell.model.crc import crc32c
 from framewell.sequences._formats import extension_of, picture_type
 from framewell.sequences._layout import NAMES_TAG, Layout
 from framewell.sequences._names import Pattern

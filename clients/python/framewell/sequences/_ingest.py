@@ -8,8 +8,8 @@ from fractions import Fraction
 from functools import cached_property
 
 from framewell import Client, Damaged, Flow, FlowNotFound, FrameInfo, TimeRange, Timestamp
-from framewell._crc import crc32c
-from framewell._time import MAX_NS, MIN_NS
+from framewell.model.crc import crc32c
+from framewell.model.time import MAX_NS, MIN_NS
 from framewell.sequences._formats import media_type, picture_size
 from framewell.sequences._layout import Layout
 from framewell.sequences._scan import FrameFile, Sequence, some

@@ -10,8 +10,8 @@ from fractions import Fraction
 from pathlib import Path
 
 from framewell import Flow
-from framewell._rate import frame_start_ns, nearest_frame
-from framewell._time import Timestamp, format_ns, parse_ns
+from framewell.model.rate import frame_start_ns, nearest_frame
+from framewell.model.time import Timestamp, format_ns, parse_ns
 from framewell.sequences._names import NumberedName, Pattern
 
 NAMES_TAG = "framewell_sequence_names"

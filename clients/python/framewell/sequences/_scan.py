@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from framewell._words import counted
+from framewell.model.words import counted
 from framewell.sequences._names import NumberedName, Pattern
 
 _LITTER = {"thumbs.db", "desktop.ini", "@eadir", "__macosx"}

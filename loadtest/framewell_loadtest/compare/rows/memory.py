@@ -3,7 +3,7 @@
 from contextlib import closing
 from functools import partial
 
-from framewell._crc import crc32c
+from framewell.model.crc import crc32c
 from framewell_loadtest.compare.plain_http import Connection
 from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_most
 from framewell_loadtest.footage import Corrupt, Footage

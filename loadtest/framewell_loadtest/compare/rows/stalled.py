@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
-from framewell import _stream
+from framewell.model import stream_format
 from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_most
 from framewell_loadtest.compare.sides import RATE
 from framewell_loadtest.footage import Footage
@@ -51,8 +51,10 @@ def _stalled(on_s3: bool) -> Callable[[Rig, bool], Trial]:
                     put = _begin(stack, service.url, f"PUT /flows/{target.id}/frames/{n}:0", large.size)
                     writers[put] = large.frame(0)[:_SENT]
                     post = _begin(stack, service.url, f"POST /flows/{target.id}/stream", large.size)
-                    header = _stream.frame_header(500_000, _stream.KEYFRAME, (1000 + n) * 10**9, 0, 0, 0)
-                    writers[post] = memoryview(_stream.OPENING + header + bytes(499_999))
+                    header = stream_format.frame_header(
+                        500_000, stream_format.KEYFRAME, (1000 + n) * 10**9, 0, 0, 0
+                    )
+                    writers[post] = memoryview(stream_format.OPENING + header + bytes(499_999))
                 _push(writers, 0.3 if small else 6)
                 with Stopwatch() as watch:
                     little.check(7, many.get(many.timestamp_of(7)).data)

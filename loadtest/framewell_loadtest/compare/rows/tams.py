@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
-from framewell._crc import crc32c
+from framewell.model.crc import crc32c
 from framewell_loadtest.compare.plain_http import Connection
 from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_most, in_threads
 from framewell_loadtest.compare.sides import RATE, Side, expect

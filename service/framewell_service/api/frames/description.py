@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import msgspec
 from starlette.types import Scope
 
-from framewell._stream import DISCARD, HAS_CRC, HAS_DTS, KEYFRAME
-from framewell._time import format_ns
+from framewell.model.stream_format import DISCARD, HAS_CRC, HAS_DTS, KEYFRAME
+from framewell.model.time import format_ns
 from framewell_service.api.context import base_url, context_of
 from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.frame import Frame

@@ -3,9 +3,9 @@
 import base64
 from typing import cast, get_args
 
-from framewell._crc import crc32c
-from framewell._stream import HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME, MEDIA_TYPE
-from framewell._time import format_ns
+from framewell.model.crc import crc32c
+from framewell.model.stream_format import HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME, MEDIA_TYPE
+from framewell.model.time import format_ns
 from framewell_service.api import parsing
 from framewell_service.api.content import (
     claimed_digests,

@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator
 
-from framewell import _stream
-from framewell._crc import crc32c
-from framewell._stream import FRAME_FIELDS, HAS_CRC, PREAMBLE, RECORD
-from framewell._time import format_ns
+from framewell.model import stream_format
+from framewell.model.crc import crc32c
+from framewell.model.stream_format import FRAME_FIELDS, HAS_CRC, PREAMBLE, RECORD
+from framewell.model.time import format_ns
 from framewell_service.api import parsing
 from framewell_service.api.body import check_frame_size
 from framewell_service.api.exchange import Exchange, RawRoute
@@ -68,21 +68,21 @@ async def write_stream(exchange: Exchange, flow_id: str) -> None:
 
 async def _read_records(source: _Input, flow: Flow, packer: Packer, largest: int) -> None:
     try:
-        _stream.check_preamble(await source.take(PREAMBLE.size))
+        stream_format.check_preamble(await source.take(PREAMBLE.size))
     except ValueError as error:
         raise BadRequest(str(error)) from None
     while True:
         kind, length = RECORD.unpack(await source.take(RECORD.size))
         check_frame_size(length - FRAME_FIELDS.size, largest)
-        if kind == _stream.FRAME:
+        if kind == stream_format.FRAME:
             if length < FRAME_FIELDS.size:
                 raise BadRequest(f"A frame record of {length} bytes is too short to hold its own fields.")
             await _read_frame(source, flow, packer, length - FRAME_FIELDS.size)
             continue
         await source.skip(length)
-        if kind == _stream.ERROR:
+        if kind == stream_format.ERROR:
             raise BadRequest("The stream ends in an error record, so it is incomplete.")
-        if kind == _stream.END:
+        if kind == stream_format.END:
             if not await source.is_spent():
                 raise BadRequest("Bytes follow the stream's end record. Send one stream in each request.")
             return
@@ -115,6 +115,6 @@ routes = [
         write_stream,
         "Write many frames",
         {},
-        takes_bytes(_stream.MEDIA_TYPE),
+        takes_bytes(stream_format.MEDIA_TYPE),
     )
 ]

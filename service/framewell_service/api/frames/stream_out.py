@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from framewell import _stream
-from framewell._stream import record
+from framewell.model import stream_format
+from framewell.model.stream_format import record
 from framewell_service.api import parsing
 from framewell_service.api.content import INERT
 from framewell_service.api.exchange import Exchange, RawRoute
@@ -23,7 +23,7 @@ from framewell_service.timeline.reading import FrameReader, Run
 
 _logger = logging.getLogger(__name__)
 _HEADERS = [
-    (b"content-type", _stream.MEDIA_TYPE.encode()),
+    (b"content-type", stream_format.MEDIA_TYPE.encode()),
     (b"cache-control", b"no-store"),
     (b"x-accel-buffering", b"no"),
     *INERT,
@@ -69,7 +69,7 @@ async def _follow(services: Services, flow: Flow, cursor: Cursor, start: int, en
     async with aclosing(services.follower.follow(flow, cursor, start, end)) as events:
         async for event in events:
             if isinstance(event, Cursor):
-                yield record(_stream.HEARTBEAT) + _cursor_record(flow, event)
+                yield record(stream_format.HEARTBEAT) + _cursor_record(flow, event)
             else:
                 yield Run(_cursor_record(flow, event.tag), event.frames, event.data)
             if services.draining:
@@ -77,16 +77,16 @@ async def _follow(services: Services, flow: Flow, cursor: Cursor, start: int, en
 
 
 def _cursor_record(flow: Flow, cursor: Cursor) -> bytes:
-    return record(_stream.CURSOR, cursor.text(flow).encode())
+    return record(stream_format.CURSOR, cursor.text(flow).encode())
 
 
 def _headers(frames: list[Frame]) -> list[bytes]:
     """`frame_header` for each, without a call each, which counts when frames are small."""
     pack, kind, fields, has_dts = (
-        _stream.FRAME_RECORD.pack,
-        _stream.FRAME,
-        _stream.FRAME_FIELDS.size,
-        _stream.HAS_DTS,
+        stream_format.FRAME_RECORD.pack,
+        stream_format.FRAME,
+        stream_format.FRAME_FIELDS.size,
+        stream_format.HAS_DTS,
     )
     return [
         pack(
@@ -98,7 +98,7 @@ def _headers(frames: list[Frame]) -> list[bytes]:
 
 async def _encode(reader: FrameReader, parts: _Parts) -> AsyncGenerator[Bytes]:
     """The stream's bytes. A run's tag, if it has one, is the record that follows it."""
-    yield _stream.OPENING
+    yield stream_format.OPENING
     async with aclosing(parts):
         while True:
             try:
@@ -107,7 +107,7 @@ async def _encode(reader: FrameReader, parts: _Parts) -> AsyncGenerator[Bytes]:
                 if error.status == 500:
                     _logger.error("%s", error)
                 yield record(
-                    _stream.ERROR, msgspec.json.encode({"status": error.status, **error_body(error)})
+                    stream_format.ERROR, msgspec.json.encode({"status": error.status, **error_body(error)})
                 )
                 return
             if part is None:
@@ -128,7 +128,7 @@ async def _encode(reader: FrameReader, parts: _Parts) -> AsyncGenerator[Bytes]:
                     yield chunk
             if part.tag:
                 yield part.tag
-    yield _stream.CLOSING
+    yield stream_format.CLOSING
 
 
 _QUERY = {

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from fastapi import Query, Request, Response
 
-from framewell._rate import parse_rate
-from framewell._stream import MEDIA_TYPE
+from framewell.model.rate import parse_rate
+from framewell.model.stream_format import MEDIA_TYPE
 from framewell_service.access import check_retention_change
 from framewell_service.api import paging, parsing
 from framewell_service.api.body import DOCUMENT_BYTES, json_response, read_json

@@ -4,7 +4,7 @@ from typing import Literal
 
 from fastapi import Request, Response
 
-from framewell._time import format_ns
+from framewell.model.time import format_ns
 from framewell_service.api import paging, parsing
 from framewell_service.api.body import check_batch, json_response, read_json
 from framewell_service.api.context import TheFlow, TheServices, base_url, caller_of

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
-from framewell._errors import FrameNotFound
-from framewell._frame import FrameInfo
-from framewell._service import Params, Service
-from framewell._time import TimeRange, Timestamp
+from framewell.model.errors import FrameNotFound
+from framewell.model.frame import FrameInfo
+from framewell.model.time import TimeRange, Timestamp
+from framewell.transport.service import Params, Service
 
 Match = Literal["exact", "before", "after", "nearest"]
 PAGE = 1000

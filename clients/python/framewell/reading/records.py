@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
-from framewell import _stream
-from framewell._buffers import MIB, Buffers
-from framewell._crc import crc32c
-from framewell._errors import Damaged, FramewellError, Unavailable, refusal
-from framewell._frame import Frame
-from framewell._service import ErrorBody
-from framewell._stream import DISCARD, FRAME, FRAME_RECORD, HAS_CRC, HAS_DTS, KEYFRAME, RECORD
-from framewell._time import format_ns
+from framewell.model import stream_format
+from framewell.model.buffers import MIB, Buffers
+from framewell.model.crc import crc32c
+from framewell.model.errors import Damaged, FramewellError, Unavailable, refusal
+from framewell.model.frame import Frame
+from framewell.model.stream_format import DISCARD, FRAME, FRAME_RECORD, HAS_CRC, HAS_DTS, KEYFRAME, RECORD
+from framewell.model.time import format_ns
+from framewell.transport.service import ErrorBody
 
 _MAX_RECORD = 1 << 40
 
@@ -51,13 +51,15 @@ class Records:
 
     def __iter__(self) -> Iterator[list[Frame] | str]:
         try:
-            _stream.check_preamble(self._need(_stream.PREAMBLE.size)[: _stream.PREAMBLE.size])
+            stream_format.check_preamble(
+                self._need(stream_format.PREAMBLE.size)[: stream_format.PREAMBLE.size]
+            )
         except ValueError as error:
             raise FramewellError(str(error)) from None
-        self._rest = self._rest[_stream.PREAMBLE.size :]
+        self._rest = self._rest[stream_format.PREAMBLE.size :]
         while True:
             kind, length = RECORD.unpack_from(self._need(RECORD.size))
-            if length > _MAX_RECORD or (kind == FRAME and length < _stream.FRAME_FIELDS.size):
+            if length > _MAX_RECORD or (kind == FRAME and length < stream_format.FRAME_FIELDS.size):
                 raise FramewellError(f"The stream is malformed: a record of type {kind} has {length} bytes.")
             end = RECORD.size + length
             if kind == FRAME:
@@ -71,11 +73,11 @@ class Records:
                 continue
             payload = bytes(self._need(end)[RECORD.size : end])
             self._rest = self._rest[end:]
-            if kind == _stream.END:
+            if kind == stream_format.END:
                 return
-            if kind == _stream.CURSOR:
+            if kind == stream_format.CURSOR:
                 yield payload.decode("ascii")
-            elif kind == _stream.ERROR:
+            elif kind == stream_format.ERROR:
                 body = msgspec.json.decode(payload, type=ErrorBody)
                 raise refusal(body.status, body.type, body.summary)
 

@@ -4,14 +4,14 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 
-from framewell._download import get_through_service
-from framewell._errors import Conflict, Unavailable
-from framewell._frame import Frame
-from framewell._http import Reply
-from framewell._lookup import Lookup
-from framewell._reader import Batches
-from framewell._records import Records
-from framewell._time import TimeRange, format_ns
+from framewell.model.errors import Conflict, Unavailable
+from framewell.model.frame import Frame
+from framewell.model.time import TimeRange, format_ns
+from framewell.reading.download import get_through_service
+from framewell.reading.lookup import Lookup
+from framewell.reading.reader import Batches
+from framewell.reading.records import Records
+from framewell.transport.http import Reply
 
 
 def _runs(records: Records, reply: Reply) -> Iterator[list[Frame]]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from framewell._time import TimeRange, Timestamp, parse_ns
+from framewell.model.time import TimeRange, Timestamp, parse_ns
 
 
 def _stamp(time: int | str) -> Timestamp:

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from framewell import _stream
-from framewell._errors import (
+from framewell.model import stream_format
+from framewell.model.errors import (
     BadRequest,
     Conflict,
     FailedFrame,
@@ -12,9 +12,9 @@ from framewell._errors import (
     Unavailable,
     refusal,
 )
-from framewell._service import ErrorBody, Service
-from framewell._time import TimeRange, Timestamp
-from framewell._upload import NewObject
+from framewell.model.time import TimeRange, Timestamp
+from framewell.transport.service import ErrorBody, Service
+from framewell.writing.upload import NewObject
 
 REFUSALS_OF_A_FRAME = (BadRequest, Conflict, TooLarge)
 
@@ -88,7 +88,7 @@ def _register(service: Service, flow_path: str, objects: dict[str, NewObject]) -
 
 
 def _stream_frames(service: Service, flow_path: str, new: NewObject) -> list[FailedFrame]:
-    headers = {"Content-Type": _stream.MEDIA_TYPE}
+    headers = {"Content-Type": stream_format.MEDIA_TYPE}
     backoff = service.backoff()
     while True:
         try:

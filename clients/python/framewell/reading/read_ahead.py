@@ -5,8 +5,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from framewell._buffers import MIB
-from framewell._tuning import Tuning
+from framewell.model.buffers import MIB
+from framewell.transport.tuning import Tuning
 
 _FIRST_WINDOW = 5
 _ALWAYS_ALLOWED = 5 * MIB

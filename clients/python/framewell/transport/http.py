@@ -15,9 +15,9 @@ from collections.abc import Sequence
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from framewell._buffers import KIB, MIB, Chunk
-from framewell._errors import FramewellError, Unavailable
-from framewell._tracing import span
+from framewell.model.buffers import KIB, MIB, Chunk
+from framewell.model.errors import FramewellError, Unavailable
+from framewell.transport.tracing import span
 
 _NETWORK_ERRORS = (OSError, http.client.HTTPException)
 _MAX_IDLE = 64

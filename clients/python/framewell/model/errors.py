@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from framewell._time import Timestamp
+from framewell.model.time import Timestamp
 
 
 class FramewellError(Exception):

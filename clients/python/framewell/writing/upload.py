@@ -10,15 +10,15 @@ from typing import Any
 
 import msgspec
 
-from framewell import _stream
-from framewell._buffers import Chunk, slice_chunks
-from framewell._crc import crc32c
-from framewell._errors import FramewellError, Unavailable
-from framewell._frame import FrameRow
-from framewell._http import CannotConnect, Untrusted
-from framewell._service import Service, error_of
-from framewell._time import MAX_NS, MIN_NS, Timestamp, format_ns, to_ns
-from framewell._workers import Lanes
+from framewell.model import stream_format
+from framewell.model.buffers import Chunk, slice_chunks
+from framewell.model.crc import crc32c
+from framewell.model.errors import FramewellError, Unavailable
+from framewell.model.frame import FrameRow
+from framewell.model.time import MAX_NS, MIN_NS, Timestamp, format_ns, to_ns
+from framewell.transport.http import CannotConnect, Untrusted
+from framewell.transport.service import Service, error_of
+from framewell.transport.workers import Lanes
 
 _MAX_PARTS = 10_000
 
@@ -54,19 +54,19 @@ def describe(
     """A frame's row, with no offset yet, and its header in the stream format."""
     ns = _in_range(timestamp)
     row = Row(format_ns(ns), 0, size, crc, None, bool(keyframe))
-    flags = _stream.HAS_CRC | _stream.KEYFRAME if keyframe else _stream.HAS_CRC
+    flags = stream_format.HAS_CRC | stream_format.KEYFRAME if keyframe else stream_format.HAS_CRC
     duration_ns = dts_ns = 0
     if duration is not None:
         duration_ns = _in_range(duration)
         if duration_ns < 0:
             raise ValueError(f"The frame at {row.timestamp} has a negative duration, {duration}.")
         row.duration = format_ns(duration_ns)
-        flags |= _stream.HAS_DURATION
+        flags |= stream_format.HAS_DURATION
     if dts is not None:
         dts_ns = _in_range(dts)
         row.dts = format_ns(dts_ns)
-        flags |= _stream.HAS_DTS
-    return row, _stream.frame_header(size, flags, ns, duration_ns, dts_ns, crc)
+        flags |= stream_format.HAS_DTS
+    return row, stream_format.frame_header(size, flags, ns, duration_ns, dts_ns, crc)
 
 
 @dataclass(slots=True, eq=False)
@@ -83,13 +83,15 @@ class NewObject:
 
     @classmethod
     def for_frames(cls, packed: bool) -> NewObject:
-        return cls([_stream.OPENING], [], len(_stream.OPENING), True) if packed else cls()
+        return cls([stream_format.OPENING], [], len(stream_format.OPENING), True) if packed else cls()
 
     @staticmethod
     def size_of_one(packed: bool, size: int) -> int:
         """The size of the object that holds one such frame."""
         return size + (
-            len(_stream.OPENING) + _stream.FRAME_RECORD.size + len(_stream.CLOSING) if packed else 0
+            len(stream_format.OPENING) + stream_format.FRAME_RECORD.size + len(stream_format.CLOSING)
+            if packed
+            else 0
         )
 
     @classmethod
@@ -119,8 +121,8 @@ class NewObject:
 
     def finish(self) -> None:
         if self.packed:
-            self.chunks.append(_stream.CLOSING)
-            self.size += len(_stream.CLOSING)
+            self.chunks.append(stream_format.CLOSING)
+            self.size += len(stream_format.CLOSING)
 
     def segment(self, object_id: str) -> dict[str, Any]:
         optional = {"timerange": self.timerange, "ts_offset": self.ts_offset, "upload": self.upload}

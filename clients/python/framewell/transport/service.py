@@ -11,11 +11,11 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 import msgspec
 
-from framewell._buffers import Buffers, Chunk
-from framewell._errors import FramewellError, Unavailable, refusal
-from framewell._http import Connections, Reply
-from framewell._tuning import Tuning
-from framewell._workers import spawn
+from framewell.model.buffers import Buffers, Chunk
+from framewell.model.errors import FramewellError, Unavailable, refusal
+from framewell.transport.http import Connections, Reply
+from framewell.transport.tuning import Tuning
+from framewell.transport.workers import spawn
 
 T = TypeVar("T")
 Transfer = Literal["auto", "direct", "proxy"]

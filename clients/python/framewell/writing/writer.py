@@ -10,15 +10,15 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Self
 
-from framewell._buffers import MIB, BytesLike
-from framewell._commit import REFUSALS_OF_A_FRAME, commit, fail, shown_frames
-from framewell._crc import crc32c
-from framewell._errors import FailedFrame, FramewellError, WriteFailed
-from framewell._frame import FrameRow
-from framewell._service import Service
-from framewell._time import TimeRange, Timestamp
-from framewell._upload import NewObject, Uploads, describe
-from framewell._workers import Lanes, spawn
+from framewell.model.buffers import MIB, BytesLike
+from framewell.model.crc import crc32c
+from framewell.model.errors import FailedFrame, FramewellError, WriteFailed
+from framewell.model.frame import FrameRow
+from framewell.model.time import TimeRange, Timestamp
+from framewell.transport.service import Service
+from framewell.transport.workers import Lanes, spawn
+from framewell.writing.commit import REFUSALS_OF_A_FRAME, commit, fail, shown_frames
+from framewell.writing.upload import NewObject, Uploads, describe
 
 _MAX_HELD = 256 * MIB
 _ROW_COST = 400  # bytes of memory, so that empty frames count too

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-from framewell._time import SECOND
+from framewell.model.time import SECOND
 
 _is_rate = re.compile(r"[0-9]{1,10}(/[0-9]{1,10}|\.[0-9]{1,15})?").fullmatch
 _SNAP_NS = 1_000_000

@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from framewell._buffers import KIB, MIB
-from framewell._crc import RunningCrc, crc32c
-from framewell._download import Download
-from framewell._errors import FramewellError
-from framewell._frame import Frame, FrameInfo
-from framewell._lookup import Lookup
-from framewell._read_ahead import ReadAhead
-from framewell._reader import Batches
-from framewell._records import damaged
-from framewell._time import SECOND
-from framewell._workers import Lanes
+from framewell.model.buffers import KIB, MIB
+from framewell.model.crc import RunningCrc, crc32c
+from framewell.model.errors import FramewellError
+from framewell.model.frame import Frame, FrameInfo
+from framewell.model.time import SECOND
+from framewell.reading.download import Download
+from framewell.reading.lookup import Lookup
+from framewell.reading.read_ahead import ReadAhead
+from framewell.reading.reader import Batches
+from framewell.reading.records import damaged
+from framewell.transport.workers import Lanes
 
 _MAX_GAP = 64 * KIB
 

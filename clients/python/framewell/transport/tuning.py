@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from framewell._buffers import MIB
+from framewell.model.buffers import MIB
 
 _FAR_SECONDS = 0.006
 _FAST_BYTES_PER_SECOND = 250e6

@@ -2,7 +2,7 @@
 
 from fastcrc.crc32 import iscsi as crc32c
 
-from framewell._buffers import BytesLike
+from framewell.model.buffers import BytesLike
 
 __all__ = ["RunningCrc", "crc32c"]
 

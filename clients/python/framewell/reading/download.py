@@ -5,14 +5,14 @@ import re
 import time
 from collections.abc import Iterator
 
-from framewell._buffers import MIB, Buffers
-from framewell._crc import RunningCrc, crc32c
-from framewell._errors import Damaged, FramewellError, Unavailable
-from framewell._frame import Frame, FrameInfo
-from framewell._http import CannotConnect, Reply, TimedOut, Untrusted
-from framewell._lookup import Lookup, Match
-from framewell._records import damaged
-from framewell._service import error_of
+from framewell.model.buffers import MIB, Buffers
+from framewell.model.crc import RunningCrc, crc32c
+from framewell.model.errors import Damaged, FramewellError, Unavailable
+from framewell.model.frame import Frame, FrameInfo
+from framewell.reading.lookup import Lookup, Match
+from framewell.reading.records import damaged
+from framewell.transport.http import CannotConnect, Reply, TimedOut, Untrusted
+from framewell.transport.service import error_of
 
 _MIN_PATIENCE = 0.1
 _FIRST_PATIENCE = 0.35
