@@ -1,9 +1,10 @@
 """Putting frames on a timeline: one winner for each moment, and a repeat is no conflict."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 
 from framewell.model.time import TimeRange, format_ns
@@ -53,22 +54,32 @@ def _identity(new: Frame, old: Frame) -> _Identity:
 
 
 class Placement:
-    """One window on its way onto a timeline. If `whole`, a conflict refuses all of it.
+    """Windows on their way onto a timeline, in one commit. If `whole`, a conflict refuses all of them.
 
-    With `same_object_only`, equal bytes in another object are a conflict too.
+    With `same_object_only`, equal bytes in another object are a conflict too. With `dry_run`, the windows
+    are judged and nothing is placed.
     """
 
     def __init__(
-        self, flow: Flow, window: Window, admit: Admit, *, whole: bool, same_object_only: bool = False
+        self,
+        flow: Flow,
+        window: Window,
+        admit: Admit,
+        *,
+        whole: bool,
+        same_object_only: bool = False,
+        along: Sequence[tuple[Window, Admit]] = (),
+        dry_run: bool = False,
     ) -> None:
         self._same_object_only = same_object_only
-        self._flow = flow
-        self._window = window
-        self._admit = admit
+        self._windows = [(window, admit), *along]
         self._whole = whole
         self._same_bytes: dict[_Identity, bool] = {}
+        self._attempt: Callable[[], Awaitable[Placed]] = (
+            partial(self._check, flow.timeline) if dry_run else partial(flow.change, self._change)
+        )
         # Queued at once, so that placements are judged in the order they were made.
-        self._commit = flow.change(self._change)
+        self._commit = self._attempt()
 
     async def finish(self, reader: FrameReader) -> Placed:
         for _ in range(8):
@@ -77,21 +88,42 @@ class Placement:
             except _Unproven as unproven:
                 verdicts = await reader.compare(unproven.pairs)
                 self._same_bytes.update(zip((_identity(*p) for p in unproven.pairs), verdicts, strict=True))
-                self._commit = self._flow.change(self._change)
+                self._commit = self._attempt()
         raise Unavailable("These frames keep being deleted and written again. Try again.")
 
+    async def _check(self, timeline: Timeline) -> Placed:
+        async def judge(window: Window, _: Admit) -> Placed:
+            return self._judge(await _Meeting.on(timeline, window))
+
+        return await self._each(judge)
+
     async def _change(self, transaction: Transaction) -> Placed:
-        timeline, window = Timeline(transaction), self._window
-        objects = await self._admit(transaction)
+        return await self._each(partial(self._place, transaction))
+
+    async def _each(self, step: Callable[[Window, Admit], Awaitable[Placed]]) -> Placed:
+        total, unproven = Placed(), []
+        for window, admit in self._windows:
+            try:
+                outcome = await step(window, admit)
+            except _Unproven as more:
+                unproven += more.pairs
+                continue
+            total.written += outcome.written
+            total.repeats += outcome.repeats
+            total.conflicts += outcome.conflicts
+        if unproven:
+            raise _Unproven(unproven)
+        return total
+
+    async def _place(self, transaction: Transaction, window: Window, admit: Admit) -> Placed:
+        timeline = Timeline(transaction)
+        objects = await admit(transaction)
         totals = await timeline.totals()
         if window.segment.start >= totals.horizon:
             await edit_segments(transaction, totals, placed=[window.segment], objects=objects)
             return Placed(written=window.segment.count)
 
-        meeting = _Meeting(window)
-        async with aclosing(meeting.neighbours(timeline)) as neighbours:
-            async for neighbour in neighbours:
-                meeting.meet(neighbour)
+        meeting = await _Meeting.on(timeline, window)
         outcome = self._judge(meeting)
         removed, kept, placed = meeting.rearranged()
         if placed:
@@ -134,6 +166,14 @@ class _Meeting:
         self._breaks: set[int] = set()
         """The new frames that have something old just before them."""
         self._touched: list[Window] = []
+
+    @classmethod
+    async def on(cls, timeline: Timeline, window: Window) -> "_Meeting":
+        meeting = cls(window)
+        async with aclosing(meeting.neighbours(timeline)) as neighbours:
+            async for neighbour in neighbours:
+                meeting.meet(neighbour)
+        return meeting
 
     async def neighbours(self, timeline: Timeline) -> AsyncGenerator[Window]:
         """The old segments that overlap a new frame, skipping long stretches between new frames."""

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
 
 import msgspec
 
@@ -20,7 +21,7 @@ from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.flows import Flows
 from framewell_service.timeline.frame import StoredObject
 from framewell_service.timeline.multipart import Joining
-from framewell_service.timeline.placing import Placed, Placement
+from framewell_service.timeline.placing import Admit, Placed, Placement
 from framewell_service.timeline.reading import FrameReader
 from framewell_service.timeline.segment import Window
 from framewell_service.timeline.timeline import Timeline
@@ -88,17 +89,9 @@ class Registrar:
         self, flow: Flow, registrations: Sequence[Registration]
     ) -> list[Placed | ServiceError]:
         """Place each window whole or not at all, in order, in as few log entries as will hold them."""
-        borrowed = {
-            held.object.name: held.holder
-            for registration in registrations
-            for held in registration.held
-            if held.holder != flow.incarnation
-        }
-        owners = {origin.incarnation for name in borrowed if (origin := origin_of(name))}
-        # So that an object's users can be found without replaying every flow.
-        await self._flows.catalogue.record_loans(owners, flow.incarnation)
+        borrowed = await self._record_loans(flow, registrations)
         claim = secrets.token_bytes(8)
-        placements = [_placement(flow, registration, claim) for registration in registrations]
+        placements = [_placement(flow, [registration], claim) for registration in registrations]
         outcomes = await asyncio.gather(*(self._finish(placement) for placement in placements))
         if lost := await self._released_meanwhile(borrowed):
             lost = await _withdraw(flow, lost, claim)
@@ -110,47 +103,54 @@ class Registrar:
     async def reference(
         self, flow: Flow, origin: Flow, start: int, end: int, shift: int
     ) -> tuple[int, TimeRange]:
-        """Show a stretch of `origin` in `flow`, `shift` later. Returns the frame count and their extent."""
-        timeline = origin.timeline
-        batch: list[Window] = []
-        frames, weight, low, high = 0, 0, 0, 0
+        """Show a stretch of `origin` in `flow`, `shift` later. Returns the frame count and their extent.
+
+        Each batch is one commit. If there are several, all are checked before the first is placed.
+        """
         # A flow that refers to itself must not meet its own new segments.
         position = origin.view.position if origin.incarnation == flow.incarnation else None
-        async for window in timeline.windows(start, end):
-            if position is not None and window.segment.position > position:
-                continue
-            if len(batch) >= _WINDOWS_PER_BATCH or weight >= _ROWS_PER_BATCH:
-                await self._reference(flow, origin, batch, shift)
-                batch, weight = [], 0
+        batches = partial(_batches, origin, start, end, shift, flow.head.rate, position)
+        frames, low, high = 0, 0, 0
+        try:
+            async for batch, is_last in batches():
+                if not frames and not is_last:
+                    await _check(flow, batches(), self._reader)
+                await self._place_together(flow, batch)
+                low = low if frames else batch[0].window.segment.start
+                high = batch[-1].window.segment.end
+                frames += sum(len(registration.window.ranks) for registration in batch)
+        except Conflict as conflict:
             if not frames:
-                window = _with(window, lead=await lead_of(timeline, window))
-                low = _moved(window, shift, flow.head.rate).segment.start
-            batch.append(window)
-            frames, weight = frames + len(window.ranks), weight + len(window.table)
-        if batch:
-            batch[-1] = _with(batch[-1], tail=await tail_of(timeline, batch[-1]) or batch[-1].segment.tail)
-            high = _moved(batch[-1], shift, flow.head.rate).segment.end
-            await self._reference(flow, origin, batch, shift)
+                raise
+            # They are not taken back: another writer may have been told that its frames there are stored.
+            raise Conflict(
+                f"{conflict} That happened while this request ran, and the frames in "
+                f"{TimeRange.from_ns(low, high)} were already placed. Sending it again places the rest."
+            ) from None
         return frames, TimeRange.from_ns(low, high)
 
-    async def _reference(self, flow: Flow, origin: Flow, windows: list[Window], shift: int) -> None:
-        objects = {window.object.name: window.object for window in windows}
-        needed = set().union(*(window.segment.objects for window in windows))
-        objects |= await origin.timeline.objects(needed - objects.keys())
-        if needed - objects.keys():
-            raise Conflict(
-                f"Frames of flow {origin.id} were deleted while they were being reused. Try again."
-            )
-        registrations = [
-            Registration(
-                _moved(w, shift, flow.head.rate),
-                held=[Held(objects[n], origin.incarnation) for n in w.segment.objects],
-            )
-            for w in windows
-        ]
-        for outcome in await self.register(flow, registrations):
-            if isinstance(outcome, ServiceError):
-                raise outcome
+    async def _place_together(self, flow: Flow, batch: Sequence[Registration]) -> None:
+        borrowed = await self._record_loans(flow, batch)
+        claim = secrets.token_bytes(8)
+        await _placement(flow, batch, claim).finish(self._reader)
+        if (lost := await self._released_meanwhile(borrowed)) and (
+            lost := await _withdraw(flow, lost, claim)
+        ):
+            await _withdraw(flow, set(borrowed), claim)
+            raise Conflict(f"Object {min(lost)} was deleted while it was being reused.")
+
+    async def _record_loans(self, flow: Flow, registrations: Sequence[Registration]) -> dict[str, str]:
+        """Returns the objects that come from other flows, each with the incarnation that holds it."""
+        borrowed = {
+            held.object.name: held.holder
+            for registration in registrations
+            for held in registration.held
+            if held.holder != flow.incarnation
+        }
+        owners = {origin.incarnation for name in borrowed if (origin := origin_of(name))}
+        # So that an object's users can be found without replaying every flow.
+        await self._flows.catalogue.record_loans(owners, flow.incarnation)
+        return borrowed
 
     async def _finish(self, placement: Placement) -> Placed | ServiceError:
         try:
@@ -170,7 +170,63 @@ class Registrar:
         return lost
 
 
-def _placement(flow: Flow, registration: Registration, claim: bytes) -> Placement:
+async def _batches(
+    origin: Flow, start: int, end: int, shift: int, rate: Fraction | None, position: int | None
+) -> AsyncIterator[tuple[list[Registration], bool]]:
+    """A stretch of `origin`, moved, in batches that fit one commit. Each says whether it is the last."""
+    timeline = origin.timeline
+    batch: list[Window] = []
+    weight = 0
+    async for window in timeline.windows(start, end):
+        if position is not None and window.segment.position > position:
+            continue
+        if not batch:
+            window = _with(window, lead=await lead_of(timeline, window))
+        elif len(batch) >= _WINDOWS_PER_BATCH or weight >= _ROWS_PER_BATCH:
+            yield await _references_to(origin, batch, shift, rate), False
+            batch, weight = [], 0
+        batch.append(window)
+        weight += len(window.table)
+    if batch:
+        batch[-1] = _with(batch[-1], tail=await tail_of(timeline, batch[-1]) or batch[-1].segment.tail)
+        yield await _references_to(origin, batch, shift, rate), True
+
+
+async def _references_to(
+    origin: Flow, windows: list[Window], shift: int, rate: Fraction | None
+) -> list[Registration]:
+    objects = {window.object.name: window.object for window in windows}
+    needed = set().union(*(window.segment.objects for window in windows))
+    objects |= await origin.timeline.objects(needed - objects.keys())
+    if needed - objects.keys():
+        raise Conflict(f"Frames of flow {origin.id} were deleted while they were being reused. Try again.")
+    return [
+        Registration(
+            _moved(w, shift, rate), held=[Held(objects[n], origin.incarnation) for n in w.segment.objects]
+        )
+        for w in windows
+    ]
+
+
+async def _check(
+    flow: Flow, batches: AsyncIterator[tuple[list[Registration], bool]], reader: FrameReader
+) -> None:
+    """Raise what placing the batches would raise, as the flow stands now."""
+    horizon = (await flow.timeline.totals()).horizon
+    async for batch, _ in batches:
+        if batch[0].window.segment.start < horizon:
+            await _placement(flow, batch, b"", dry_run=True).finish(reader)
+
+
+def _placement(
+    flow: Flow, registrations: Sequence[Registration], claim: bytes, *, dry_run: bool = False
+) -> Placement:
+    first, *along = [(one.window, _admission(flow, one, claim)) for one in registrations]
+    strict = registrations[0].same_object_only
+    return Placement(flow, *first, whole=True, same_object_only=strict, along=along, dry_run=dry_run)
+
+
+def _admission(flow: Flow, registration: Registration, claim: bytes) -> Admit:
     offered = [(stored, None) for stored in registration.fresh] + [
         (h.object, h.holder) for h in registration.held
     ]
@@ -203,9 +259,7 @@ def _placement(flow: Flow, registration: Registration, claim: bytes) -> Placemen
             lacking[name] = stored
         return lacking
 
-    return Placement(
-        flow, registration.window, admit, whole=True, same_object_only=registration.same_object_only
-    )
+    return admit
 
 
 async def _withdraw(flow: Flow, names: set[str], claim: bytes) -> set[str]:
