@@ -1,17 +1,24 @@
 # Needs only Python 3.11+ and make. ARGS goes to the command: make serve ARGS="--port 9000".
 PYTHON ?= python3
+NEWEST_PYTHON ?= $(or $(FRAMEWELL_TEST_SERVERS),.servers)/bin/newest-python
 BIN := .venv/bin
 # uv installs in seconds, where it is at hand.
-INSTALL = $(if $(shell uv --version 2>/dev/null),uv pip install -q -p .venv,$(BIN)/python -m pip install -q --no-compile --disable-pip-version-check)
+install = $(if $(shell uv --version 2>/dev/null),uv pip install -q -p $(1),$(1)/bin/python -m pip install -q --no-compile --disable-pip-version-check)
 
-.PHONY: serve test lint lint-js format soak servers tools
+.PHONY: serve test test-newest lint lint-js format soak servers tools
 
 serve: .venv/.service
 	@exec $(BIN)/framewell serve $(ARGS)
 
 # A file's tests stay in one process, so that they share its servers.
+PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+
 test: tools
-	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/python $(PYTEST) $(ARGS)
+
+# Ceph is left out, since Debian builds python-rados for Python 3.11 only.
+test-newest: .venv/newest/.tools
+	.venv/newest/bin/python $(PYTEST) -k 'not rados' tests/media tests/sequences tests/sdk tests/cli tests/setup/test_install.py $(ARGS)
 
 lint: tools
 	$(BIN)/ruff check
@@ -42,10 +49,16 @@ tools: .venv/.tools
 
 .venv/.service: pyproject.toml | .venv/.created
 	@echo "Installing Framewell into .venv"
-	@$(INSTALL) -e .
+	@$(call install,.venv) -e .
 	@touch $@
 
 .venv/.tools: pyproject.toml | .venv/.created
 	@echo "Installing Framewell and its test tools into .venv"
-	@$(INSTALL) -e '.[test,lint,bench]'
+	@$(call install,.venv) -e '.[test,lint,bench]'
 	@touch $@ .venv/.service
+
+.venv/newest/.tools: pyproject.toml | .venv/.created
+	@test -x "$$(command -v $(NEWEST_PYTHON))" || { echo "Run make servers, or name a Python: make test-newest NEWEST_PYTHON=python3.14"; exit 1; }
+	$(NEWEST_PYTHON) -m venv --clear .venv/newest
+	@$(call install,.venv/newest) -e '.[test]'
+	@touch $@

@@ -16,6 +16,7 @@ jobs:
   test:
     runs-on: ubuntu-latest
     # The Ceph tests unpack Debian 12's packages, whose python-rados is built for Python 3.11.
+    # .ci/run installs the newest Python beside it.
     container:
       image: python:3.11-bookworm
       options: --init --shm-size=4g

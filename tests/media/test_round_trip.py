@@ -173,3 +173,19 @@ def test_subtitles_and_chapters_come_back(suffix, codec, clip, stored, tmp_path)
     assert ffmpeg("-i", out, "-f", "srt", "-") == ffmpeg("-i", source, "-f", "srt", "-")
     chapters = "chapter=start_time,end_time:chapter_tags=title"
     assert probe(out, chapters)["chapters"] == probe(source, chapters)["chapters"] != []
+
+
+@pytest.mark.parametrize("suffix", [".mkv", ".mp4"])
+def test_metadata_that_is_not_utf8_is_kept_with_replacement_marks(suffix, clip, stored, tmp_path):
+    (tmp_path / "c.txt").write_text(";FFMETADATA1\n[CHAPTER]\nTIMEBASE=1/1\nSTART=0\nEND=2\ntitle=CafQQQ\n")
+    source, out = tmp_path / f"in{suffix}", tmp_path / f"out{suffix}"
+    inputs = ["-i", clip("open-gop.mp4"), "-i", tmp_path / "c.txt", "-map_chapters", "1"]
+    ffmpeg(*inputs, "-c", "copy", "-metadata", "title=CafQQQ", "-metadata:s", "handler_name=CafQQQ", source)
+    source.write_bytes(source.read_bytes().replace(b"CafQQQ", "Café é".encode("latin-1")))
+    flow = stored(source)
+    export_media(flow, out)
+    marked = "Caf\ufffd \ufffd"
+    assert marked in json.loads(flow.tracks()[0].tags["framewell_track_metadata"]).values()
+    found = probe(out, "format_tags=title:chapter_tags=title")
+    assert found["format"]["tags"]["title"] == found["chapters"][0]["tags"]["title"] == marked
+    assert hashes(out) == hashes(clip("open-gop.mp4"))

@@ -1,5 +1,6 @@
 """Framewell installed outside the checkout, on a machine with no Redis and no Node.js."""
 
+import platform
 import signal
 import subprocess
 import sys
@@ -35,7 +36,9 @@ def git_url(folder):
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_an_install_serves_ingests_and_exports(source, tmp_path, start_service):
     uv("venv", "--python", sys.executable, "venv", cwd=tmp_path)
-    uv("pip", "install", "--python", "venv", source(tmp_path), cwd=tmp_path)
+    # A user's machine may have no compiler, so dependencies must come as wheels. ARM Linux lacks one.
+    wheels_only = ["--only-binary", ":all:"] if source is wheel and platform.machine() != "aarch64" else []
+    uv("pip", "install", "--python", "venv", *wheels_only, source(tmp_path), cwd=tmp_path)
     framewell = tmp_path / "venv/bin/framewell"
     service = start_service(command=[framewell, "serve"], env={"PATH": framewell.parent, "PYTHONPATH": ""})
     children = service.children()
@@ -46,6 +49,16 @@ def test_an_install_serves_ingests_and_exports(source, tmp_path, start_service):
     run(framewell, "ingest", "in", "--rate", "24", "--label", "shot", "--url", service.url, cwd=tmp_path)
     run(framewell, "export", "shot", "out", "--url", service.url, cwd=tmp_path)
     assert (tmp_path / "out/shot.1001.dpx").read_bytes() == b"SDPX frame"
+
+    run(framewell, "demo", "--url", service.url, cwd=tmp_path)
+    run(framewell, "export", "demo", "demo.mp4", "--url", service.url, cwd=tmp_path)
+    run(framewell, "ingest", "demo.mp4", "--label", "again", "--url", service.url, cwd=tmp_path)
+    for label in ("demo", "again"):
+        run(framewell, "get", label, "2:0", "-o", f"{label}.png", "--url", service.url, cwd=tmp_path)
+    picture = (tmp_path / "demo.png").read_bytes()
+    assert picture.startswith(b"\x89PNG")
+    assert (tmp_path / "again.png").read_bytes() == picture
+
     for page in ("/docs", "/ui"):
         assert "<html" in httpx.get(service.url + page, follow_redirects=True, timeout=60).text
 

@@ -17,8 +17,9 @@ def write_demo(path: Path) -> None:
         raise ValueError("This build of PyAV can encode neither H.264 nor VP9. Install PyAV from its wheel.")
     with av.open(f"file:{path}", "w", format="mp4") as output:
         video: Any = output.add_stream(encoder, _RATE, {**_ENCODERS[encoder], "g": str(_RATE)})
-        video.width, video.height, video.pix_fmt = _WIDTH, _HEIGHT, "yuv420p"
-        video.color_primaries = video.color_trc = video.colorspace = 6  # BT.601, as the card is drawn
+        context = video.codec_context
+        context.width, context.height, context.pix_fmt = _WIDTH, _HEIGHT, "yuv420p"
+        context.color_primaries = context.color_trc = context.colorspace = 6  # BT.601, as the card is drawn
         video.metadata["timecode"] = "10:00:00:00"
         audio = output.add_stream("aac", _SAMPLE_RATE, layout="mono")
         pictures = _generate(

@@ -21,6 +21,7 @@ from framewell.media._input import (
     timed_by_rate,
 )
 from framewell.media._pipe import TAIL_BYTES, Pipe
+from framewell.media._pyav import fraction
 from framewell.media._segment import Sample
 from framewell.media._track import Track, name_of
 from framewell.media._truncation import TransportTail, last_decodes, missing_bytes
@@ -56,7 +57,9 @@ class Demuxer:
             elif stream.type in ("video", "audio") or codec_of(stream):
                 seconds = _LIVE_SECONDS if live else _FILE_SECONDS
                 self.tracks[stream.index] = Track(stream, seconds, transport, rate)
-        videos = [track.stream.guessed_rate for track in self.tracks.values() if track.kind == "video"]
+        videos = [
+            fraction(track.stream.guessed_rate) for track in self.tracks.values() if track.kind == "video"
+        ]
         self._clock = (
             TransportClock(live, videos[0] if videos else None, self._restarted) if transport else None
         )

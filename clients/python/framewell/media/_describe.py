@@ -12,6 +12,7 @@ from framewell.media import _tags
 from framewell.media._boxes import SAMPLE_DESCRIPTION, VIDEO_ENTRY_BOXES, find
 from framewell.media._codecs import is_pcm, media_type, pcm_bits
 from framewell.media._header import Stream, is_quicktime, open_mp4
+from framewell.media._pyav import fraction, valid_text
 from framewell.media._subtitles import subtitle_template
 from framewell.media._track import Track
 
@@ -33,7 +34,7 @@ _MOST_METADATA = 64_000
 def metadata_tag(metadata: dict[str, str]) -> str:
     """What is worth carrying into an export, as JSON, less any document that would swell the flow."""
     kept, room = {}, _MOST_METADATA
-    for name, value in sorted(metadata.items(), key=lambda item: len(item[1])):
+    for name, value in sorted(valid_text(metadata).items(), key=lambda item: len(item[1])):
         room -= len(json.dumps([name, value]))
         if name.lower() not in _OF_THE_OLD_FILE and room >= 0:
             kept[name] = value
@@ -47,7 +48,7 @@ def describe(track: Track, rate: Fraction | None) -> dict[str, Any]:
         _tags.DISPOSITION: str(int(stream.disposition)),
         _tags.TRACK_METADATA: metadata_tag(stream.metadata),
     }
-    if (language := stream.metadata.get("language", "und")) != "und":
+    if (language := valid_text(stream.metadata).get("language", "und")) != "und":
         tags["language"] = language
     fields = {"format": format_urn(track.kind), "codec": media_type(track.kind, track.codec), "tags": tags}
     if track.kind == "data":
@@ -84,7 +85,7 @@ def _video(track: Track, rate: Fraction | None, extradata: bytes) -> dict[str, A
         "colorspace": "BT2100" if colours == "BT2020" and transfer in ("PQ", "HLG") else colours,
         "transfer_characteristic": transfer,
     }
-    if pixel := track.stream.sample_aspect_ratio:
+    if pixel := fraction(track.stream.sample_aspect_ratio):
         essence["pixel_aspect_ratio"] = _ratio(pixel)
         essence["aspect_ratio"] = _ratio(pixel * context.width / context.height)
     if layout := context.format:

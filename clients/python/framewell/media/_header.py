@@ -8,6 +8,7 @@ from av.container import InputContainer
 
 from framewell.media._boxes import MEDIA_HEADER, boxes, rewrite, timescale_at
 from framewell.media._codecs import IN_MP4
+from framewell.media._pyav import open_input, valid_text
 from framewell.model.buffers import Chunk
 
 Stream = Any
@@ -88,7 +89,7 @@ def _mux(muxer: str, source: Stream, first: Chunk, extradata: bytes | None) -> b
         stream = copy_stream(output, source, muxer)
         if extradata:
             stream.codec_context.extradata = extradata
-        if language := source.metadata.get("language"):
+        if language := valid_text(source.metadata).get("language"):
             stream.metadata["language"] = language
         packet = packet_of(first)
         packet.stream, packet.pts, packet.dts, packet.duration, packet.is_keyframe = stream, 0, 0, 1, True
@@ -97,7 +98,7 @@ def _mux(muxer: str, source: Stream, first: Chunk, extradata: bytes | None) -> b
 
 
 def open_mp4(data: bytes) -> InputContainer:
-    return av.open(io.BytesIO(data), "r", format="mp4", metadata_errors="replace")
+    return open_input(io.BytesIO(data), format="mp4")
 
 
 def is_quicktime(header: bytes) -> bool:

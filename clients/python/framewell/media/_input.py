@@ -12,6 +12,7 @@ from av.container import InputContainer
 
 from framewell.media._header import Stream, packet_of
 from framewell.media._pipe import Pipe
+from framewell.media._pyav import open_input
 from framewell.media._truncation import missing_bytes
 
 _OPTIONS = {
@@ -36,7 +37,7 @@ def open_file(path: Path) -> InputContainer:
         if not file.read(1):
             raise ValueError(f"{path} is empty. Nothing was stored.")
     try:
-        container = av.open(f"file:{path.resolve()}", container_options=_OPTIONS, metadata_errors="replace")
+        container = open_input(f"file:{path.resolve()}", container_options=_OPTIONS)
         return _checked(container)
     except av.FFmpegError:
         if missing := missing_bytes(path):
@@ -52,7 +53,7 @@ def open_pipe(pipe: Pipe, name: str) -> InputContainer:
         pipe.rewind()
         options = _OPTIONS | {"analyzeduration": str(round(seconds * 1e6)), "probesize": str(size)}
         try:
-            container = av.open(pipe, "r", container_options=options, metadata_errors="replace")
+            container = open_input(pipe, container_options=options)
             essence = [s for s in container.streams if s.type in ("video", "audio") and s.codec_context]
             if (essence and all(map(is_described, essence))) or pipe.ended or size == _PROBES[-1][1]:
                 pipe.forget()

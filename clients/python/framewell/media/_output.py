@@ -21,6 +21,7 @@ from framewell.media._edits import Edit, Run
 from framewell.media._excerpt import Excerpt
 from framewell.media._header import Stream, copy_stream, open_mp4, packet_of
 from framewell.media._pcm import unbroken_pcm
+from framewell.media._pyav import fraction, time_base
 from framewell.media._segment import Sample, opening
 from framewell.media._stored import header_changes
 from framewell.model.buffers import Chunk
@@ -57,7 +58,7 @@ class OutputTrack:
         self._template: Stream = file.streams[0]
         self._prefixes = self._parameter_changes()
         self.timescale: int = self._template.time_base.denominator
-        self.pixel_ratio: Fraction | None = self._template.sample_aspect_ratio if self._video else None
+        self.pixel_ratio = fraction(self._template.sample_aspect_ratio) if self._video else None
         self._runs: list[Run] = []
         self.shown = 0
 
@@ -107,7 +108,7 @@ class OutputTrack:
 
     def packets(self, origin: int) -> Iterator[tuple[int, Any]]:
         """Each with its decode time in nanoseconds. The file's time zero is `origin`."""
-        tick = self._stream.time_base
+        tick = time_base(self._stream)
         per_ns = 1 / (tick * SECOND)
         # Counted from a frame, so that times which were floored to nanoseconds all round the same way.
         anchor = origin if tick == Fraction(1, 1000) else self.first_ns

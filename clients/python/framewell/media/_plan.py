@@ -15,6 +15,7 @@ from framewell.media._cutter import Cut
 from framewell.media._demux import Demuxer
 from framewell.media._describe import describe, metadata_tag, source_timecode
 from framewell.media._placement import Placement, Segment
+from framewell.media._pyav import fraction, valid_text
 from framewell.media._segment import Sample
 from framewell.media._track import Track
 from framewell.model.rate import frame_start_ns, nearest_frame
@@ -89,7 +90,9 @@ class Plan:
         container = self._demuxer.container
         timecode = source_timecode(list(container.streams), container.metadata)
         # Timecode counts at the nominal rate even where the true one varies.
-        self._timecode_rate = rate = rate or (lead.stream.guessed_rate if lead.kind == "video" else None)
+        self._timecode_rate = rate = rate or (
+            fraction(lead.stream.guessed_rate) if lead.kind == "video" else None
+        )
         if timecode and rate:
             with contextlib.suppress(ValueError):
                 number = parse_timecode(timecode, rate) - round(target * rate)
@@ -152,10 +155,10 @@ class Plan:
             {
                 "start": format_ns(int((chapter["start"] * tick + shift) * SECOND)),
                 "end": format_ns(int((chapter["end"] * tick + shift) * SECOND)),
-                "title": chapter["metadata"].get("title", "")[:100],
+                "title": valid_text(chapter["metadata"]).get("title", "")[:100],
             }
             for chapter in container.chapters()[:_MOST_CHAPTERS]
-            if (tick := chapter["time_base"])
+            if (tick := fraction(chapter["time_base"]))
         ]
         return tags | ({_tags.CHAPTERS: json.dumps(chapters)} if chapters else {})
 

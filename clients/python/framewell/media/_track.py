@@ -10,6 +10,7 @@ from typing import Any
 from framewell.media import _bitstream
 from framewell.media._cutter import Cut, Cutter
 from framewell.media._header import Stream, codec_of, make_header
+from framewell.media._pyav import fraction, time_base, valid_text
 from framewell.media._segment import Sample
 from framewell.model.buffers import Chunk
 
@@ -20,7 +21,7 @@ _LAST_GOP_HOLES = 4
 
 def name_of(stream: Stream) -> str:
     """What messages call a track."""
-    facts = (stream.type, codec_of(stream), stream.metadata.get("handler_name", "").strip())
+    facts = (stream.type, codec_of(stream), valid_text(stream.metadata).get("handler_name", "").strip())
     known = [fact if fact.isprintable() else repr(fact) for fact in facts if fact]
     return f"Track {stream.index} ({', '.join(known if not codec_of(stream) else known[:2])})"
 
@@ -35,7 +36,7 @@ class Track:
         self.codec = codec_of(stream) or ""
         self._transport = transport
         self._given_rate = rate
-        tick = 1 / rate if rate else stream.time_base
+        tick = 1 / rate if rate else time_base(stream)
         self.timescale: int = tick.denominator
         context = stream.codec_context
         if self.kind == "audio" and self.timescale < context.sample_rate:
@@ -113,7 +114,7 @@ class Track:
 
     def _usual_duration(self) -> int:
         context = self.stream.codec_context
-        if self.kind == "video" and (rate := self._given_rate or self.stream.guessed_rate):
+        if self.kind == "video" and (rate := self._given_rate or fraction(self.stream.guessed_rate)):
             return max(round(self.timescale / rate), 1)
         if self.kind == "audio" and context.frame_size:
             return max(round(self.timescale * int(context.frame_size) / int(context.sample_rate)), 1)
@@ -140,7 +141,7 @@ class Track:
         if self._rate is None:
             stream = self.stream
             stated = (self._given_rate, stream.guessed_rate, stream.average_rate, stream.base_rate)
-            rates = [rate for rate in stated if rate]
+            rates = [rate for rate in map(fraction, stated) if rate]
             times = sorted(sample.pts for sample in samples)
             if len(times) > 3:
                 step = median_low(later - earlier for earlier, later in pairwise(times)) or 1
