@@ -22,6 +22,7 @@ class Relay:
     def __init__(self, url):
         self.upstream = url
         self.requests = []
+        self.connections = 0
         self._faults = []
         self._sockets = []
         self._lock = threading.Lock()
@@ -68,6 +69,7 @@ class Relay:
         with contextlib.suppress(OSError):
             while True:
                 near, _ = self._listener.accept()
+                self.connections += 1
                 threading.Thread(target=self._carry_requests, args=(near,), daemon=True).start()
 
     def _fault_for(self, line):

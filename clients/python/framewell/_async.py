@@ -1,11 +1,15 @@
-"""The async face. Each call runs the one implementation on the SDK's threads, off the event loop."""
+"""The async face. Each call runs the one implementation on a thread, off the event loop.
+
+A client has a fixed number of threads for calls, and further calls queue. What may wait without end stays
+out of that queue: a follower waits on a thread of its own, and a writer on its own few.
+"""
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
-from collections.abc import Callable, Coroutine, Generator, Iterable
+import operator
+from collections.abc import Callable, Coroutine, Generator, Iterable, Sequence
 from concurrent.futures import Future
 from fractions import Fraction
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
@@ -14,26 +18,53 @@ from framewell._catalogue import Entry, Source
 from framewell._client import Client
 from framewell._flow import Flow
 from framewell.model.buffers import MIB, BytesLike
-from framewell.model.frame import Frame
-from framewell.model.time import TimeRange, Timestamp
+from framewell.model.errors import FramewellError
+from framewell.model.frame import Frame, FrameRow
+from framewell.model.rate import frame_start_ns, nearest_frame, required_rate
+from framewell.model.time import TimeRange, Timestamp, to_ns
 from framewell.reading.reader import Reader
-from framewell.transport.workers import spawn
+from framewell.transport.service import hold_writes
+from framewell.transport.workers import Lanes, spawn
 from framewell.writing.writer import Writer
 
 P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
-_NOW_SECONDS = 2
+_WRITER_THREADS = 4
 _Awaited = Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]
 
 
-async def _off_loop(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    return await asyncio.wrap_future(spawn(functools.partial(function, *args, **kwargs)))
+class _Face:
+    _sync: Any
+
+    @property
+    def _lanes(self) -> Lanes:
+        lanes: Lanes = self._sync._service.async_calls
+        return lanes
+
+    async def _off_loop(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.wrap_future(self._lanes.submit(functools.partial(function, *args, **kwargs)))
+
+    async def _write_copy(self, pieces: Sequence[BytesLike], write: Callable[..., None]) -> None:
+        """Call `write` with copies of `pieces`, since a caller who cancels may reuse them at once.
+
+        A write that is cancelled before the copies are complete is dropped: they may be torn.
+        """
+        awaited: list[asyncio.Future[None]] = []
+
+        def copy_and_write() -> None:
+            copies = [self._sync._service.buffers.keep(piece) for piece in pieces]
+            # Task.cancel() marks the awaited future at once, before the task itself hears of it.
+            if not (awaited and awaited[0].cancelled()):
+                write(*copies)
+
+        awaited.append(asyncio.wrap_future(self._lanes.submit(copy_and_write)))
+        await awaited[0]
 
 
 def _converted(method: Callable[Concatenate[Any, P], T], convert: Callable[[T], R]) -> _Awaited[P, R]:
-    async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return await _off_loop(lambda: convert(method(self._sync, *args, **kwargs)))
+    async def call(self: _Face, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await self._off_loop(lambda: convert(method(self._sync, *args, **kwargs)))
 
     functools.update_wrapper(call, method)
     return call
@@ -43,13 +74,27 @@ def _awaited(method: Callable[Concatenate[Any, P], T]) -> _Awaited[P, T]:
     return _converted(method, lambda result: result)
 
 
+def _refreshing(method: Callable[Concatenate[Any, P], None]) -> _Awaited[P, None]:
+    """For a method that reads a flow's metadata again, after which its rate may be another."""
+
+    async def call(self: AsyncFlow, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        def run() -> None:
+            method(self._sync, *args, **kwargs)
+            self._rate = _rate_of(self._sync)
+
+        await self._off_loop(run)
+
+    functools.update_wrapper(call, method)
+    return call
+
+
 def _iterated(
     method: Callable[Concatenate[Any, P], Reader[T]],
 ) -> Callable[Concatenate[Any, P], AsyncReader[T]]:
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> AsyncReader[T]:
         opened: Future[Reader[T]] = Future()
         opened.set_result(method(self._sync, *args, **kwargs))  # no I/O until the first item
-        return AsyncReader(opened)
+        return AsyncReader(opened, self._lanes.submit)
 
     functools.update_wrapper(call, method)
     return call
@@ -66,8 +111,10 @@ def _constructed(wrapped: Callable[P, object]) -> Callable[Concatenate[Any, P], 
 class AsyncReader(Generic[T]):
     """An async iterator. Awaiting it, or entering it with `async with`, waits until it has started."""
 
-    def __init__(self, opened: Future[Reader[T]]) -> None:
-        self._opened = opened
+    def __init__(
+        self, opened: Future[Reader[T]], run: Callable[[Callable[[], bool]], Future[bool]] = spawn
+    ) -> None:
+        self._opened, self._run = opened, run
         self._reader: Reader[T] | None = None
         self._refill: asyncio.Future[bool] | None = None
 
@@ -82,7 +129,7 @@ class AsyncReader(Generic[T]):
         reader = self._reader or await self._start()
         while self._refill or not reader._ready:
             # The wait outlives a cancellation, so a time-out around anext() loses no frame.
-            refill = self._refill = self._refill or asyncio.wrap_future(spawn(reader._refill))
+            refill = self._refill = self._refill or asyncio.wrap_future(self._run(reader._refill))
             await asyncio.wait([refill])
             self._refill = None
             if not refill.result():
@@ -113,11 +160,18 @@ class AsyncReader(Generic[T]):
         self._close()
 
 
-class AsyncWriter:
+class AsyncWriter(_Face):
     """See `Writer`."""
+
+    _sync: Writer
 
     def __init__(self, writer: Writer) -> None:
         self._sync = writer
+        self._own_lanes = Lanes(lambda: _WRITER_THREADS)
+
+    @property
+    def _lanes(self) -> Lanes:
+        return self._own_lanes
 
     @property
     def written(self) -> int:
@@ -134,12 +188,29 @@ class AsyncWriter:
     ) -> None:
         """See `Writer.write`."""
         size = len(data) if isinstance(data, bytes | str) else memoryview(data).nbytes
-        if size < MIB and self._sync._has_room(size):  # quicker than a change of thread
-            self._sync.write(timestamp, data, duration=duration, keyframe=keyframe, dts=dts)
-        else:
-            await _off_loop(self._sync.write, timestamp, data, duration=duration, keyframe=keyframe, dts=dts)
+        write = functools.partial(self._sync.write, timestamp, duration=duration, keyframe=keyframe, dts=dts)
+        # Quicker than a change of thread. The lock keeps another thread from taking the room meanwhile.
+        if size < MIB:
+            with self._sync._lock:
+                if self._sync._has_room(size):
+                    return write(data)
+        await self._write_copy([data], write)
 
-    write_object = _awaited(Writer.write_object)
+    async def write_object(
+        self,
+        data: BytesLike | list[BytesLike],
+        rows: Sequence[FrameRow],
+        *,
+        timerange: str | TimeRange | None = None,
+        ts_offset: str | Timestamp | None = None,
+    ) -> None:
+        """See `Writer.write_object`."""
+        table = list(rows)
+        await self._write_copy(
+            data if isinstance(data, list | tuple) else [data],
+            lambda *copies: self._sync.write_object(copies, table, timerange=timerange, ts_offset=ts_offset),
+        )
+
     flush = _awaited(Writer.flush)
     close = _awaited(Writer.close)
 
@@ -147,10 +218,10 @@ class AsyncWriter:
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await _off_loop(self._sync.__exit__, kind, error, traceback)
+        await self._off_loop(self._sync.__exit__, kind, error, traceback)
 
 
-class _AsyncEntry:
+class _AsyncEntry(_Face):
     _sync: Entry
 
     @property
@@ -179,9 +250,6 @@ class _AsyncEntry:
         client._sync = self._sync.client
         return client
 
-    set_tag = _awaited(Entry.set_tag)
-    delete_tag = _awaited(Entry.delete_tag)
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _AsyncEntry) and self._sync == other._sync
 
@@ -200,14 +268,28 @@ class AsyncSource(_AsyncEntry):
 
     refresh = _awaited(Source.refresh)
     update = _awaited(Source.update)
+    set_tag = _awaited(Source.set_tag)
+    delete_tag = _awaited(Source.delete_tag)
+
+
+def _rate_of(flow: Flow) -> Fraction | FramewellError | None:
+    """It may take a request. If that fails, only a use of the rate should, and not a listing of flows."""
+    try:
+        return flow.rate
+    except FramewellError as error:
+        return error
 
 
 def _flows(flows: Iterable[Flow]) -> list[AsyncFlow]:
-    return [AsyncFlow(flow) for flow in flows]
+    made = [flow._service.transfers.submit(_flow, flow) for flow in flows]
+    return [flow.result() for flow in made]
 
 
 def _flow(flow: Flow) -> AsyncFlow:
-    return AsyncFlow(flow)
+    """Runs off the loop, and learns the rate, since `rate` is a property and cannot be awaited."""
+    wrapped = AsyncFlow(flow)
+    wrapped._rate = _rate_of(flow)
+    return wrapped
 
 
 class AsyncFlow(_AsyncEntry):
@@ -218,37 +300,59 @@ class AsyncFlow(_AsyncEntry):
     def __init__(self, flow: Flow) -> None:
         self._sync = flow
 
+    @functools.cached_property
+    def _rate(self) -> Fraction | FramewellError | None:
+        return self._sync.rate  # only for a flow that no AsyncClient made
+
     @property
     def rate(self) -> Fraction | None:
-        return self._sync.rate
+        if isinstance(self._rate, FramewellError):
+            raise self._rate
+        return self._rate
 
     def timestamp_of(self, number: int) -> Timestamp:
-        return self._sync.timestamp_of(number)
+        return Timestamp.from_ns(frame_start_ns(operator.index(number), required_rate(self.rate, self.id)))
 
     def number_of(self, timestamp: str | Timestamp) -> int:
-        return self._sync.number_of(timestamp)
+        return nearest_frame(to_ns(timestamp), required_rate(self.rate, self.id))
+
+    async def put(
+        self,
+        timestamp: str | Timestamp,
+        data: BytesLike,
+        *,
+        duration: str | Timestamp | None = None,
+        keyframe: bool = True,
+        dts: str | Timestamp | None = None,
+    ) -> None:
+        """See `Flow.put`. If it is cancelled, the whole frame is stored or none, and `data` is free."""
+        put = functools.partial(self._sync.put, timestamp, duration=duration, keyframe=keyframe, dts=dts)
+        await self._write_copy([data], put)
 
     def writer(self, *, pack_size: int | None = None, pack_delay: float | None = None) -> AsyncWriter:
         return AsyncWriter(self._sync.writer(pack_size=pack_size, pack_delay=pack_delay))
 
     def follow(self, timerange: str | TimeRange | None = None) -> AsyncReader[Frame]:
-        """See `Flow.follow`. With no timerange, the call blocks for one round trip, to fix "now"."""
+        """See `Flow.follow`. With no timerange, it gives what this process writes after the call.
+
+        To be sure of other processes' frames too, await it or enter it with `async with`.
+        """
         opened = spawn(self._sync.follow, timerange)
         if timerange is None:
-            with contextlib.suppress(TimeoutError):
-                opened.exception(_NOW_SECONDS)
+            hold_writes(self._sync._path, until=opened)
         return AsyncReader(opened)
 
     async def append(self, other: AsyncFlow, timerange: str | TimeRange = "_") -> TimeRange:
         """See `Flow.append`."""
-        return await _off_loop(self._sync.append, other._sync, timerange)
+        return await self._off_loop(self._sync.append, other._sync, timerange)
 
-    refresh = _awaited(Flow.refresh)
-    update = _awaited(Flow.update)
+    refresh = _refreshing(Flow.refresh)
+    update = _refreshing(Flow.update)
+    set_tag = _refreshing(Flow.set_tag)
+    delete_tag = _refreshing(Flow.delete_tag)
     tracks = _converted(Flow.tracks, _flows)
     summary = _awaited(Flow.summary)
     frame_count = _awaited(Flow.frame_count)
-    put = _awaited(Flow.put)
     delete = _awaited(Flow.delete)
     destroy = _awaited(Flow.destroy)
     clip = _converted(Flow.clip, _flow)
@@ -265,7 +369,7 @@ class AsyncFlow(_AsyncEntry):
     pictures = _iterated(Flow.pictures)
 
 
-class AsyncClient:
+class AsyncClient(_Face):
     """`Client` for asyncio, with the same arguments and methods."""
 
     _sync: Client

@@ -23,7 +23,7 @@ def filters(label: str | None, tags: TagFilter | None, format: str | None) -> di
     query: dict[str, object] = {"label": label, "format": format and format_urn(format)}
     for name, wanted in (tags or {}).items():
         values = [wanted] if isinstance(wanted, str) else wanted
-        # TAMS cannot ask for a value that is empty or has a comma: `has_tags` sifts those.
+        # TAMS cannot ask for a value that is empty or has a comma: `has_tags` filters the reply instead.
         if values and all(value and "," not in value for value in values):
             query[f"tag.{name}"] = ",".join(values)
         else:

@@ -19,7 +19,7 @@ from framewell.model.buffers import KIB, MIB, BytesLike, byte_view
 from framewell.model.crc import crc32c
 from framewell.model.errors import NotFound
 from framewell.model.frame import FlowSummary, Frame, FrameInfo
-from framewell.model.rate import frame_start_ns, nearest_frame, parse_rate
+from framewell.model.rate import frame_start_ns, nearest_frame, parse_rate, required_rate
 from framewell.model.time import TimeRange, Timestamp, to_ns
 from framewell.reading import streaming
 from framewell.reading.download import get_through_service
@@ -35,8 +35,6 @@ from framewell.writing.writer import Writer
 if TYPE_CHECKING:
     import av
 
-    from framewell._client import Client
-
 _TINY = 16 * KIB
 """Below this, a frame's description costs more than its passage through the service."""
 _SMALL = 256 * KIB
@@ -44,17 +42,19 @@ _SMALL = 256 * KIB
 _LARGE = 4 * MIB
 """From this size, parallel requests pay."""
 _FIRST_PAGE = 128
+_MAX_STREAMS = 32
 
 
 class Flow(Entry):
     """Get one from `Client.create_flow`, `Client.flow` or `Client.flows`."""
 
     _collection = "flows"
+    _last_size: int | None = None
+    """Of the frame that `get` last returned."""
 
-    def __init__(self, client: Client, metadata: dict[str, Any]) -> None:
-        super().__init__(client, metadata)
-        self._lookup = Lookup(self._service, self.id, self._path)
-        self._last_size: int | None = None
+    @cached_property
+    def _lookup(self) -> Lookup:
+        return Lookup(self._service, self.id, self._path)
 
     # Metadata
 
@@ -111,18 +111,13 @@ class Flow(Entry):
     def frame_count(self) -> int:
         return self.summary().frames
 
-    def _grid(self) -> Fraction:
-        if self.rate is None:
-            raise ValueError(f"Flow {self.id} has no rate, so it has no frame numbers. Use timestamps.")
-        return self.rate
-
     def timestamp_of(self, number: int) -> Timestamp:
         """When frame `number` starts, at the flow's rate."""
-        return Timestamp.from_ns(frame_start_ns(operator.index(number), self._grid()))
+        return Timestamp.from_ns(frame_start_ns(operator.index(number), required_rate(self.rate, self.id)))
 
     def number_of(self, timestamp: str | Timestamp) -> int:
         """The frame number whose start is nearest."""
-        return nearest_frame(to_ns(timestamp), self._grid())
+        return nearest_frame(to_ns(timestamp), required_rate(self.rate, self.id))
 
     # Writing
 
@@ -230,8 +225,12 @@ class Flow(Entry):
         # One stream costs least for small frames. Large ones need several connections, on either route.
         smallest = _LARGE if self._service.proxied else _TINY
         small = sum(info.size for info in first) < smallest * len(first)
-        if small and self._service.options.transfer != "direct":
-            yield from streaming.in_time_order(self._lookup, timerange)
+        # A stream keeps its connection until the user has read it all, so a client has only so many.
+        streams = self._service.range_streams
+        if small and self._service.options.transfer != "direct" and len(streams) < _MAX_STREAMS:
+            batches = streaming.in_time_order(self._lookup, timerange)
+            streams.add(batches)
+            yield from batches
         else:
             pages = itertools.chain([first], self._lookup.later_pages(more))
             yield from fetch.frames(itertools.chain.from_iterable(pages))

@@ -3,9 +3,9 @@
 import contextlib
 from typing import Any
 
-from framewell import Client, Damaged, Flow, FlowNotFound, FramewellError
+from framewell import Client, Damaged, Flow, FlowNotFound, FramewellError, Writer
 from framewell.media._plan import Delivery
-from framewell.media._segment_writer import SegmentWriter
+from framewell.media._segment_writer import HeapTrimmer, segment_writer
 from framewell.model.crc import crc32c
 
 
@@ -15,7 +15,8 @@ class Destination:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._documents: dict[str, dict[str, Any]] = {}
-        self._writers: dict[str, SegmentWriter] = {}
+        self._writers: dict[str, Writer] = {}
+        self._heap = HeapTrimmer()
         self._resumed: set[str] = set()
         self.flows: dict[str, Flow] = {}
         self.already_stored = 0
@@ -31,8 +32,9 @@ class Destination:
                 self.already_stored += len(held)
                 return
         if flow.id not in self._writers:
-            self._writers[flow.id] = SegmentWriter(flow)
+            self._writers[flow.id] = segment_writer(flow)
         segment.write_to(self._writers[flow.id])
+        self._heap.note_written(segment.size)
 
     def _ensure(self, id: str, document: dict[str, Any]) -> None:
         flow = self.flows.get(id)

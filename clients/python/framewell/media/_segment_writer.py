@@ -1,38 +1,28 @@
-"""The SDK's writer, adapted to segments that nobody else holds."""
+"""How an ingest writes its segments in little memory."""
 
 import contextlib
 import ctypes
 
 from framewell import Flow, Writer
-from framewell.model.buffers import MIB, Buffers, BytesLike, Chunk, byte_view
-from framewell.writing.upload import NewObject
+from framewell.model.buffers import MIB
 
-_MOST_HELD = 96 * MIB
+_MAX_HELD = 96 * MIB
 _BYTES_BETWEEN_TRIMS = 512 * MIB
 
 
-class _Borrowed(Buffers):
-    def keep(self, data: BytesLike) -> Chunk:
-        """A demuxed packet never changes, so it is sent from where it lies."""
-        return data if type(data) is bytes else byte_view(data)
+def segment_writer(flow: Flow) -> Writer:
+    """It holds less than a plain writer, since each track has one. It copies no packet: none changes."""
+    return Writer(flow._service, flow._path, flow._packed, MIB, 0.1, max_held=_MAX_HELD, copy=False)
 
 
-class SegmentWriter(Writer):
-    """It holds less than a plain writer, since each track of an input has one."""
+class HeapTrimmer:
+    """FFmpeg's aligned packets leave holes in glibc's heap, which would slowly add up."""
 
-    def __init__(self, flow: Flow) -> None:
-        super().__init__(flow._service, flow._path, flow._packed, MIB, 0.1)
-        self._buffers = _Borrowed()
-        self._since_trim = 0
+    _since_trim = 0
 
-    def _enqueue(self, new: NewObject) -> None:
-        super()._enqueue(new)
-        self._since_trim += new.size
+    def note_written(self, size: int) -> None:
+        self._since_trim += size
         if self._since_trim > _BYTES_BETWEEN_TRIMS:
             self._since_trim = 0
-            # FFmpeg's aligned packets leave holes in glibc's heap, which would slowly add up.
-            with contextlib.suppress(AttributeError, OSError, TypeError):
+            with contextlib.suppress(AttributeError, OSError, TypeError):  # not glibc
                 ctypes.CDLL(None).malloc_trim(0)
-
-    def _most_held(self, size: int) -> int:
-        return _MOST_HELD

@@ -40,8 +40,10 @@ class Buffers:
     """A buffer comes back here by itself, once the last view of it has gone."""
 
     def __init__(self) -> None:
-        # By size. No lock, since the collector may give one back at any moment.
+        # By size. A lock could deadlock: the garbage collector may return a buffer while it is held.
         self._spare: dict[int, deque[Any]] = {}
+        self._copies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        """What `keep` has made, by id. No user can change these, so they are not copied twice."""
 
     def take(self, size: int) -> memoryview:
         """`size` uninitialised bytes."""
@@ -56,10 +58,11 @@ class Buffers:
             block = self._spare[rounded].pop()
         except (KeyError, IndexError):
             block = numpy.empty(rounded, numpy.uint8)
-        # Made through a memoryview, so that numpy cannot shortcut a later view's ownership to `block`.
-        loan = numpy.frombuffer(block.data, numpy.uint8, size)
-        weakref.finalize(loan, Buffers._give_back, weakref.ref(self), block).atexit = False
-        return loan.data
+        # Every view must keep `array` alive. Were it a slice of `block`, numpy would point later views
+        # at `block` instead, and the memory would be reused while they still show it.
+        array = numpy.frombuffer(block.data, numpy.uint8, size)
+        weakref.finalize(array, Buffers._give_back, weakref.ref(self), block).atexit = False
+        return array.data
 
     def release(self) -> None:
         self._spare.clear()
@@ -73,8 +76,13 @@ class Buffers:
             return view
         if len(view) < 256 * KIB:
             return view.tobytes()
+        if id(view.obj) in self._copies:
+            return view
+        import numpy
+
         copy = self.take(len(view))
-        copy[:] = view
+        numpy.copyto(numpy.asarray(copy), numpy.asarray(view))  # unlike `copy[:] =`, lets other threads run
+        self._copies[id(copy.obj)] = copy.obj
         return copy
 
     @staticmethod

@@ -70,7 +70,8 @@ class FrameInfo(msgspec.Struct, gc=False):
     _url: str = msgspec.field(name="url", default="")
     _etag: str = msgspec.field(name="etag", default="")
     _needed_by: str | None = None
-    """A frame that serves only decoding may be off the timeline. This one leads to it again."""
+    """The timestamp of the frame whose decoding needs this one. This one may be off the timeline, so a new
+    URL for it is asked for by that timestamp."""
 
     @property
     def timestamp(self) -> Timestamp:

@@ -53,3 +53,9 @@ def place_on_grid(ns: int, rate: Fraction | None) -> tuple[int, int]:
         return ns, rate.denominator * SECOND // rate.numerator
     start = frame_start_ns(number, rate)
     return start, frame_start_ns(number + 1, rate) - start
+
+
+def required_rate(rate: Fraction | None, flow_id: str) -> Fraction:
+    if rate is None:
+        raise ValueError(f"Flow {flow_id} has no rate, so it has no frame numbers. Use timestamps.")
+    return rate

@@ -15,7 +15,6 @@ from framewell.reading.lookup import Lookup
 from framewell.reading.read_ahead import ReadAhead
 from framewell.reading.reader import Batches
 from framewell.reading.records import damaged
-from framewell.transport.workers import Lanes
 
 _MAX_GAP = 64 * KIB
 
@@ -63,7 +62,7 @@ class Fetch:
         self._options = lookup.service.options
         self._download = Download(lookup)
         self._tuning = lookup.service.tuning
-        self._lanes = Lanes(self._tuning.concurrency)
+        self._lanes = lookup.service.lanes()
         self._buffers = lookup.service.buffers
         self._is_store = lookup.service.is_store
         self._ahead = ReadAhead(self._tuning)
@@ -75,7 +74,7 @@ class Fetch:
             for info in span.frames:
                 data = span.data[info.offset - span.start : info.offset - span.start + info.size]
                 if info.crc32c not in (None, span.crc.value if span.crc else crc32c(data)):
-                    # It may have been hurt on the way, not in the store.
+                    # Read it once more: the network may have changed it, and not the store.
                     self._download.read(info, info.offset, data)
                     if crc32c(data) != info.crc32c:
                         yield batch
@@ -97,7 +96,7 @@ class Fetch:
             yield [span.data]
 
     def unordered(self, frames: list[FrameInfo]) -> list[Frame]:
-        """Fetch in the order of storage, so that neighbours meet, and answer in the order given."""
+        """Fetch in stored order, so that neighbours share a request, and answer in the order given."""
         order = sorted(range(len(frames)), key=lambda n: (frames[n].object_id, frames[n].offset))
         batches = self.frames((frames[n] for n in order), eager=True)
         fetched = dict(zip(order, (frame for batch in batches for frame in batch), strict=True))
@@ -108,7 +107,7 @@ class Fetch:
 
     def _start(self, span: _Span) -> None:
         size = span.end - span.start
-        # A frame with none before it is spread over every connection: the caller is waiting for it.
+        # The caller is waiting for the first frames, so they are split over many connections.
         least, to_service = max(self._ahead.requested // 3, 2 * MIB), not self._is_store(span.frames[0]._url)
         count = -(-size // self._tuning.part_size(size, least, to_service=to_service))
         self._ahead.asked(size, span.seconds)
@@ -135,7 +134,7 @@ class Fetch:
                     except StopIteration:
                         break
                     except FramewellError as error:
-                        failure = error  # what is already on its way is still good
+                        failure = error  # raised after the earlier frames
                         break
                     self._start(span)
                     started.append(span)

@@ -1,4 +1,4 @@
-"""How far a read runs ahead of its consumer. A player asks for little, so that it crowds out no other."""
+"""How far a read runs ahead of its consumer. A player asks for little, leaving bandwidth for others."""
 
 import math
 import time
@@ -61,7 +61,10 @@ class ReadAhead:
         return self._clock() - self._began
 
     def _lead(self) -> float:
-        """A late player waits for every span, as a copy does. But only the copy outruns the clock."""
+        """The seconds of media to request ahead of the clock: more for a consumer that is faster than play.
+
+        Waiting for spans is no sign of that, since a player that has fallen behind waits for each too.
+        """
         early = self._seconds_taken - self._elapsed() - _LEAD_SECONDS / 2
         return self._least_lead + _REWARD * max(early, 0)
 
@@ -72,7 +75,7 @@ class ReadAhead:
         self.requested += size
 
     def taken(self, size: int, seconds: float, *, waited: bool) -> None:
-        """The window widens when the consumer waits for what the present, full, window asked for."""
+        """Double the window if it is full and the consumer still waited, at most once for each windowful."""
         if waited and self._excused <= 0 and len(self._asked_at) >= self._window:
             self._window = min(2 * self._window, self._widest())
             self._excused = len(self._asked_at)
@@ -82,9 +85,10 @@ class ReadAhead:
         self._seconds_taken += seconds
 
     def _note_span(self, took: float, waited: bool) -> None:
-        """With a lead no longer than a span takes to come, nobody could outrun the clock.
+        """Keep the lead at twice a span's travel time, or a slow link would hold any read to playing speed.
 
-        But spans are also slow while a crowd starts, and asking for more then would keep them so.
+        Spans are also slow while many players start at once, and a longer lead would add to that load. So
+        the quickest span counts, until the consumer has had to wait for `_CROWD_SECONDS` on end.
         """
         self._quickest = min(self._quickest, took)
         if waited:

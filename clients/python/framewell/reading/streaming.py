@@ -29,7 +29,9 @@ def in_time_order(lookup: Lookup, timerange: TimeRange) -> Batches[Frame]:
     while not timerange.is_empty:
         records = None
         try:
-            with lookup.service.open("GET", f"{lookup.path}/stream", {"timerange": timerange}) as reply:
+            with lookup.service.open(
+                "GET", f"{lookup.path}/stream", {"timerange": timerange}, stream=True
+            ) as reply:
                 records = Records(reply.read_into, live=False)
                 for run in _runs(records, reply):
                     timerange = _after(run[-1], timerange)
@@ -38,7 +40,8 @@ def in_time_order(lookup: Lookup, timerange: TimeRange) -> Batches[Frame]:
             return
         except Unavailable as error:
             if backoff.failures and records and records.cut_frame is not None:
-                # Cut twice in one frame. Read alone, it can resume midway, or be shown to be damaged.
+                # Cut twice with no progress. The frame's own route can resume midway, and says if the
+                # frame is damaged.
                 frame = get_through_service(lookup, format_ns(records.cut_frame), "exact")
                 timerange = _after(frame, timerange)
                 backoff.reset()
@@ -48,7 +51,10 @@ def in_time_order(lookup: Lookup, timerange: TimeRange) -> Batches[Frame]:
 
 
 def in_decode_order(lookup: Lookup, timerange: TimeRange) -> Batches[Frame]:
-    """No timerange means "the rest" here. So go back two keyframes, and skip to the last frame given."""
+    """In decode order, no timerange names just the frames still to come.
+
+    So after a lost connection this asks again from two keyframes back, and skips what it has yielded.
+    """
     backoff = lookup.service.backoff()
     keyframes: deque[Frame] = deque(maxlen=2)
     last: Frame | None = None
@@ -58,7 +64,7 @@ def in_decode_order(lookup: Lookup, timerange: TimeRange) -> Batches[Frame]:
             timerange = TimeRange(keyframes[0].timestamp, timerange.end)
         params = {"timerange": timerange, "decodable": True}
         try:
-            with lookup.service.open("GET", f"{lookup.path}/stream", params) as reply:
+            with lookup.service.open("GET", f"{lookup.path}/stream", params, stream=True) as reply:
                 for run in _runs(Records(reply.read_into, live=False), reply):
                     if skipping:
                         skipping = last not in run
@@ -101,7 +107,7 @@ class Follow:
             records = None
             params = {"follow": True, "timerange": self._timerange, "cursor": cursor}
             try:
-                with service.open("GET", path, params) as self._reply:
+                with service.open("GET", path, params, stream=True) as self._reply:
                     if self._stopped.is_set():
                         return
                     records = Records(self._reply.read_into, live=True)
@@ -117,7 +123,8 @@ class Follow:
                 yield held
                 return
             except Unavailable as error:
-                # A failure that comes back after every opening cursor must not be retried for ever.
+                # Every connection opens with a cursor. If that counted as progress, a frame that can
+                # never be read would be retried for ever.
                 stuck = bool(records and (held or records.cut_frame is not None or error.status))
                 if not self._stopped.is_set():
                     backoff.pause(error)

@@ -1,41 +1,32 @@
-"""HTTP/1.1 with kept-alive connections, one try at a time. Bodies move without being copied."""
+"""HTTP requests, one try at a time, on connections from urllib3's pools.
 
-from __future__ import annotations
+urllib3's `urlopen` and its response class are left out, for speed. With them, `s3-read-random` fell from
+92 to 75 MB/s, by their work on each request, and `s3-read-100kb` from 1,154 to 996, since their `readinto`
+copies every byte.
+"""
 
 import contextlib
-import functools
 import http.client
-import io
 import os
 import socket
 import ssl
-import time
-from collections import deque
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 from urllib.parse import urlsplit
 
 from framewell.model.buffers import KIB, MIB, Chunk
-from framewell.model.errors import FramewellError, Unavailable
+from framewell.model.errors import Unavailable
+from framewell.transport.pools import CannotConnect, Connection, Pool, Untrusted, open_pool
 from framewell.transport.tracing import span
 
+__all__ = ["CannotConnect", "Connections", "Reply", "TimedOut", "Untrusted"]
+
 _NETWORK_ERRORS = (OSError, http.client.HTTPException)
-_MAX_IDLE = 64
-_MAX_UNSENT = 512 * KIB
-_MAX_IDLE_SECONDS = 20
-_CONNECT_SECONDS = 3.5  # long enough for two lost SYNs
-
-
-class CannotConnect(Unavailable):
-    pass
+_IDLE_STREAMS = 16
 
 
 class TimedOut(Unavailable):
     pass
-
-
-class Untrusted(FramewellError):
-    """The server's certificate is refused, which no retry will change."""
 
 
 def _lost(host: str, error: BaseException | str) -> Unavailable:
@@ -44,36 +35,18 @@ def _lost(host: str, error: BaseException | str) -> Unavailable:
     return Unavailable(f"The connection to {host} was lost ({error}). Check that it is still running.")
 
 
-def _limit_unsent(peer: socket.socket) -> None:
-    """Megabytes queued in the kernel go cold before they leave. This does not limit what is in flight."""
-    with contextlib.suppress(AttributeError, OSError):  # Not every system has the option.
-        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT)
-
-
-@functools.cache
-def _tls(ca_file: str | None) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=ca_file)
-
-
-class _Response(http.client.HTTPResponse):
-    """With a buffer that takes a small frame in one system call: threads contend after each."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.fp = io.BufferedReader(self.fp.detach(), 64 * KIB)
-
-
 class Reply:
-    """A response whose body is still to be read. Closing it frees or drops the connection."""
+    """A response whose body is still to be read. Closing it returns its connection to the pool."""
 
-    def __init__(self, connection: http.client.HTTPConnection, idle: deque[_Idle]) -> None:
-        self._connection, self._idle = connection, idle
-        self._socket: socket.socket | None = connection.sock
-        self._host = f"{connection.host}:{connection.port}"
-        self._response = connection.getresponse()
-        self._reusable = not self._response.will_close
+    def __init__(self, host: str, pool: Pool, connection: Connection, sent_all: bool) -> None:
+        self._socket: socket.socket | None = None
+        self._host, self._pool, self._connection = host, pool, connection
+        peer = connection.sock
+        self._response = http.client.HTTPConnection.getresponse(connection)
+        self._reusable = sent_all and not self._response.will_close
         self.status = self._response.status
         self.header = self._response.getheader
+        self._socket = peer  # last: until now, it is the caller who returns the connection
 
     def read(self) -> bytes:
         try:
@@ -107,11 +80,13 @@ class Reply:
         self._socket = None
         if self._response.length == 0:
             self._response.close()
-        if self._reusable and self._response.isclosed() and len(self._idle) < _MAX_IDLE:
-            self._idle.append((self._connection, time.monotonic()))
-        else:
+        if not (self._reusable and self._response.isclosed()):
             self._response.close()
             self._connection.close()
+        self._pool.give_back(self._connection)
+
+    def __del__(self) -> None:
+        self.close()  # or the pool would be one connection short for ever
 
     def __enter__(self) -> Self:
         return self
@@ -120,16 +95,12 @@ class Reply:
         self.close()
 
 
-_Idle = tuple[http.client.HTTPConnection, float]
-
-
 class Connections:
-    """Safe to share between threads. A forked child starts with no connections."""
+    """At most `limit` to each server, besides streams. Threads may share it; a forked child makes its own."""
 
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
-        self._idle: dict[tuple[str, str], deque[_Idle]] = {}
-        self._pid = os.getpid()
+    def __init__(self, timeout: float, limit: int) -> None:
+        self._timeout, self._limit = timeout, limit
+        self._pools: dict[tuple[int, str, str, bool], Pool] = {}
 
     def send(
         self,
@@ -138,87 +109,69 @@ class Connections:
         headers: dict[str, str],
         body: Sequence[Chunk] | None = None,
         timeout: float | None = None,
+        *,
+        stream: bool = False,
     ) -> Reply:
-        if self._pid != os.getpid():
-            self._idle, self._pid = {}, os.getpid()
+        """A `stream` stays open as long as the user likes, so it is outside the limit: none waits for it."""
         scheme, host, path, query, _ = urlsplit(url)
-        idle = self._idle.setdefault((scheme, host), deque())
+        key = os.getpid(), scheme, host, stream
+        pool = self._pools.get(key) or self._pools.setdefault(
+            key, open_pool(scheme, host, _IDLE_STREAMS if stream else self._limit, wait=not stream)
+        )
         headers = dict(headers)
         if body is not None:
             headers["Content-Length"] = str(sum(map(len, body)))
+        target = f"{path}?{query}" if query else path
+        if pool.proxy and scheme == "http":
+            target = f"http://{host}{target}"
+            headers |= pool.proxy_headers
         with span(method, headers, **{"http.request.method": method, "server.address": host}):
-            connection = self._reuse(idle)
-            while True:
-                reused = connection is not None
-                connection = connection or self._connect(scheme, host)
-                try:
-                    connection.sock.settimeout(timeout or self._timeout)
-                    connection.putrequest(method, f"{path}?{query}" if query else path, False, True)
-                    return self._exchange(connection, idle, headers, body or ())
-                except _NETWORK_ERRORS as error:
-                    connection.close()
-                    # A server may close an idle connection at any moment: that is no failure.
-                    if not reused or isinstance(error, TimeoutError):
-                        raise _lost(host, error) from None
-                    connection = None
+            connection = pool.take()
+            try:
+                while True:
+                    reused = connection.sock is not None
+                    if not reused:
+                        pool.connect(connection, self._timeout)
+                    try:
+                        sent_all = _request(
+                            connection, method, target, headers, body or (), timeout or self._timeout
+                        )
+                        return Reply(host, pool, connection, sent_all)
+                    except _NETWORK_ERRORS as error:
+                        connection.close()
+                        # A server may close an idle connection at any moment: that is no failure.
+                        if not reused or isinstance(error, TimeoutError):
+                            raise _lost(host, error) from None
+            except BaseException:
+                connection.close()
+                pool.give_back(connection)
+                raise
 
     def close(self) -> None:
-        pools, self._idle = self._idle, {}
-        for idle in list(pools.values()):
-            while connection := self._reuse(idle):
-                connection.close()
+        for pool in self._pools.copy().values():
+            pool.close_idle()
 
-    @staticmethod
-    def _reuse(idle: deque[_Idle]) -> http.client.HTTPConnection | None:
-        with contextlib.suppress(IndexError):
-            while True:
-                connection, since = idle.pop()
-                if time.monotonic() - since < _MAX_IDLE_SECONDS:
-                    return connection
-                connection.close()
-        return None
 
-    def _connect(self, scheme: str, host: str) -> http.client.HTTPConnection:
-        timeout = min(self._timeout, _CONNECT_SECONDS)
-        connection = (
-            http.client.HTTPSConnection(host, timeout=timeout, context=_tls(os.environ.get("SSL_CERT_FILE")))
-            if scheme == "https"
-            else http.client.HTTPConnection(host, timeout=timeout)
-        )
-        connection.response_class = _Response
-        try:
-            connection.connect()
-        except ssl.SSLCertVerificationError as error:
-            raise Untrusted(
-                f"The certificate of {host} is refused ({error.verify_message}). "
-                "If a private authority issued it, set SSL_CERT_FILE."
-            ) from None
-        except OSError as error:
-            raise CannotConnect(
-                f"Cannot connect to {scheme}://{host} ({error.strerror or error}). "
-                "Check the address, and that the server is running."
-            ) from None
-        _limit_unsent(connection.sock)
-        return connection
-
-    @staticmethod
-    def _exchange(
-        connection: http.client.HTTPConnection,
-        idle: deque[_Idle],
-        headers: dict[str, str],
-        body: Sequence[Chunk],
-    ) -> Reply:
-        for name, value in headers.items():
-            connection.putheader(name, value)
-        connection.endheaders()
-        try:
-            _send_body(connection.sock, body)
-        except (ConnectionError, ssl.SSLEOFError):
-            # The server may have refused the request, and said why, before it hung up.
-            reply = Reply(connection, idle)
-            reply._reusable = False
-            return reply
-        return Reply(connection, idle)
+def _request(
+    connection: Connection,
+    method: str,
+    target: str,
+    headers: dict[str, str],
+    body: Sequence[Chunk],
+    timeout: float,
+) -> bool:
+    """False if the server hung up during the body. It may have said why first, so its reply is still read."""
+    assert connection.sock
+    connection.sock.settimeout(timeout)
+    connection.putrequest(method, target, skip_accept_encoding=True)
+    for name, value in headers.items():
+        connection.putheader(name, value)
+    connection.endheaders()
+    try:
+        _send_body(connection.sock, body)
+    except (ConnectionError, ssl.SSLEOFError):
+        return False
+    return True
 
 
 def _send_body(peer: socket.socket, body: Sequence[Chunk]) -> None:

@@ -1,10 +1,13 @@
 """Requests to the service, with its token, retries and errors."""
 
+import os
 import random
 import re
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
@@ -15,7 +18,7 @@ from framewell.model.buffers import Buffers, Chunk
 from framewell.model.errors import FramewellError, Unavailable, refusal
 from framewell.transport.http import Connections, Reply
 from framewell.transport.tuning import Tuning
-from framewell.transport.workers import spawn
+from framewell.transport.workers import Lanes, spawn
 
 T = TypeVar("T")
 Transfer = Literal["auto", "direct", "proxy"]
@@ -23,6 +26,25 @@ Params = Mapping[str, object]
 
 _next_link = re.compile(r'<([^>]*)>\s*;\s*rel="?next"?').search
 _PROXY_SECONDS = 300
+_MAX_TRANSFERS = 64
+_MAX_ASYNC_CALLS = 32
+_FOLLOW_START_SECONDS = 2
+
+_starting_follows: dict[Future[Any], str] = {}
+"""The flow's path, for each follower that is connecting in the background."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_starting_follows.clear)
+
+
+def hold_writes(flow_path: str, until: Future[Any]) -> None:
+    """Make this process's writes to a flow wait until a new follower has connected, or it would miss them."""
+    _starting_follows[until] = flow_path
+    until.add_done_callback(_starting_follows.pop)
+
+
+def _wait_for_followers(path: str) -> None:
+    starting = [future for future, flow in _starting_follows.copy().items() if path.startswith(flow)]
+    wait(starting, _FOLLOW_START_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -73,9 +95,9 @@ class Backoff:
         left = self._deadline - time.monotonic()
         if left <= 0:
             raise error
-        wait = max(min(0.02 * 2 ** min(self.failures, 10), 1), error.retry_after) * random.uniform(1, 1.5)
+        delay = max(min(0.02 * 2 ** min(self.failures, 10), 1), error.retry_after) * random.uniform(1, 1.5)
         self.failures += 1
-        self._sleep(min(wait, left))
+        self._sleep(min(delay, left))
 
 
 class ErrorBody(msgspec.Struct):
@@ -94,9 +116,9 @@ def error_of(reply: Reply, who: str) -> FramewellError:
         detail = f" ({code[1].decode()})" if code else ""
         cure = " Check the address." if reply.status < 500 and not code else ""
         error = refusal(reply.status, None, f"{who} answered with status {reply.status}{detail}.{cure}")
-    wait = reply.header("Retry-After") or ""
-    if isinstance(error, Unavailable) and wait.isdecimal():
-        error.retry_after = float(wait)
+    seconds = reply.header("Retry-After") or ""
+    if isinstance(error, Unavailable) and seconds.isdecimal():
+        error.retry_after = float(seconds)
     return error
 
 
@@ -107,7 +129,7 @@ def _query(params: Params | None) -> str:
 
 
 def escape(name: str) -> str:
-    """One step of a path."""
+    """`name` as one segment of a URL's path."""
     if not isinstance(name, str) or not name:
         raise ValueError(f"An id or a tag's name must be a string that is not empty, not {name!r}.")
     return quote(name, safe="")
@@ -118,12 +140,20 @@ class Service:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.connections = Connections(options.timeout)
+        transfers = max(options.concurrency or 0, _MAX_TRANSFERS)
+        self.transfers = Lanes(lambda: transfers)
+        """Runs the parallel requests of all the client's reads and writes."""
+        self.async_calls = Lanes(lambda: _MAX_ASYNC_CALLS)
+        # More connections than transfers, so that a lookup or a commit never waits for a large body.
+        self.connections = Connections(options.timeout, transfers + _MAX_ASYNC_CALLS)
+        self.range_streams: weakref.WeakSet[object] = weakref.WeakSet()
+        """The unfinished reads of a range that hold a connection each."""
         self.tuning = Tuning(options.concurrency, options.part_size)
         self.buffers = Buffers()
         self.first_retry_for = options.retry_for
         """How long to retry while the service has never answered."""
         self.signs_for_store: bool | None = None
+        """Whether signed URLs lead to a bucket, and not back to the service. None until known."""
         self.store_latencies: deque[float] = deque(maxlen=64)
         self._answered = False
         self._proxy_until = 0.0
@@ -131,8 +161,13 @@ class Service:
         if options.token:
             self._headers["Authorization"] = f"Bearer {options.token}"
 
+    def lanes(self) -> Lanes:
+        """For the requests of one read or writer."""
+        return Lanes(self.tuning.concurrency, within=self.transfers)
+
     @property
     def proxied(self) -> bool:
+        """Whether bytes go through the service. It has nothing to do with HTTP_PROXY."""
         return self.options.transfer == "proxy" or time.monotonic() < self._proxy_until
 
     def fall_back(self) -> bool:
@@ -164,11 +199,15 @@ class Service:
         params: Params | None = None,
         body: Sequence[Chunk] | None = None,
         headers: dict[str, str] | None = None,
+        *,
+        stream: bool = False,
     ) -> Reply:
-        """One try. Anything but a 2xx is raised."""
+        """One try. Anything but a 2xx is raised. `stream` is for a reply that the user's code reads."""
+        if _starting_follows and method != "GET" and not path.endswith("/lookup"):
+            _wait_for_followers(path)
         url = self.options.url + path + _query(params)
         began = time.monotonic()
-        reply = self.connections.send(method, url, self._headers | (headers or {}), body)
+        reply = self.connections.send(method, url, self._headers | (headers or {}), body, stream=stream)
         self._answered = True
         if reply.status >= 300:
             with reply:

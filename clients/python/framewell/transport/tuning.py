@@ -34,11 +34,11 @@ class Tuning:
         return self._concurrency or (64 if self._far else 16)
 
     def prefetch(self) -> int:
-        """The bytes that a read may run ahead. More than the link needs only makes memory cold."""
+        """The bytes that a read may run ahead. Any more would only fall out of the CPU's cache."""
         return 192 * MIB if self._far else 128 * MIB
 
     def pack_size(self, backlog: int) -> int:
-        """Behind `backlog` objects a pack has to wait anyway, and may as well grow."""
+        """With `backlog` objects queued before it, a pack would wait anyway, so it may be larger."""
         return 32 * MIB if backlog >= 2 and not self._far else 8 * MIB
 
     def upload_part_size(self, size: int, *, alone: bool) -> int:
@@ -53,7 +53,8 @@ class Tuning:
     def part_size(self, size: int, least: int, *, to_service: bool = False) -> int:
         """For `size` bytes that a caller is waiting for: spread over the connections, down to `least`."""
         bulk = 8 * MIB if self._far else 16 * MIB
-        # Where one connection is that fast, more only cost the store more. The service splits by itself.
+        # When one connection is fast, more of them only load the store. The service reads its store in
+        # parallel by itself.
         if not self._far and (to_service or max(self._rates.copy()) > _FAST_BYTES_PER_SECOND):
             least = bulk = 64 * MIB
         return self._part_size or min(max(size // self.concurrency() + 1, least), bulk)

@@ -1,11 +1,13 @@
 """Threads for transfers. Sockets and CRCs release the interpreter lock, so they do run in parallel."""
 
+import contextlib
 import contextvars
 import os
 import queue
+import signal
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -31,6 +33,10 @@ class _Threads:
             threading.Thread(target=self._work, name="framewell", daemon=True).start()
         self._tasks.put(task)
 
+    def mark_idle(self) -> None:
+        """Each task calls this as it ends, so that the next task takes its thread and starts none."""
+        self._idle.release()
+
     def _work(self) -> None:
         while True:
             try:
@@ -41,7 +47,6 @@ class _Threads:
                 continue
             task()
             del task
-            self._idle.release()
 
 
 _threads = _Threads()
@@ -63,35 +68,77 @@ def _task(future: Future[T], function: Callable[..., T], args: tuple[Any, ...]) 
 
 
 def spawn(function: Callable[..., T], *args: Any) -> Future[T]:
+    """Run `function` at once, on a thread of its own."""
     future: Future[T] = Future()
-    _threads.start(_task(future, function, args))
+    task = _task(future, function, args)
+
+    def run() -> None:
+        task()
+        _threads.mark_idle()
+
+    _threads.start(run)
     return future
 
 
-class Lanes:
-    """Starts tasks in the order given, at most `width()` at a time."""
+@contextlib.contextmanager
+def deferring_ctrl_c() -> Iterator[None]:
+    """Delay KeyboardInterrupt until the end of a short block that must not stop half-way."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    pressed = []
+    signal.signal(signal.SIGINT, lambda *arguments: pressed.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if pressed:
+            handler(*pressed[0])
 
-    def __init__(self, width: Callable[[], int]) -> None:
-        self._width = width
+
+class Lanes:
+    """Starts tasks in the order given, at most `width()` at a time.
+
+    Several may run `within` another, and then take turns at its width. A task must never wait for
+    another in the same lanes, which may all be taken.
+    """
+
+    def __init__(self, width: Callable[[], int], within: "Lanes | None" = None) -> None:
+        self._width, self._within = width, within
+        self._reset()
+
+    def _reset(self) -> None:
         self._busy = 0
         self._waiting: deque[Callable[[], None]] = deque()
         self._lock = threading.Lock()
+        self._pid = os.getpid()
 
     def submit(self, function: Callable[..., T], *args: Any) -> Future[T]:
         future: Future[T] = Future()
+        self._enqueue(_task(future, function, args))
+        return future
+
+    def _enqueue(self, task: Callable[[], None]) -> None:
+        if self._pid != os.getpid():  # a forked child has none of the threads that were busy
+            self._reset()
         with self._lock:
-            self._waiting.append(_task(future, function, args))
+            self._waiting.append(task)
             more = max(min(self._width() - self._busy, len(self._waiting)), 0)
             self._busy += more
         for _ in range(more):
-            _threads.start(self._drain)
-        return future
+            (self._within._enqueue if self._within else _threads.start)(self._drain)
 
     def _drain(self) -> None:
         while True:
             with self._lock:
                 if not self._waiting or self._busy > self._width():
                     self._busy -= 1
+                    if not self._within:
+                        _threads.mark_idle()
                     return
                 task = self._waiting.popleft()
             task()
+            if self._within and self._within._waiting:
+                self._within._enqueue(self._drain)  # behind the others, so that a long read starves none
+                return

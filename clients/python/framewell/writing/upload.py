@@ -18,7 +18,6 @@ from framewell.model.frame import FrameRow
 from framewell.model.time import MAX_NS, MIN_NS, Timestamp, format_ns, to_ns
 from framewell.transport.http import CannotConnect, Untrusted
 from framewell.transport.service import Service, error_of
-from framewell.transport.workers import Lanes
 
 _MAX_PARTS = 10_000
 
@@ -111,13 +110,11 @@ class NewObject:
         return new
 
     def add(self, row: Row, header: bytes, data: Chunk) -> None:
-        if self.packed:
-            self.chunks.append(header)
-            self.size += len(header)
-        row.offset = self.size
-        self.chunks.append(data)
-        self.rows.append(row)
-        self.size += row.size
+        row.offset = self.size + (len(header) if self.packed else 0)
+        # No call or loop from here on: Python could raise KeyboardInterrupt at one, with half a frame added.
+        self.chunks += (header, data) if self.packed else (data,)
+        self.rows += (row,)
+        self.size = row.offset + row.size
 
     def finish(self) -> None:
         if self.packed:
@@ -155,7 +152,7 @@ class Uploads:
     def __init__(self, service: Service, flow_path: str) -> None:
         self._service = service
         self._path = f"{flow_path}/uploads"
-        self._lanes = Lanes(service.tuning.concurrency)
+        self._lanes = service.lanes()
 
     def begin(self, size: int, alone: bool) -> _Plan:
         service = self._service
@@ -189,8 +186,10 @@ class Uploads:
         ]
         try:
             etags = [part.result() for part in sent]
-        except Exception:
-            wait([part for part in sent if not part.cancel()])
+        except BaseException as error:
+            running = [part for part in sent if not part.cancel()]
+            if isinstance(error, Exception):  # Ctrl-C does not wait: the object is never committed
+                wait(running)
             raise
         new.upload = {"id": plan.id, "etags": etags}
         return plan.object_id

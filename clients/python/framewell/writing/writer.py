@@ -10,13 +10,13 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Self
 
-from framewell.model.buffers import MIB, BytesLike
+from framewell.model.buffers import MIB, BytesLike, byte_view
 from framewell.model.crc import crc32c
 from framewell.model.errors import FailedFrame, FramewellError, WriteFailed
 from framewell.model.frame import FrameRow
 from framewell.model.time import TimeRange, Timestamp
 from framewell.transport.service import Service
-from framewell.transport.workers import Lanes, spawn
+from framewell.transport.workers import Lanes, deferring_ctrl_c, spawn
 from framewell.writing.commit import REFUSALS_OF_A_FRAME, commit, fail, shown_frames
 from framewell.writing.upload import NewObject, Uploads, describe
 
@@ -74,8 +74,17 @@ class Writer:
     """
 
     def __init__(
-        self, service: Service, path: str, packed: bool, pack_size: int | None, pack_delay: float
+        self,
+        service: Service,
+        path: str,
+        packed: bool,
+        pack_size: int | None,
+        pack_delay: float,
+        *,
+        max_held: int | None = None,
+        copy: bool = True,
     ) -> None:
+        """Made by `Flow.writer`. `copy=False` is for a caller that never changes what it has written."""
         if (pack_size is not None and pack_size < 1) or not pack_delay >= 0:
             raise ValueError("pack_size must be at least 1 byte, and pack_delay 0 seconds or more.")
         self._service, self._path, self._packed = service, path, packed
@@ -86,7 +95,8 @@ class Writer:
         self._pack_delay = min(pack_delay, threading.TIMEOUT_MAX)
         self._uploads = Uploads(service, path)
         self._lanes = Lanes(service.tuning.concurrency)
-        self._buffers = service.buffers
+        self._keep = service.buffers.keep if copy else byte_view
+        self._max_held = max_held
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
@@ -113,7 +123,7 @@ class Writer:
     ) -> None:
         """Queue a frame. The caller may change `data` as soon as this returns."""
         if type(data) is not bytes:
-            data = self._buffers.keep(data)
+            data = self._keep(data)
         size = len(data)
         row, header = describe(timestamp, size, crc32c(data), duration, keyframe, dts)
         self._check_process()
@@ -124,11 +134,12 @@ class Writer:
             if pack is not None and pack.size + size > self._pack_limit:
                 pack = self._seal()
             if pack is None:
-                pack = self._pack = NewObject.for_frames(self._packed)
+                pack = NewObject.for_frames(self._packed)
                 wanted = self._pack_size or self._service.tuning.pack_size(backlog=len(self._pending))
                 self._pack_limit = min(wanted, _MAX_HELD // 2) if self._packs_many else 0
                 _unfinished.add(self)
             pack.add(row, header, data)
+            self._pack = pack  # only now, so that Ctrl-C cannot leave an empty pack open
             count = len(pack.rows)
             if pack.size >= self._pack_limit or count >= _MAX_PACK_ROWS:
                 self._seal()
@@ -148,14 +159,15 @@ class Writer:
         `ts_offset` moves the table's times onto the flow. Rows outside `timerange` only serve decoding.
         """
         pieces = data if isinstance(data, list | tuple) else [data]
-        new = NewObject.from_table([self._buffers.keep(piece) for piece in pieces], rows)
+        new = NewObject.from_table([self._keep(piece) for piece in pieces], rows)
         new.timerange = None if timerange is None else str(TimeRange.parse(timerange))
         new.ts_offset = None if ts_offset is None else str(Timestamp(ts_offset))
         self._check_process()
         with self._lock:
             self._admit(new)
-            self._seal()
-            self._enqueue(new)
+            with deferring_ctrl_c():
+                self._seal()
+                self._enqueue(new)
 
     def flush(self) -> None:
         """Wait until every frame written so far is durable. Raises WriteFailed for those that are not."""
@@ -199,7 +211,7 @@ class Writer:
 
     def _most_held(self, size: int) -> int:
         """An object spends over half its time on round trips, so it takes four to keep a far link busy."""
-        return min(max(_MAX_HELD, size * 9 // 2), 2 * _MAX_HELD)
+        return self._max_held or min(max(_MAX_HELD, size * 9 // 2), 2 * _MAX_HELD)
 
     def _admit(self, new: NewObject) -> None:
         self._changed.wait_for(lambda: self._has_room(new.size))
@@ -226,11 +238,12 @@ class Writer:
 
     def _seal(self) -> NewObject | None:
         """Send off the open pack, if any. Returns what is open then: nothing."""
-        pack, self._pack = self._pack, None
-        if pack is not None:
-            pack.finish()
-            self._enqueue(pack)
-            self._changed.notify_all()
+        if (pack := self._pack) is not None:
+            with deferring_ctrl_c():  # half-way, the pack's frames are neither open nor queued
+                self._pack = None
+                pack.finish()
+                self._enqueue(pack)
+                self._changed.notify_all()
         return self._pack
 
     def _enqueue(self, new: NewObject) -> None:
