@@ -1,6 +1,7 @@
 """What is released, and so may never be taken away."""
 
 import inspect
+import pickle
 import subprocess
 import sys
 import tomllib
@@ -52,6 +53,13 @@ def test_importing_the_sdk_loads_neither_the_service_nor_anything_slow():
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     ).stdout
     assert not {"framewell_service", "av", "numpy", "opentelemetry"} & set(loaded.split())
+
+
+def test_what_version_0_1_0_pickled_still_loads():
+    time, timerange, frame, failed, flow = pickle.loads((ROOT / "tests/sdk/released.pickle").read_bytes())
+    assert (time, timerange) == (framewell.Timestamp("1:2"), framewell.TimeRange("0:0", "1:0"))
+    assert (frame.data, type(failed.failures[0].error)) == (b"a", framewell.Conflict)
+    assert (flow.id, flow.client.url) == ("a", "http://127.0.0.1:8080")
 
 
 def test_the_sdk_alone_is_a_part_of_the_whole_package():
