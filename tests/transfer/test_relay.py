@@ -29,7 +29,7 @@ async def meddler(minio):
 async def store(minio, meddler, monkeypatch):
     # On a busy machine MinIO would otherwise seem far, or slow.
     monkeypatch.setattr(wire, "_NEAR_SECONDS", 60)
-    monkeypatch.setattr(relay, "_PATIENCE", 60)
+    monkeypatch.setattr(relay, "_MAX_WAIT_SECONDS", 60)
     location = minio.new_store()
     for name, value in (location.env | {"AWS_ENDPOINT_URL": meddler.url}).items():
         monkeypatch.setenv(name, value)
@@ -79,7 +79,7 @@ async def test_ranges_go_on_from_where_the_reply_was_cut(transfer, store, meddle
 
 @pytest.mark.parametrize("fault", [hang, lose_reply, refuse(503, "SlowDown"), ignore_range])
 async def test_a_reply_that_is_no_use_is_passed_over(transfer, store, meddler, monkeypatch, fault):
-    monkeypatch.setattr(relay, "_PATIENCE", 0.5)
+    monkeypatch.setattr(relay, "_MAX_WAIT_SECONDS", 0.5)
     meddler.on("GET", fault)
     assert await whole(transfer.read(KEY, 1, len(DATA) - 1)) == DATA[1:]
     assert store.reads[0][0] == 1

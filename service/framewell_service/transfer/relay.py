@@ -1,4 +1,7 @@
-"""A large range from a fast store: one reply, passed on while its bytes are in the processor's cache."""
+"""Reads a large range from a nearby store as one GET, and passes each chunk on as it arrives.
+
+That costs less than parallel ranges, because a chunk is sent while it is still in the processor's cache.
+"""
 
 import asyncio
 import time
@@ -15,14 +18,14 @@ from framewell_service.transfer.stall import StallAlarm
 T = TypeVar("T")
 
 _SLOWEST_BYTES_PER_SECOND = 150e6
-_PATIENCE = 0.1
+_MAX_WAIT_SECONDS = 0.1
 
 
-class _Credit:
-    """The time that the store may keep us waiting. Bytes earn it back."""
+class _WaitAllowance:
+    """Raises TimeoutError once the store falls _MAX_WAIT_SECONDS behind the slowest acceptable rate."""
 
     def __init__(self) -> None:
-        self._seconds = _PATIENCE
+        self._seconds = _MAX_WAIT_SECONDS
 
     async def wait_for(self, step: Awaitable[T]) -> T:
         began = time.monotonic()
@@ -31,8 +34,8 @@ class _Credit:
         self._seconds -= time.monotonic() - began
         return result
 
-    def earn(self, size: int) -> None:
-        self._seconds = min(self._seconds + size / _SLOWEST_BYTES_PER_SECOND, _PATIENCE)
+    def received(self, size: int) -> None:
+        self._seconds = min(self._seconds + size / _SLOWEST_BYTES_PER_SECOND, _MAX_WAIT_SECONDS)
 
 
 async def relay(
@@ -42,16 +45,16 @@ async def relay(
     offset: int,
     length: int,
 ) -> AsyncGenerator[Bytes]:
-    """If the store is slow or fails, or the reader stalls, the rest comes `in_ranges`, which copes."""
-    end, credit = offset + length, _Credit()
+    """If memory is short, the store is slow or fails, or the client stalls, `in_ranges` reads the rest."""
+    end, allowance = offset + length, _WaitAllowance()
     with chunk_size(budget, length) as allowed, suppress(Unavailable, TimeoutError):
         if allowed > WINDOW:
-            stream = await credit.wait_for(open_stream())
+            stream = await allowance.wait_for(open_stream())
             alarm = StallAlarm(stream.close)
             try:
                 while offset < end:
-                    chunk = await credit.wait_for(stream.read())
-                    credit.earn(len(chunk))
+                    chunk = await allowance.wait_for(stream.read())
+                    allowance.received(len(chunk))
                     offset += len(chunk)
                     alarm.waiting()
                     yield chunk

@@ -1,6 +1,8 @@
 """One ranged GET over plain HTTP, read straight from a socket of its own.
 
-aiohttp copies each byte twice more, in quarter megabytes, which nearly doubles what a relay costs.
+Through aiohttp, which copies each byte twice more, the benchmark row `s3-read-proxied` is 19% slower, and
+the service spends 61% more processor time. Only the expected reply is accepted here: on any other, `relay`
+reads the range through aiohttp instead, which handles retries and S3's errors.
 """
 
 import asyncio
@@ -15,8 +17,8 @@ from framewell_service.store.protocol import checked
 from framewell_service.store.s3.account import Account
 from framewell_service.store.s3.sigv4 import sign
 
-_CHUNK = 512 << 10
-_LONGEST_HEAD = 16 << 10
+_RECEIVE_BYTES = 512 << 10
+_MAX_HEAD_BYTES = 16 << 10
 
 
 def _failed(cause: str) -> Unavailable:
@@ -24,24 +26,27 @@ def _failed(cause: str) -> Unavailable:
 
 
 class SocketStream:
-    def __init__(self, peer: socket.socket, length: int) -> None:
-        self._peer = peer
-        self._left = length
-        self._first = b""
+    def __init__(self, connection: socket.socket, length: int) -> None:
+        self._socket = connection
+        self._remaining = length
+        self._body_start = b""
+        """The bytes of the body that arrived together with the headers."""
 
     @classmethod
     async def open(cls, account: Account, key: str, offset: int, length: int, etag: str) -> "SocketStream":
-        extent = f"{offset}-{offset + length - 1}"
-        ranged = {"range": f"bytes={extent}"}
+        byte_range = f"{offset}-{offset + length - 1}"
+        ranged = {"range": f"bytes={byte_range}"}
         url, signed = sign(await account.keys(), account.endpoint, "GET", checked(key), {}, ranged)
         where = urlsplit(url)
         lines = [f"GET {where.path} HTTP/1.1", *map(": ".join, signed.items()), "connection: close", "", ""]
-        stream = cls(await _ask(where.hostname, where.port or 80, "\r\n".join(lines).encode()), length)
+        stream = cls(
+            await _send_request(where.hostname, where.port or 80, "\r\n".join(lines).encode()), length
+        )
         try:
             status, headers = await stream._read_head()
             if not (
                 status == [b"206"]
-                and headers.get("Content-Range", "").startswith(f"bytes {extent}/")
+                and headers.get("Content-Range", "").startswith(f"bytes {byte_range}/")
                 and headers.get("Content-Length") == str(length)
                 and "Transfer-Encoding" not in headers
                 and etag in ("", headers.get("ETag", "").strip('"'))
@@ -54,9 +59,9 @@ class SocketStream:
 
     async def _read_head(self) -> tuple[list[bytes], http.client.HTTPMessage]:
         data = b""
-        while b"\r\n\r\n" not in data and len(data) < _LONGEST_HEAD:
+        while b"\r\n\r\n" not in data and len(data) < _MAX_HEAD_BYTES:
             data += await self._receive()
-        head, found, self._first = data.partition(b"\r\n\r\n")
+        head, found, self._body_start = data.partition(b"\r\n\r\n")
         status, _, headers = head.partition(b"\r\n")
         try:
             return status.split()[1:2] if found else [], http.client.parse_headers(io.BytesIO(headers))
@@ -64,18 +69,19 @@ class SocketStream:
             raise _failed("a malformed reply") from None
 
     async def read(self) -> bytes:
-        chunk, self._first = self._first or await self._receive(), b""
-        self._left -= len(chunk)
-        if self._left < 0:
+        chunk, self._body_start = self._body_start or await self._receive(), b""
+        self._remaining -= len(chunk)
+        if self._remaining < 0:
             raise _failed("longer than it said")
         return chunk
 
     async def _receive(self) -> bytes:
         try:
+            # Bytes are usually waiting, and taking them at once saves a turn of the event loop.
             try:
-                chunk = self._peer.recv(_CHUNK)
+                chunk = self._socket.recv(_RECEIVE_BYTES)
             except BlockingIOError:
-                chunk = await asyncio.get_running_loop().sock_recv(self._peer, _CHUNK)
+                chunk = await asyncio.get_running_loop().sock_recv(self._socket, _RECEIVE_BYTES)
         except OSError as error:
             raise _failed(type(error).__name__) from None
         if not chunk:
@@ -83,16 +89,17 @@ class SocketStream:
         return chunk
 
     def close(self) -> None:
-        self._peer.close()
+        self._socket.close()
 
 
-async def _ask(host: str | None, port: int, request: bytes) -> socket.socket:
+async def _send_request(host: str | None, port: int, request: bytes) -> socket.socket:
+    """Tries each of the host's addresses, and returns the socket on which the reply will come."""
     loop = asyncio.get_running_loop()
     with contextlib.suppress(OSError):
         for family, kind, _, _, address in await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM):
-            with contextlib.suppress(OSError), socket.socket(family, kind) as peer:
-                peer.setblocking(False)
-                await loop.sock_connect(peer, address)
-                await loop.sock_sendall(peer, request)
-                return peer.dup()
+            with contextlib.suppress(OSError), socket.socket(family, kind) as connection:
+                connection.setblocking(False)
+                await loop.sock_connect(connection, address)
+                await loop.sock_sendall(connection, request)
+                return connection.dup()  # The `with` closes the original.
     raise _failed("no connection")
