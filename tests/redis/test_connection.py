@@ -1,15 +1,21 @@
 import asyncio
 import random
+import re
 from contextlib import asynccontextmanager
 
 import pytest
 
 from framewell_service.errors import CannotStart, Unavailable
 from framewell_service.index.connection import connect
-from tests.servers import Redis, RedisCluster, RedisSentinel, eventually, free_port
+from tests.servers import ROOT, Redis, RedisCluster, RedisSentinel, eventually, free_port
 
 ECHO = "return ARGV[1]"
 COUNT = "return redis.call('INCR', KEYS[1])"
+COUNT_AS_REDIS_6 = """
+local reply = redis.pcall('INCR', KEYS[1])
+if type(reply) ~= 'table' then return reply end
+return redis.error_reply('ERR Error running script (call to f_0): @user_script:1: -' .. reply.err)
+"""
 
 
 @asynccontextmanager
@@ -59,9 +65,9 @@ async def test_a_hung_server_gives_an_error_and_its_late_replies_reach_nobody(ow
     async with connected(own_redis.url) as redis:
         own_redis.pause()
         with pytest.raises(Unavailable, match="no answer"):
-            await redis.run(ECHO, [], [b"early"])
+            await redis.run(ECHO, ["key"], [b"early"])
         own_redis.resume()
-        assert await redis.run(ECHO, [], [b"late"]) == b"late"
+        assert await redis.run(ECHO, ["key"], [b"late"]) == b"late"
 
 
 async def test_a_subscription_outlives_a_restart(own_redis):
@@ -74,6 +80,56 @@ async def test_a_subscription_outlives_a_restart(own_redis):
         await eventually(lambda: own_redis.client.publish("news", b"two") and b"two" in heard)
         stop()
         await eventually(lambda: not own_redis.client.publish("news", b"three"))
+
+
+async def test_a_subscription_leaves_a_connection_that_has_gone_silent(own_redis):
+    def subscribers():
+        return {client["id"] for client in own_redis.client.client_list(_type="pubsub")}
+
+    async with connected(own_redis.url) as redis:
+        redis.subscribe("news", print)
+        await eventually(subscribers)
+        first = subscribers()
+        own_redis.ask("CLIENT", "PAUSE", 6000)
+        await asyncio.to_thread(own_redis.client.ping)
+        await eventually(lambda: subscribers() - first, "a new subscription")
+
+
+async def test_any_number_of_calls_and_subscriptions_take_two_connections(own_redis):
+    before = own_redis.client.info("stats")["total_connections_received"]
+    async with connected(own_redis.url) as redis:
+        for number in range(200):
+            redis.subscribe(f"news {number}", print)
+        await asyncio.gather(*(redis.run(COUNT, ["n"], []) for _ in range(2000)))
+        await eventually(lambda: len(own_redis.client.pubsub_channels()) == 200)
+    assert own_redis.client.info("stats")["total_connections_received"] == before + 2
+
+
+async def test_a_hung_sentinel_is_passed_over_and_a_wrong_name_is_explained():
+    with RedisSentinel() as group:
+        with pytest.raises(CannotStart, match="knows no master named 'framesx'"):
+            await connect(f"{group.url}x")
+        group.sentinels[0].pause()
+        async with connected(group.url) as redis:
+            assert await redis.run(COUNT, ["n"], []) == 1
+        group.sentinels[0].resume()
+
+
+async def test_the_documented_acl_is_enough_for_a_cluster_and_less_is_explained(cluster):
+    [rule] = re.findall(r"^ *(ACL SETUSER .*)$", (ROOT / "docs/redis.md").read_text(), re.MULTILINE)
+    url, heard = cluster.url.replace("//", "//framewell:PASSWORD@"), []
+    for node in cluster.nodes:
+        node.ask(*rule.split())
+    with pytest.raises(CannotStart, match="Allow this user"):
+        await connect(url)
+    for node in cluster.nodes:
+        node.ask(*rule.split(), "+cluster|slots", "+asking")
+    async with connected(url) as redis:
+        redis.subscribe("framewell:news", heard.append)
+        await eventually(lambda: cluster.nodes[0].client.publish("framewell:news", b"one") >= 0 and heard)
+    cluster.nodes[2].ask("ACL", "SETUSER", "framewell", "-evalsha")
+    with pytest.raises(CannotStart, match="Allow this user"):
+        await connect(url)
 
 
 async def test_keys_are_followed_while_their_slot_moves_and_after(cluster):
@@ -93,14 +149,15 @@ async def test_keys_are_followed_while_their_slot_moves_and_after(cluster):
     assert target.client.get("{a}") == b"3"
 
 
-async def test_a_primary_that_is_demoted_but_alive_is_left():
+@pytest.mark.parametrize("count", [COUNT, COUNT_AS_REDIS_6], ids=["plain", "wrapped"])
+async def test_a_primary_that_is_demoted_but_alive_is_left(count):
     with RedisSentinel() as group:
         async with connected(group.url) as redis:
             await redis.run(COUNT, ["n"], [])
             old, new = group.nodes
             await asyncio.to_thread(group.failover, planned=True)
             old.client.replicaof("127.0.0.1", new.port)
-            await redis.run(COUNT, ["after"], [])
+            await redis.run(count, ["after"], [])
             assert new.client.get("after") == b"1"
 
 
@@ -111,7 +168,7 @@ async def test_a_client_certificate_is_presented(secure):
         with pytest.raises(CannotStart):
             await connect(secure.url)
         async with connected(f"{secure.url}&ssl_certfile={tls.cert}&ssl_keyfile={tls.key}") as redis:
-            assert await redis.run(ECHO, [], [b"in"]) == b"in"
+            assert await redis.run(ECHO, ["key"], [b"in"]) == b"in"
     finally:
         secure.client.config_set("tls-auth-clients", "no")
 

@@ -114,3 +114,23 @@ def test_the_documented_acl_is_enough(start_service, own_redis):
     assert traffic.http.delete(f"{flow}/frames?timerange=_").status_code == 204
     assert traffic.http.delete(flow).is_success
     assert {refused["object"] for refused in own_redis.client.acl_log()} <= {"client|setinfo"}
+
+
+def test_every_script_names_the_keys_that_it_touches(start_service, own_redis):
+    with own_redis.client.monitor() as monitor:
+        traffic = Traffic(start_service(redis=own_redis))
+        own_redis.flush()
+        traffic.recovers()
+        assert traffic.http.delete(f"/flows/{traffic.flows[0]}").is_success
+        own_redis.client.echo("end")
+        named, touched = [], 0
+        while (seen := monitor.next_command())["command"] != "ECHO end":
+            command = seen["command"]
+            if command.startswith("EVAL"):
+                keys = re.search(r" ([1-9]\d*) (framewell:.*)", command)
+                assert keys, f"A script names no key: {command}"
+                named = keys[2].split()[: int(keys[1])]
+            elif seen["client_type"] == "lua" and (key := re.match(r"\w+ (framewell:\S+)", command)):
+                assert key[1] in named, command
+                touched += 1
+    assert touched

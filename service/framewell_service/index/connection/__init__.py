@@ -1,4 +1,4 @@
-"""The way to Redis, whether it is one server, a Sentinel group or a cluster."""
+"""Scripts and pub/sub on Redis, whether it is one server, a Sentinel group or a cluster."""
 
 from framewell_service.index.connection.client import Connection, connect
 

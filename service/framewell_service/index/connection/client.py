@@ -19,10 +19,10 @@ from redis.exceptions import (
 )
 
 from framewell_service.errors import CannotStart, Unavailable
-from framewell_service.index.connection.link import Dropped, Link
+from framewell_service.index.connection.pipeline import Disconnected, Pipeline
 from framewell_service.index.connection.subscriber import Subscriber
 from framewell_service.index.connection.topology import Topology, Unreachable
-from framewell_service.index.connection.url import Address, parse_url
+from framewell_service.index.connection.url import Address, RedisUrl, parse_url
 
 _TRIES = 4
 _WARNING_SECONDS = 10
@@ -36,14 +36,20 @@ def _digest(script: str) -> str:
 
 
 class Connection:
-    def __init__(self, topology: Topology) -> None:
-        self._topology = topology
-        self._links: dict[Address, Link] = {}
-        self._subscriber = Subscriber(topology)
-        self._quiet_until = 0.0
+    """Holds one socket to each primary that it uses, and one more for all subscriptions."""
+
+    def __init__(self, url: RedisUrl) -> None:
+        self._url = url
+        self._topology = Topology(url)
+        self._pipelines: dict[Address, Pipeline] = {}
+        self._subscriber = Subscriber(url, self._topology)
+        self._next_warning = 0.0
 
     async def run(self, script: str, keys: Sequence[str], args: Sequence[bytes | str | int]) -> Any:
-        """The script's reply. It may run more than once, and its keys must share a hash tag."""
+        """The script's reply. After a lost connection it runs again, so it must be safe to repeat.
+
+        `keys` names every key that it touches, and they share a hash tag: clusters and proxies route by them.
+        """
         try:
             if not trace.get_current_span().is_recording():
                 return await self._evaluate(script, keys, args)
@@ -57,62 +63,60 @@ class Connection:
         """Starts listening soon, and returns the function that stops it. Messages may be lost."""
         return self._subscriber.subscribe(channel.encode(), on_message)
 
-    async def ping(self) -> None:
-        try:
-            await self._ask_primaries("PING")
-        except (Unreachable, ResponseError) as failure:
-            raise self._unavailable(failure) from None
-
     async def close(self) -> None:
         await self._subscriber.close()
-        self._topology.close()
-        for link in list(self._links.values()):
-            link.close()
-            await asyncio.wait([link.task])
-
-    async def _ask_primaries(self, *command: str | int) -> None:
-        primaries = await self._topology.primaries()
-        await asyncio.gather(*(self._link(address).call(*command) for address in primaries))
+        await self._topology.close()
+        for pipeline in list(self._pipelines.values()):
+            pipeline.close()
+            await asyncio.wait([pipeline.task])
 
     async def _evaluate(self, script: str, keys: Sequence[str], args: Sequence[bytes | str | int]) -> Any:
         verb, body = "EVALSHA", _digest(script)
-        redirect: AskError | None = None
+        importing: Address | None = None
         tries = _TRIES
         while True:
             tries -= 1
-            if redirect:
-                link = self._link(Address(redirect.host, redirect.port))
-                # Cancelled, since only the next reply matters. It is sent all the same.
-                link.call("ASKING").cancel()
-            else:
-                link = self._link(await self._topology.owner(keys[0] if keys else None))
+            address = importing or await self._topology.primary(keys[0] if keys else None)
+            pipeline = self._pipeline(address)
+            if importing:
+                # A node serves a slot that is still moving to it only after ASKING. Its reply is dropped.
+                pipeline.call("ASKING").cancel()
             try:
-                return await link.call(verb, body, len(keys), *keys, *args)
-            except (NoScriptError, AskError, ReadOnlyError, Dropped) as failure:
+                return await pipeline.call(verb, body, len(keys), *keys, *args)
+            except (ResponseError, Disconnected) as failure:
                 if not tries:
                     raise
                 if isinstance(failure, NoScriptError):
                     verb, body = "EVAL", script
                     continue
-                redirect = failure if isinstance(failure, AskError) else None
+                importing = None
                 if isinstance(failure, MovedError):
-                    self._topology.forget()
-                elif isinstance(failure, ReadOnlyError):
-                    # A primary that was demoted. Dialling again also follows a name that has moved.
-                    link.close()
+                    self._topology.mark_stale(address)
+                elif isinstance(failure, AskError):
+                    importing = Address(failure.host or address.host, failure.port)
+                elif _is_read_only(failure):
+                    # The primary has become a replica. Reconnecting also follows a DNS name that has moved.
+                    pipeline.close()
+                elif not isinstance(failure, Disconnected):
+                    raise
 
     def _unavailable(self, failure: Exception) -> Unavailable:
-        if (now := time.monotonic()) >= self._quiet_until:
-            self._quiet_until = now + _WARNING_SECONDS
+        if (now := time.monotonic()) >= self._next_warning:
+            self._next_warning = now + _WARNING_SECONDS
             _log.warning("Redis is unavailable (%s).", failure)
         return Unavailable(f"Redis is unavailable ({failure}). Try again shortly.")
 
-    def _link(self, address: Address) -> Link:
-        link = self._links.get(address)
-        if link is None or not link.is_open:
-            self._links = {known: link for known, link in self._links.items() if link.is_open}
-            link = self._links[address] = Link(self._topology, address)
-        return link
+    def _pipeline(self, address: Address) -> Pipeline:
+        pipeline = self._pipelines.get(address)
+        if pipeline is None or not pipeline.is_open:
+            self._pipelines = {known: other for known, other in self._pipelines.items() if other.is_open}
+            pipeline = self._pipelines[address] = Pipeline(self._url, address, self._topology.mark_stale)
+        return pipeline
+
+
+def _is_read_only(failure: Exception) -> bool:
+    """Redis 6 wraps the error: "ERR Error running script (...): -READONLY You can't write against..."."""
+    return isinstance(failure, ReadOnlyError) or "-READONLY " in str(failure)
 
 
 def _cure(failure: Exception) -> str:
@@ -127,24 +131,19 @@ def _cure(failure: Exception) -> str:
 
 
 async def connect(url: str) -> Connection:
+    """Runs a script on every primary first, so that a wrong URL or a missing permission stops the start."""
     parsed = parse_url(url)
-    connection = Connection(Topology(parsed))
+    connection = Connection(parsed)
     try:
-        # A script, since a user who may PING may still be denied those.
-        await connection._ask_primaries("EVAL", "return 1", 0)
-        if not parsed.cluster:
-            await _refuse_cluster_node(connection, parsed.addresses[0])
+        for key in await connection._topology.key_for_each_primary():
+            # Keys of two slots reveal a cluster's node, which as a single server would fail some flows.
+            await connection._evaluate("return 1", [key] if parsed.cluster else [key, "framewell:{a}"], [])
     except BaseException as failure:
         await connection.close()
+        if isinstance(failure, ClusterCrossSlotError):
+            message = f"Redis at {parsed.addresses[0]} is part of a cluster. Use a redis+cluster:// URL."
+            raise CannotStart(message) from None
         if isinstance(failure, Unreachable | ResponseError):
             raise CannotStart(f"Cannot use Redis ({failure}). {_cure(failure)}") from None
         raise
     return connection
-
-
-async def _refuse_cluster_node(connection: Connection, address: Address) -> None:
-    """Used as a single server, a node of a cluster would fail only for some flows."""
-    try:
-        await connection._evaluate("return 1", ["framewell:{a}", "framewell:{b}"], [])
-    except ClusterCrossSlotError:
-        raise CannotStart(f"Redis at {address} is part of a cluster. Use a redis+cluster:// URL.") from None

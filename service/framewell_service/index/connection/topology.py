@@ -1,152 +1,122 @@
-"""Finds the server that holds a key, and dials it."""
+"""Which primary holds a key: the URL's only server, or the one that the sentinels or the cluster name."""
 
 import asyncio
-import contextlib
 import random
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
-import redis.asyncio.connection as wire
+from redis import exceptions
+from redis.asyncio import ConnectionPool, Redis
+from redis.asyncio.cluster import ClusterNode, NodesManager
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
-from redis.exceptions import RedisError
 
 from framewell_service.index.connection.url import Address, Login, RedisUrl
 
-T = TypeVar("T")
+TIMEOUT_SECONDS = 1.5
+"""A server that is silent for this long counts as down."""
 
-PATIENCE = 1.5
-"""Seconds of silence after which a server counts as down."""
-
-_TICK = 0.25
+CLIENT_ERRORS = (exceptions.RedisError, exceptions.RedisClusterException, OSError, UnicodeError)
+"""What redis-py raises. UnicodeError comes from a host name that DNS cannot hold."""
 
 
 class Unreachable(Exception):
     def __init__(self, address: Address, cause: BaseException | str) -> None:
-        super().__init__(f"{address}: {' '.join(str(cause).split()).rstrip('.') or 'no answer'}")
+        if isinstance(cause, exceptions.TimeoutError):
+            cause = "no answer"
+        super().__init__(f"{address}: {' '.join(str(cause).split()).rstrip('.')}")
 
 
 class Topology:
     def __init__(self, url: RedisUrl) -> None:
         self._url = url
-        self._owners: list[Address] = []
-        """The primary; on a cluster, one for each slot. Empty while that is not known."""
-        self._nodes = set(url.addresses)
-        self._search: asyncio.Task[list[Address]] | None = None
-        self.forget()
+        self._is_fixed = not (url.cluster or url.master_name)
+        self._primaries = list(url.addresses) if self._is_fixed else []
+        """One address; on a cluster, one for each hash slot. Empty until the first lookup."""
+        self._stale: set[Address] = set()
+        self._lookup: asyncio.Task[None] | None = None
 
-    def forget(self) -> None:
-        self._owners = [] if self._url.cluster or self._url.master_name else list(self._url.addresses)
-
-    async def owner(self, key: str | None) -> Address:
+    async def primary(self, key: str | None) -> Address:
         """The primary that holds `key`; with no key, any primary."""
-        owners = self._owners or await self._searched()
-        if not self._url.cluster:
-            return owners[0]
-        return random.choice(owners) if key is None else owners[key_slot(key.encode())]
+        slot = key_slot(key.encode()) if key else random.randrange(REDIS_CLUSTER_HASH_SLOTS)
+        index = slot if self._url.cluster else 0
+        if not self._primaries or self._primaries[index] in self._stale:
+            if self._lookup is None or self._lookup.done():
+                self._lookup = asyncio.create_task(self._look_up())
+                # Reads the exception, which asyncio would log if every caller had been cancelled.
+                self._lookup.add_done_callback(lambda task: task.cancelled() or task.exception())
+            await asyncio.shield(self._lookup)
+        return self._primaries[index]
 
-    async def primaries(self) -> set[Address]:
-        return set(self._owners or await self._searched())
+    async def key_for_each_primary(self) -> list[str]:
+        await self.primary(None)
+        primaries, keys, number = self._primaries, dict[Address, str](), 0
+        wanted = len(set(primaries))
+        while len(keys) < wanted:
+            key, number = f"framewell:{{{number}}}", number + 1
+            keys[primaries[key_slot(key.encode()) % len(primaries)]] = key
+        return list(keys.values())
 
-    @contextlib.asynccontextmanager
-    async def dial(
-        self, address: Address, login: Login | None = None
-    ) -> AsyncIterator[wire.AbstractConnection]:
-        login = login or self._url.login
-        options: dict[str, Any] = {"username": login.username, "password": login.password, "db": login.db}
-        # No time limits here: the callers count silence themselves.
-        options |= {"protocol": 2, "socket_timeout": None, "socket_connect_timeout": None}
-        options |= {"socket_read_size": 1 << 18}
-        server: wire.AbstractConnection
-        if address.port is None:
-            server = wire.UnixDomainSocketConnection(path=address.host, **options)
-        elif self._url.tls is None:
-            server = wire.Connection(host=address.host, port=address.port, **options)
-        else:
-            options |= {"ssl_check_hostname": True, **self._url.tls}
-            server = wire.SSLConnection(host=address.host, port=address.port, **options)
-        try:
-            await server.connect()  # type: ignore[no-untyped-call]
-            yield server
-        except (RedisError, OSError, UnicodeError) as error:
-            raise Unreachable(address, error) from None
-        finally:
-            await server.disconnect(nowait=True)
+    def mark_stale(self, address: Address) -> None:
+        """The server failed or redirected us, so the next call for one of its keys looks the primary up."""
+        if not self._is_fixed:
+            self._stale.add(address)
 
-    def close(self) -> None:
-        if self._search:
-            self._search.cancel()
+    async def close(self) -> None:
+        if self._lookup:
+            self._lookup.cancel()
+            await asyncio.wait([self._lookup])
 
-    async def _searched(self) -> list[Address]:
-        if self._search is None or self._search.done():
-            self._search = asyncio.create_task(self._find_owners())
-            # Everyone who waited for it may have been cancelled.
-            self._search.add_done_callback(lambda task: task.cancelled() or task.exception())
-        return await asyncio.shield(self._search)
-
-    async def _find_owners(self) -> list[Address]:
+    async def _look_up(self) -> None:
+        """Asks every node at once. redis-py asks in turn, and would wait out each one that hangs."""
+        nodes = {*self._url.addresses, *(self._primaries if self._url.cluster else ())}
         ask = self._ask_cluster if self._url.cluster else self._ask_sentinel
-        self._owners = await _first_answer(ask, self._nodes)
-        if self._url.cluster:
-            self._nodes = {*self._url.addresses, *self._owners}
-        return self._owners
-
-    async def _ask(self, address: Address, login: Login, *command: str) -> Any:
-        async with self.dial(address, login) as server:
-            await server.send_command(*command)
-            return await server.read_response()
+        tasks = [asyncio.create_task(ask(node)) for node in nodes]
+        try:
+            for failures, answer in enumerate(asyncio.as_completed(tasks), 1):
+                try:
+                    self._primaries, self._stale = await answer, set()
+                    return
+                except Unreachable:
+                    if failures == len(tasks):
+                        raise
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _ask_sentinel(self, sentinel: Address) -> list[Address]:
+        # Not Sentinel.discover_master, which trusts a sentinel that was cut off and names the old primary.
         name = self._url.master_name or ""
-        found = await self._ask(
-            sentinel, self._url.sentinel_login, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", name
-        )
+        command = "SENTINEL", "GET-MASTER-ADDR-BY-NAME", name
+        found = await self._ask(sentinel, self._url.sentinel_login, *command)
         if not found:
             raise Unreachable(sentinel, f"this sentinel knows no master named {name!r}")
         primary = Address(found[0].decode(), int(found[1]))
-        # A sentinel that was cut off may still name the old master.
         if (await self._ask(primary, self._url.login, "ROLE"))[0] != b"master":
             raise Unreachable(primary, "a failover is under way")
         return [primary]
 
-    async def _ask_cluster(self, node: Address) -> list[Address]:
-        owners: dict[int, Address] = {}
-        for first, last, (host, port, *_), *_ in await self._ask(node, self._url.login, "CLUSTER", "SLOTS"):
-            owners |= dict.fromkeys(
-                range(first, last + 1), Address(host.decode() if host else node.host, port)
-            )
-        if len(owners) < REDIS_CLUSTER_HASH_SLOTS:
-            raise Unreachable(node, "some of the cluster's slots have no node")
-        return [owners[slot] for slot in range(REDIS_CLUSTER_HASH_SLOTS)]
+    async def _ask(self, address: Address, login: Login, *command: str) -> Any:
+        pool = ConnectionPool(**self._url.options(address, login, TIMEOUT_SECONDS))
+        try:
+            async with Redis.from_pool(pool) as server:
+                return await server.execute_command(*command)  # type: ignore[no-untyped-call]
+        except CLIENT_ERRORS as error:
+            raise Unreachable(address, error) from None
+
+    async def _ask_cluster(self, address: Address) -> list[Address]:
+        options = self._url.options(address, timeout=TIMEOUT_SECONDS)
+        cluster = NodesManager([ClusterNode(**options)], True, {}, dynamic_startup_nodes=False)
+        try:
+            await cluster.initialize()
+        except CLIENT_ERRORS as error:
+            raise Unreachable(address, _first_cause(error)) from None
+        finally:
+            await cluster.aclose("startup_nodes")
+        addresses = {name: Address(node.host, int(node.port)) for name, node in cluster.nodes_cache.items()}
+        return [addresses[cluster.slots_cache[slot][0].name] for slot in range(REDIS_CLUSTER_HASH_SLOTS)]
 
 
-async def silence(progress: Callable[[], object], patience: Callable[[], float] = lambda: PATIENCE) -> None:
-    """Returns once `progress` has stood still for `patience` seconds. None means that nothing is awaited.
-
-    It counts ticks, not the clock, so that a stall of this process is not blamed on Redis.
-    """
-    seen, waited = progress(), 0.0
-    while waited < patience():
-        await asyncio.sleep(_TICK)
-        now = progress()
-        seen, waited = now, waited + _TICK if now is not None and now == seen else 0.0
-
-
-async def _first_answer(ask: Callable[[Address], Coroutine[Any, Any, T]], nodes: Iterable[Address]) -> T:
-    """Asks all at once, so that a dead node costs no time."""
-    asking = {asyncio.create_task(ask(node)): node for node in nodes}
-    limit = asyncio.create_task(silence(lambda: True))
-    tasks = [limit, *asking]
-    failures: list[BaseException] = []
-    try:
-        while asking and not limit.done():
-            await asyncio.wait([limit, *asking], return_when=asyncio.FIRST_COMPLETED)
-            for task in [task for task in asking if task.done()]:
-                del asking[task]
-                if (failure := task.exception()) is None:
-                    return task.result()
-                failures.append(failure)
-        raise failures[-1] if failures else Unreachable(next(iter(asking.values())), "no answer")
-    finally:
-        for unfinished in tasks:
-            unfinished.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+def _first_cause(error: BaseException) -> BaseException:
+    """redis-py reports any refusal by a node as "Cluster mode is not enabled", even a missing permission."""
+    cause = error.__cause__ or error.__context__
+    return _first_cause(cause) if cause and isinstance(error, exceptions.RedisClusterException) else error

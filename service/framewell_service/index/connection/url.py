@@ -1,9 +1,14 @@
-"""Redis URLs. No message made here repeats the URL, which may hold a password."""
+"""Redis URLs; redis-py reads none for Sentinel or with several hosts.
 
-from dataclasses import dataclass, field
+No message made here repeats the URL, which may hold a password.
+"""
+
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
+
+from redis.asyncio.connection import Connection, SSLConnection, UnixDomainSocketConnection
 
 from framewell_service.errors import CannotStart
 
@@ -39,10 +44,23 @@ class RedisUrl:
     master_name: str | None
     sentinel_login: Login
 
+    def options(
+        self, to: Address, login: Login | None = None, timeout: float | None = None
+    ) -> dict[str, Any]:
+        """redis-py's arguments for a connection to one server."""
+        options = asdict(login or self.login) | {"protocol": 2, "socket_read_size": 1 << 18}
+        options |= {"socket_timeout": timeout, "socket_connect_timeout": timeout}
+        if to.port is None:
+            return options | {"connection_class": UnixDomainSocketConnection, "path": to.host}
+        options |= {"connection_class": Connection, "host": to.host, "port": to.port}
+        if self.tls is not None:
+            options |= {"connection_class": SSLConnection, "ssl_check_hostname": True, **self.tls}
+        return options
+
 
 def parse_url(text: str) -> RedisUrl:
     try:
-        # Brackets are hidden from it, since it refuses them around more than one IPv6 host.
+        # The brackets are escaped, because urlsplit refuses more than one IPv6 host.
         url = urlsplit(text.strip().replace("[", "%5B").replace("]", "%5D"))
     except ValueError:
         raise CannotStart(f"The Redis URL is malformed. {_ENCODE}") from None
@@ -51,7 +69,7 @@ def parse_url(text: str) -> RedisUrl:
     if url.fragment or (url.scheme != "unix" and "@" in url.path):
         raise CannotStart(f"The Redis URL is malformed. {_ENCODE}")
     transport, _, kind = url.scheme.partition("+")
-    options = _options(url, transport == "rediss", kind == "sentinel")
+    options = _query(url, transport == "rediss", kind == "sentinel")
 
     master_name, db = None, "" if transport == "unix" else url.path.strip("/")
     if kind == "sentinel":
@@ -77,7 +95,7 @@ def parse_url(text: str) -> RedisUrl:
     )
 
 
-def _options(url: SplitResult, tls: bool, sentinel: bool) -> dict[str, str]:
+def _query(url: SplitResult, tls: bool, sentinel: bool) -> dict[str, str]:
     known = ["db", "username", "password"]
     known += _TLS_FILES if tls else ()
     known += ("sentinel_username", "sentinel_password") if sentinel else ()
