@@ -25,6 +25,10 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # tests/compatibility takes each release's SDK from the history.
+          fetch-depth: 0
+      # The checkout belongs to the runner's user, and git refuses it to the container's root.
+      - run: git config --global --add safe.directory '*'
       - uses: actions/setup-node@v4
         with:
           node-version: 20
