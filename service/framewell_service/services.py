@@ -17,6 +17,7 @@ from framewell_service.tams.objects import ObjectRegister
 from framewell_service.tams.showing import Presenter, Wanted
 from framewell_service.timeline.flows import Flows
 from framewell_service.timeline.following import Follower
+from framewell_service.timeline.mending import Mender
 from framewell_service.timeline.reading import FrameReader
 from framewell_service.timeline.registering import Registrar
 from framewell_service.timeline.urls import ObjectUrls
@@ -36,9 +37,10 @@ class Services:
         self.catalogue = Catalogue(self.tables)
         self.flows = Flows(self.tables, self.catalogue, kept_open=4096 if redis else 1)
         self.reader = FrameReader(self.transfer, check_etags=settings.check_etags)
+        self.mender = Mender(store, self.transfer, self.reader)
         self.writer = FrameWriter(store, self.transfer)
         self.follower = Follower(self.reader)
-        self.registrar = Registrar(self.flows, store, self.reader)
+        self.registrar = Registrar(self.flows, store, self.mender)
         self.urls = ObjectUrls(store, root.secret, settings.url_lifetime)
         self.backend = Backend(store, root)
         self.object_register = ObjectRegister(self.tables)

@@ -111,19 +111,6 @@ async def test_a_replaced_object_is_noticed(store, location):
             await store.get(KEY, 0, length, etag)
 
 
-async def test_no_request_has_the_checksum_headers_that_some_servers_refuse(store, meddler):
-    await store.put(KEY, b"frame")
-    upload = await store.begin("ab/large", 5, "video/mp4", exclusive=False)
-    await upload.put_part(1, 0, Body(b"frame"))
-    await upload.finish()
-    assert len([found async for found in store.list()]) == 2
-    sent = " ".join(f"{name} {value}" for r in meddler.requests for name, value in r.headers.items()).lower()
-    assert "authorization" in sent
-    assert not any(
-        word in sent for word in ("x-amz-checksum", "x-amz-sdk-checksum", "x-amz-trailer", "aws-chunked")
-    )
-
-
 @pytest.mark.parametrize(
     "answer", [(409, "ConditionalRequestConflict"), (503, "SlowDown"), (400, "RequestTimeout")]
 )

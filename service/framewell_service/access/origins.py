@@ -21,8 +21,8 @@ _PRIVATE_NAMES = (".localhost", ".local", ".internal", ".svc", ".home.arpa")
 # The star covers any other header, in the browsers that know it.
 _EXPOSED = (
     b"*, Frame-Timestamp, Frame-Duration, Frame-Keyframe, Frame-Dts, ETag, Repr-Digest, Link, Location, "
-    b"Retry-After, Url-Expires-In, Accept-Ranges, Content-Range, X-Paging-Limit, X-Paging-NextKey, "
-    b"X-Paging-Count, X-Paging-Timerange, X-Paging-Reverse-Order"
+    b"Retry-After, Url-Expires-In, Accept-Ranges, Content-Digest, Content-Range, X-Paging-Limit, "
+    b"X-Paging-NextKey, X-Paging-Count, X-Paging-Timerange, X-Paging-Reverse-Order"
 )
 
 

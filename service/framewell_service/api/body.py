@@ -14,6 +14,7 @@ from fastapi import Request, Response
 from starlette.types import Receive, Scope
 
 from framewell_service.api.context import context_of
+from framewell_service.api.digests import check_body, reply_digest
 from framewell_service.errors import BadRequest, StoreFull, TooLarge, TooSlow
 from framewell_service.timeline.writing import BUFFERED_BYTES
 
@@ -70,25 +71,32 @@ class Body:
             check_frame_size(self.size, limit)
             yield self.size, self
             return
-        with tempfile.SpooledTemporaryFile(BUFFERED_BYTES) as spool:
-            size = 0
-            async for chunk in self:
-                check_frame_size(size := size + len(chunk), limit)
-                try:
-                    await asyncio.to_thread(spool.write, chunk)
-                except OSError as error:
-                    if error.errno not in (ENOSPC, EDQUOT):
-                        raise
-                    raise StoreFull(
-                        "The temporary folder is full. Send the body with a Content-Length."
-                    ) from None
-            spool.seek(0)
+        async with spooled(self, limit) as whole:
+            yield whole
 
-            async def chunks() -> AsyncIterator[bytes]:
-                while chunk := await asyncio.to_thread(spool.read, BUFFERED_BYTES):
-                    yield chunk
 
-            yield size, chunks()
+@asynccontextmanager
+async def spooled(body: AsyncIterator[bytes], limit: int) -> AsyncIterator[tuple[int, AsyncIterator[bytes]]]:
+    """Read a body to its end, into a temporary file, and give its size and its chunks."""
+    with tempfile.SpooledTemporaryFile(BUFFERED_BYTES) as spool:
+        size = 0
+        async for chunk in body:
+            check_frame_size(size := size + len(chunk), limit)
+            try:
+                await asyncio.to_thread(spool.write, chunk)
+            except OSError as error:
+                if error.errno not in (ENOSPC, EDQUOT):
+                    raise
+                raise StoreFull(
+                    "The temporary folder is full. Send a Content-Length, or a shorter body."
+                ) from None
+        spool.seek(0)
+
+        async def chunks() -> AsyncIterator[bytes]:
+            while chunk := await asyncio.to_thread(spool.read, BUFFERED_BYTES):
+                yield chunk
+
+        yield size, chunks()
 
 
 def check_frame_size(size: int, limit: int) -> None:
@@ -115,6 +123,7 @@ async def read_json(request: Request, shape: type[T], *, limit: int | None = Non
             data += chunk
         if (body.size or len(data)) > limit:
             raise TooLarge(f"This JSON body may have at most {limit} bytes. Split the request.")
+        check_body(request.scope, data)
         _check_depth(data, settings.max_json_depth)
         return msgspec.json.decode(data or empty, type=shape)
     except msgspec.ValidationError as error:
@@ -137,4 +146,7 @@ def _check_depth(data: bytearray, limit: int) -> None:
 
 
 def json_response(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(msgspec.json.encode(content), status, headers, "application/json")
+    body = msgspec.json.encode(content)
+    return Response(
+        body, status, {"content-digest": reply_digest(body), **(headers or {})}, "application/json"
+    )

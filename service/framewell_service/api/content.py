@@ -1,14 +1,10 @@
 """Replies that carry stored bytes: ranges, validators, digests and headers that keep them inert."""
 
-import base64
-import hashlib
 import re
-from collections.abc import AsyncIterator
 
-from framewell.model.crc import RunningCrc
 from framewell_service.api.errors import error_response
 from framewell_service.api.exchange import Exchange, Headers
-from framewell_service.errors import BadRequest, DigestMismatch, RangeNotSatisfiable
+from framewell_service.errors import RangeNotSatisfiable
 from framewell_service.timeline.frame import Frame
 from framewell_service.timeline.reading import has_crc
 
@@ -21,8 +17,6 @@ _is_passive = re.compile(
     r"(image|video|audio|application)/(?!.*(xml|html|script|pdf))[\w.+-]+", re.A | re.I
 ).fullmatch
 _split_range = re.compile(rb"bytes=([0-9]{0,20})-([0-9]{0,20})").fullmatch
-_split_digest = re.compile(r"\s*([a-z0-9-]+)=:([A-Za-z0-9+/]*={0,2}):\s*").fullmatch
-_HASHES = {"crc32c": RunningCrc, "sha-256": hashlib.sha256, "sha-512": hashlib.sha512}
 
 
 def content_type(media_type: str | None) -> bytes:
@@ -55,6 +49,9 @@ async def send_content(
             return await exchange.reply(response.status_code, response.raw_headers, response.body)
         headers.append((b"content-range", b"bytes %d-%d/%d" % (start, end - 1, frame.size)))
     headers.append((b"content-length", b"%d" % (end - start)))
+    if b"no-cache" in exchange.headers.get(b"cache-control", b""):
+        # The client found bytes that fail their CRC, which we may have cached unchecked, as part of a range.
+        exchange.services.reader.forget(frame.object)
     if exchange.scope["method"] == "HEAD":
         await exchange.reply(status, headers)
     elif data is not None:
@@ -76,27 +73,3 @@ def _range(exchange: Exchange, etag: bytes, size: int) -> tuple[int, int] | None
     if last and int(last) < int(first):
         return None
     return int(first), min(int(last) + 1, size) if last else size
-
-
-def claimed_digests(exchange: Exchange) -> dict[str, bytes]:
-    header = exchange.headers.get(b"content-digest")
-    if header is None:
-        return {}
-    found = [_split_digest(member) for member in header.decode("latin-1").split(",")]
-    digests = {
-        m[1]: base64.b64decode(m[2] + "==") for m in found if m and m[1] in _HASHES and len(m[2]) % 4 == 0
-    }
-    if not all(found) or not digests or len(digests.get("crc32c", b"four")) != 4:
-        raise BadRequest("Content-Digest must be like sha-256=:BASE64:, with crc32c, sha-256 or sha-512.")
-    return digests
-
-
-async def verified(chunks: AsyncIterator[bytes], digests: dict[str, bytes]) -> AsyncIterator[bytes]:
-    hashes = {name: _HASHES[name]() for name in digests}  # type: ignore[operator]
-    async for chunk in chunks:
-        for running in hashes.values():
-            running.update(chunk)
-        yield chunk
-    for name, running in hashes.items():
-        if running.digest() != digests[name]:
-            raise DigestMismatch(f"The body does not match its {name} Content-Digest. Send it again.")

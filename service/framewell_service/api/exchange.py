@@ -15,8 +15,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from framewell_service.api.body import Body
 from framewell_service.api.context import context_of
+from framewell_service.api.digests import check_url
 from framewell_service.api.errors import error_response, internal_error
-from framewell_service.errors import ServiceError
+from framewell_service.errors import DigestMismatch, ServiceError
 from framewell_service.store import Bytes, FileRange
 
 Headers = list[tuple[bytes, bytes]]
@@ -127,6 +128,11 @@ class RawRouter:
             self._routes.setdefault(route.method, []).append((pattern, route))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            if scope["type"] == "http":
+                check_url(scope)
+        except DigestMismatch as refusal:
+            return await error_response(refusal)(scope, receive, send)
         for pattern, route in self._routes.get(scope.get("method", ""), ()):
             if match := pattern.fullmatch(scope["path"]):
                 scope["route_name"] = route.path

@@ -1,4 +1,4 @@
-"""Immutable objects in a folder, S3 or RADOS, behind one interface."""
+"""Objects in a folder, S3 or RADOS, behind one interface."""
 
 from framewell_service.store.body import Body, Bytes
 from framewell_service.store.opening import open_store
@@ -7,6 +7,7 @@ from framewell_service.store.protocol import (
     Exists,
     FileRange,
     Missing,
+    PartCrcs,
     SignedUrl,
     Signer,
     Stat,
@@ -23,6 +24,7 @@ __all__ = [
     "Exists",
     "FileRange",
     "Missing",
+    "PartCrcs",
     "SignedUrl",
     "Signer",
     "Stat",

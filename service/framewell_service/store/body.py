@@ -6,6 +6,8 @@ import tempfile
 from collections.abc import AsyncIterator, Sequence
 from typing import IO
 
+from framewell.model.crc import crc32c
+
 Bytes = bytes | bytearray | memoryview
 
 _TINY = 4096
@@ -35,7 +37,9 @@ class Body:
     Only a store with no `Traits.stripe` is ever handed a body that was spooled.
     """
 
-    def __init__(self, data: Bytes = b"") -> None:
+    def __init__(self, data: Bytes = b"", crc: int | None = None) -> None:
+        self.crc32c = crc32c(data) if crc is None else crc
+        """The store refuses bytes that do not match it. Whoever calls `append` sets it afterwards."""
         self.chunks: list[Bytes] = [data] if len(data) else []
         self.size = len(data)
         self._tail: bytearray | None = None

@@ -1,6 +1,6 @@
-"""A store in a folder: one file for each object, never replaced.
+"""A store in a folder: one file for each object, never changed in place.
 
-A write is: temporary file, fsync, hard link, fsync of the directory. The link is the put-if-absent.
+A write is: temporary file, fsync, hard link or rename, fsync of the directory. The link is the put-if-absent.
 """
 
 # Plain strings and os calls: pathlib would cost more than the system call on these paths.
@@ -123,7 +123,7 @@ class FolderStore(Store):
         if disk.f_blocks and disk.f_bavail * disk.f_frsize - size < reserve:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    def _draft(self, key: str, size: int) -> "_Draft":
+    def _draft(self, key: str, size: int, exclusive: bool) -> "_Draft":
         path, shard = self._path(key), key[:2]
         if ".object." in key:
             self._check_room(size)
@@ -134,13 +134,13 @@ class FolderStore(Store):
             _sync(self._root)
             self._durable_shards.add(shard)
         try:
-            return _Draft(key, path)
+            return _Draft(key, path, exclusive)
         except FileNotFoundError:
             self._durable_shards.discard(shard)
             raise
 
-    def _put(self, key: str, chunks: tuple[Bytes, ...]) -> Stat:
-        draft = self._draft(key, sum(map(len, chunks)))
+    def _put(self, key: str, chunks: tuple[Bytes, ...], exclusive: bool) -> Stat:
+        draft = self._draft(key, sum(map(len, chunks)), exclusive)
         try:
             write_at(draft.fd, chunks, 0)
             return draft.publish()
@@ -148,13 +148,13 @@ class FolderStore(Store):
             draft.discard()
 
     async def put_body(self, key: str, body: Body, content_type: str, *, exclusive: bool) -> Stat:
-        return await self._in_thread(self._put, key, tuple(body.chunks))
+        return await self._in_thread(self._put, key, tuple(body.chunks), exclusive)
 
     async def create(self, key: str, data: Bytes) -> None:
-        await self._in_thread(self._put, key, (data,))
+        await self._in_thread(self._put, key, (data,), True)
 
     async def begin(self, key: str, size: int, content_type: str, *, exclusive: bool) -> Upload:
-        return _FolderUpload(self, await self._in_thread(self._draft, key, size))
+        return _FolderUpload(self, await self._in_thread(self._draft, key, size, exclusive))
 
     def _read(self, key: str, offset: int, length: int | None, wait: bool) -> bytes:
         """Without `wait`, raises BlockingIOError rather than touch the disk."""
@@ -259,8 +259,9 @@ class FolderStore(Store):
 class _Draft:
     """A temporary file beside the object that it will become."""
 
-    def __init__(self, key: str, path: str) -> None:
+    def __init__(self, key: str, path: str, exclusive: bool) -> None:
         self._key = key
+        self._take_name = os.link if exclusive else os.replace
         self._path = path
         self._temporary = f"{path}~{secrets.token_hex(8)}.tmp"
         self.fd = os.open(self._temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
@@ -269,7 +270,7 @@ class _Draft:
         os.fsync(self.fd)
         written = os.fstat(self.fd)
         try:
-            os.link(self._temporary, self._path)
+            self._take_name(self._temporary, self._path)
         except FileExistsError:
             # NFS answers so when it resends a link that had succeeded.
             if not os.path.samestat(written, os.stat(self._path)):

@@ -107,6 +107,9 @@ class ObservedStore(Store):
     def traits(self) -> Traits:
         return self._inner.traits
 
+    async def prove_checksums(self) -> None:
+        await self._inner.prove_checksums()
+
     async def put_body(self, key: str, body: Body, content_type: str, *, exclusive: bool) -> Stat:
         request = self._inner.put_body(key, body, content_type, exclusive=exclusive)
         return await _watch("put", key, request, body.size)

@@ -69,6 +69,7 @@ async def _admit(store: Store, write: bool) -> None:
             if write:
                 # A full store still serves reads, and must start so that gc can make room.
                 with suppress(StoreFull):
+                    await store.prove_checksums()
                     await _prove_put_if_absent(store, key)
     except ServiceError as error:
         raise CannotStart(f"Cannot use {store.url}: {error}") from error

@@ -1,6 +1,7 @@
 """What every back end provides. Nothing above this package knows which one is in use.
 
 A key is `xx/name`: two hex digits, a slash, then ASCII letters, digits, dots and dashes.
+Every write carries a checksum wherever it crosses a network, and is sent again if it arrives damaged.
 After its own retries, a store that cannot answer raises `Unavailable`, and a full one `StoreFull`.
 """
 
@@ -41,8 +42,10 @@ class Stat:
     key: str
     size: int
     etag: str
-    """Changes when the object is replaced, and may when it is copied. Empty where nothing is replaced."""
+    """May change when the object is replaced or copied. Empty where only this service writes."""
     modified: float
+    crc32c: int | None = None
+    """Of the whole object, if the store keeps it. A listing never has it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,20 +66,37 @@ class SignedUrl:
     """Seconds, never beyond the life of the credentials that signed it."""
 
 
+@dataclass(frozen=True, slots=True)
+class PartCrcs:
+    """The CRC-32C of an object that goes up in parts, and of each part."""
+
+    whole: int
+    parts: Sequence[int]
+
+
 class Signer(Protocol):
-    """Lets clients move bytes straight to and from the store."""
+    """Lets clients move bytes straight to and from the store. A URL with a `crc` takes no other bytes."""
+
+    async def checks_crcs(self) -> bool:
+        """If not, pass no CRCs: the client must send Content-MD5 instead."""
 
     async def sign_get(self, key: str, lifetime: int) -> SignedUrl: ...
 
-    async def sign_put(self, key: str, lifetime: int, content_type: str, *, exclusive: bool) -> SignedUrl: ...
+    async def sign_put(
+        self, key: str, lifetime: int, content_type: str, *, exclusive: bool, crc: int | None = None
+    ) -> SignedUrl: ...
 
-    async def start_parts(self, key: str, content_type: str) -> str:
-        """Begin a multipart upload, and return its id."""
+    async def start_parts(self, key: str, content_type: str, *, with_crcs: bool = False) -> str:
+        """Begin a multipart upload, and return its id. `with_crcs` obliges the later steps to give them."""
 
-    async def sign_part(self, key: str, upload_id: str, number: int, size: int, lifetime: int) -> SignedUrl:
+    async def sign_part(
+        self, key: str, upload_id: str, number: int, size: int, lifetime: int, crc: int | None = None
+    ) -> SignedUrl:
         """Parts count from 1. The URL takes a body of no other size."""
 
-    async def complete_parts(self, key: str, upload_id: str, etags: Sequence[str]) -> str:
+    async def complete_parts(
+        self, key: str, upload_id: str, etags: Sequence[str], crcs: PartCrcs | None = None
+    ) -> str:
         """The object's ETag. Safe to repeat. Raises `BadRequest` for an unknown upload or wrong parts."""
 
 
@@ -135,18 +155,22 @@ class Store(Protocol):
     @property
     def traits(self) -> Traits: ...
 
-    async def put(self, key: str, data: Bytes, content_type: str = OCTETS) -> Stat:
-        """Write a whole object durably, under a key that nobody else writes.
+    async def prove_checksums(self) -> None:
+        """Find a checksum that the server checks, or raise `Unavailable`. Else the first write does."""
 
-        Use a key once: where objects cannot be replaced, a second write raises `Exists`.
-        """
-        return await self.put_body(key, Body(data), content_type, exclusive=False)
+    async def put(self, key: str, data: Bytes, content_type: str = OCTETS, crc: int | None = None) -> Stat:
+        """Write a whole object durably, in place of any that has the key. `crc` saves a pass over `data`."""
+        return await self.put_body(key, Body(data, crc), content_type, exclusive=False)
 
     async def put_body(self, key: str, body: Body, content_type: str, *, exclusive: bool) -> Stat:
-        """`put`, for bytes that are not in one piece."""
+        """`put`, for bytes that are not in one piece.
+
+        If the key is taken, an `exclusive` write raises `Exists`. Any other replaces the object in one step,
+        which is how a damaged one is mended.
+        """
 
     async def begin(self, key: str, size: int, content_type: str, *, exclusive: bool) -> Upload:
-        """Start to write an object in parts."""
+        """Start to write an object in parts. `exclusive` is as for `put_body`."""
 
     async def create(self, key: str, data: Bytes) -> None:
         """Put-if-absent, atomic and durable.

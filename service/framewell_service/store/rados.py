@@ -1,11 +1,14 @@
 """A store in a Ceph pool, through python-rados.
 
 A small object is one RADOS object. A large one is stripes named `KEY~UPLOAD~N` and, written last, an empty
-head under its own key whose extended attribute names them. Nothing is ever replaced.
+head under its own key whose extended attribute names them. A replaced object's old stripes are left for gc.
+
+python-rados can send no checksum of ours. Ceph's own protocol checks each message, and sends it again.
 """
 
 import asyncio
 import errno
+import logging
 import os
 import re
 import secrets
@@ -20,6 +23,7 @@ from framewell_service.errors import CannotStart, StoreFull, Unavailable
 from framewell_service.store.body import Body, Bytes
 from framewell_service.store.protocol import (
     KEY,
+    OCTETS,
     Changed,
     Exists,
     Missing,
@@ -41,6 +45,7 @@ except ImportError as error:
     ) from error
 
 T = TypeVar("T")
+_logger = logging.getLogger(__name__)
 
 OPERATION_SECONDS = 15
 _CONNECT_SECONDS = 8
@@ -91,13 +96,19 @@ class RadosStore(Store):
         # With no time given, python-rados dates the object 1970, and gc would take it for abandoned.
         self._pool.operate_write_op(operation, name, mtime=int(time.time()), flags=_EVEN_IF_FULL)
 
-    def _create(self, key: str, chunks: Sequence[Bytes], layout: Layout | None = None) -> None:
+    def _create(
+        self, key: str, chunks: Sequence[Bytes], exclusive: bool, layout: Layout | None = None
+    ) -> None:
         with rados.WriteOpCtx() as operation:
-            operation.new(rados.LIBRADOS_CREATE_EXCLUSIVE)
-            if layout is None:
-                operation.write_full(b"".join(chunks))
-            else:
+            if exclusive:
+                operation.new(rados.LIBRADOS_CREATE_EXCLUSIVE)
+            operation.write_full(b"".join(chunks))
+            if layout is not None:
                 operation.set_xattr(_ATTRIBUTE, layout.encode())
+            elif not exclusive:
+                # It may replace a head. Removing an attribute that is absent would fail the whole write.
+                operation.set_xattr(_ATTRIBUTE, b"")
+                operation.rm_xattr(_ATTRIBUTE)
             try:
                 self._apply(operation, checked(key))
             except rados.ObjectExists:
@@ -122,9 +133,13 @@ class RadosStore(Store):
         except rados.ObjectNotFound:
             raise Missing(key) from None
 
+    async def prove_checksums(self) -> None:
+        if self._cluster.conf_get("ms_crc_data") != "true":
+            _logger.warning("Ceph has ms_crc_data off, so it may store bytes damaged on the way. Turn it on.")
+
     async def put_body(self, key: str, body: Body, content_type: str, *, exclusive: bool) -> Stat:
         if body.size <= STRIPE:
-            await self._in_thread(self._create, key, tuple(body.chunks))
+            await self._in_thread(self._create, key, tuple(body.chunks), exclusive)
             return Stat(key, body.size, "", time.time())
         upload = await self.begin(key, body.size, content_type, exclusive=exclusive)
         try:
@@ -136,10 +151,10 @@ class RadosStore(Store):
             raise
 
     async def create(self, key: str, data: Bytes) -> None:
-        await self.put(key, data)
+        await self.put_body(key, Body(data), OCTETS, exclusive=True)
 
     async def begin(self, key: str, size: int, content_type: str, *, exclusive: bool) -> Upload:
-        return _StripedUpload(self, Layout(checked(key), secrets.token_hex(8), size))
+        return _StripedUpload(self, Layout(checked(key), secrets.token_hex(8), size), exclusive)
 
     def _read(self, key: str, offset: int, length: int | None) -> Sequence[bytes]:
         try:
@@ -248,8 +263,9 @@ class RadosStore(Store):
 
 
 class _StripedUpload:
-    def __init__(self, store: RadosStore, layout: Layout) -> None:
+    def __init__(self, store: RadosStore, layout: Layout, exclusive: bool) -> None:
         self._store = store
+        self._exclusive = exclusive
         self._layout = layout
         self._head_may_land = False
 
@@ -276,7 +292,7 @@ class _StripedUpload:
         except rados.ObjectNotFound:
             self._head_may_land = False
             raise Unavailable("This upload outlasted gc's grace period. Send it again.") from None
-        self._store._create(self._layout.key, (), self._layout)
+        self._store._create(self._layout.key, (), self._exclusive, self._layout)
 
     async def abort(self) -> None:
         # A head whose write timed out can still appear, and must then have its stripes. gc decides later.

@@ -12,6 +12,7 @@ from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.frame import Row, StoredObject, tabled_object
 from framewell_service.timeline.writing import timing_on
 
+Crc = Annotated[int, msgspec.Meta(ge=0, le=0xFFFFFFFF)]
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -19,7 +20,7 @@ class FrameRow(msgspec.Struct, gc=False):
     timestamp: str
     offset: _Count
     size: _Count
-    crc32c: Annotated[int, msgspec.Meta(ge=0, le=0xFFFFFFFF)]
+    crc32c: Crc
     duration: str | None = None
     keyframe: bool = True
     dts: str | None = None
@@ -51,4 +52,4 @@ def object_with_table(
                 f"frames[{at}] ends at byte {row.offset + row.size}, but the object has {stat.size} bytes."
             )
         rows.append((timestamp, duration, dts, flags | HAS_CRC, row.crc32c, row.offset, row.size))
-    return tabled_object(name, stat.size, stat.etag, rows)
+    return tabled_object(name, stat.size, stat.etag, stat.crc32c, rows)

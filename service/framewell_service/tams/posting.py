@@ -3,17 +3,26 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
 from framewell.model.time import TimeRange, parse_ns
-from framewell_service.errors import BadRequest, Conflict, SegmentOverlap, ServiceError, TooLarge, WrongParts
+from framewell_service.errors import (
+    BadRequest,
+    Conflict,
+    DigestMismatch,
+    SegmentOverlap,
+    ServiceError,
+    TooLarge,
+    WrongParts,
+)
 from framewell_service.keys import new_object_name, object_key
 from framewell_service.store import Stat
 from framewell_service.tams.backend import LABEL
-from framewell_service.tams.frame_table import FrameRow, object_with_table
+from framewell_service.tams.frame_table import Crc, FrameRow, object_with_table
 from framewell_service.tams.objects import ObjectRegister, Urls, merged
 from framewell_service.tams.shapes import Integer, Timerange, Timestamp
 from framewell_service.tams.showing import key_frame_count
@@ -39,6 +48,7 @@ class SegmentPost(msgspec.Struct):
     timerange: Timerange | UnsetType = UNSET
     ts_offset: Timestamp | UnsetType = UNSET
     frames: list[FrameRow] | UnsetType = UNSET
+    crc32c: Crc | UnsetType = UNSET
     upload: SentParts | UnsetType = UNSET
     init_object_id: ObjectId | UnsetType = UNSET
     object_timerange: Timerange | UnsetType = UNSET
@@ -240,6 +250,12 @@ class Posting:
             if not post.get_urls or post.frames is not UNSET:
                 raise not_uploaded(post.object_id)
             stat, details["elsewhere"] = Stat(object_key(name), 0, "", 0), True
+        if post.crc32c is not UNSET:
+            if stat.crc32c not in (None, post.crc32c):
+                raise DigestMismatch(
+                    f"crc32c: the store has {stat.crc32c} for {post.object_id[:80]!r}. Upload it again."
+                )
+            stat = replace(stat, crc32c=post.crc32c)
         if post.frames is not UNSET:
             stored = self._with_table(name, stat, post.frames, ts_offset)
         else:
@@ -248,7 +264,7 @@ class Posting:
                 start, end = _bounds("object_timerange", post.object_timerange)
             else:
                 start, end = bounds[0] - ts_offset, bounds[1] - ts_offset
-            stored = StoredObject(name, stat.size, stat.etag, start, end)
+            stored = StoredObject(name, stat.size, stat.etag, start, end, crc32c=stat.crc32c)
         if post.object_timerange:
             details["timerange"] = post.object_timerange
         elif post.frames is UNSET and not ts_offset and post.timerange != str(TimeRange.from_ns(start, end)):
@@ -273,7 +289,7 @@ class Posting:
         else:
             name = self._names[object_id]
             details = {"is_init": True} | ({} if name == object_id else {"id": object_id})
-            stored = StoredObject(name, found.size, found.etag, 0, 0, details=details)
+            stored = StoredObject(name, found.size, found.etag, 0, 0, details=details, crc32c=found.crc32c)
         if not stored.is_init:
             raise BadRequest(f"init_object_id: object {object_id[:80]!r} is already in use as media.")
         return found if isinstance(found, Held) else stored

@@ -35,6 +35,8 @@ class StoredObject(msgspec.Struct, omit_defaults=True, dict=True):
     """What TAMS keeps about an object, and frames do not need."""
     in_order: bool = False
     """The table is known to be in time order, so loading it takes no pass over its rows."""
+    crc32c: int | None = None
+    """Of all its bytes. None if its writer sent no checksum and the store keeps none."""
 
     @property
     def id(self) -> str:
@@ -154,7 +156,7 @@ def check_times(timestamp: int, duration: int = 0) -> None:
         )
 
 
-def tabled_object(name: str, size: int, etag: str, rows: Sequence[Row]) -> StoredObject:
+def tabled_object(name: str, size: int, etag: str, crc: int | None, rows: Sequence[Row]) -> StoredObject:
     """An object with these frames, in decode order. Their times are already checked."""
     extents = sorted([(row[0], row[0] + (row[1] or 1)) for row in rows])
     for (start, end), (following, _) in pairwise(extents):
@@ -170,7 +172,9 @@ def tabled_object(name: str, size: int, etag: str, rows: Sequence[Row]) -> Store
         del columns[2][:]
     in_order = columns[0].tolist() == [start for start, _ in extents]
     packed = [_swapped(column).tobytes() for column in columns]
-    return StoredObject(name, size, etag, extents[0][0], extents[-1][1], packed, in_order=in_order)
+    return StoredObject(
+        name, size, etag, extents[0][0], extents[-1][1], packed, in_order=in_order, crc32c=crc
+    )
 
 
 def _unpack(code: str, data: bytes) -> Sequence[int]:

@@ -1,5 +1,6 @@
 """Direct uploads in parts. The service keeps nothing from their start to their end: the id says it all."""
 
+import struct
 import time
 from collections.abc import Mapping
 from typing import Annotated, NamedTuple
@@ -8,7 +9,7 @@ import msgspec
 
 from framewell_service.errors import BadRequest, WrongParts
 from framewell_service.keys import object_key
-from framewell_service.store import Signer, Stat, Store
+from framewell_service.store import PartCrcs, Signer, Stat, Store
 from framewell_service.timeline.urls import ObjectUrls, url_bytes, url_text
 
 MOST_PARTS = 10_000
@@ -27,11 +28,14 @@ class Multipart(NamedTuple):
     size: int
     parts: int
     id_in_store: str
+    crcs: PartCrcs | None = None
 
     def id(self, urls: ObjectUrls) -> str:
         """Signed, since the object is registered with this size. No /media claim has a dot in it."""
         rest = url_text(f"{self.size} {self.parts} {self.id_in_store}".encode())
         claim = f"{self.name}.{rest}"
+        if self.crcs:
+            claim += "." + url_text(struct.pack(f">{self.parts + 1}I", self.crcs.whole, *self.crcs.parts))
         return f"{claim}.{urls.signature(claim)}"
 
     @classmethod
@@ -40,8 +44,10 @@ class Multipart(NamedTuple):
         name, _, rest = claim.partition(".")
         if not (rest and urls.signed(claim, signature)):
             return None
+        rest, _, packed = rest.partition(".")
+        crcs = [crc for (crc,) in struct.iter_unpack(">I", url_bytes(packed))]
         size, parts, id_in_store = url_bytes(rest).decode().split(" ", 2)
-        return cls(name, int(size), int(parts), id_in_store)
+        return cls(name, int(size), int(parts), id_in_store, PartCrcs(crcs[0], crcs[1:]) if crcs else None)
 
     async def join(self, signer: Signer, etags: list[str]) -> Stat:
         """Safe to repeat. Each part's URL signs its length, so the size is known without asking the store."""
@@ -50,7 +56,8 @@ class Multipart(NamedTuple):
                 f"This upload has {self.parts} parts, not {len(etags)}. Send all their ETags, in order."
             )
         key = object_key(self.name)
-        return Stat(key, self.size, await signer.complete_parts(key, self.id_in_store, etags), time.time())
+        etag = await signer.complete_parts(key, self.id_in_store, etags, self.crcs)
+        return Stat(key, self.size, etag, time.time(), self.crcs.whole if self.crcs else None)
 
 
 class Joining:

@@ -11,8 +11,8 @@ from framewell_service.settings import Settings
 from framewell_service.store import Bytes
 from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.frame import StoredObject
+from framewell_service.timeline.mending import Mender
 from framewell_service.timeline.placing import conflict_between
-from framewell_service.timeline.reading import FrameReader
 from framewell_service.timeline.writing import FrameWriter, Timing, place_new
 from framewell_service.transfer import Transfer
 
@@ -26,11 +26,11 @@ class Packer:
     """Use it as a context manager, and call `finish` to make the frames durable."""
 
     def __init__(
-        self, flow: Flow, writer: FrameWriter, reader: FrameReader, transfer: Transfer, settings: Settings
+        self, flow: Flow, writer: FrameWriter, mender: Mender, transfer: Transfer, settings: Settings
     ) -> None:
         self._flow = flow
         self._writer = writer
-        self._reader = reader
+        self._mender = mender
         self._budget = transfer.budget
         self._settings = settings
         self._pack_frames = _PACK_FRAMES if flow.writable_container() == MEDIA_TYPE else 1
@@ -136,7 +136,7 @@ class Packer:
             finally:
                 self._budget.give(held)
                 queued.set()
-            placed = await placement.finish(self._reader)
+            placed = await placement.finish(self._mender)
             self.written += placed.written
             self.repeated += len(placed.repeats)
             for new, old in placed.conflicts:

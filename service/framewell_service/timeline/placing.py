@@ -13,9 +13,10 @@ from framewell_service.index import Transaction
 from framewell_service.timeline.edit import edit_segments
 from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.frame import Frame, StoredObject
-from framewell_service.timeline.reading import FrameReader
+from framewell_service.timeline.mending import Mender
 from framewell_service.timeline.segment import Segment, Window
 from framewell_service.timeline.timeline import Timeline
+from framewell_service.timeline.urls import header_safe
 
 _NEIGHBOURS = 64
 
@@ -72,6 +73,7 @@ class Placement:
         dry_run: bool = False,
     ) -> None:
         self._same_object_only = same_object_only
+        self._flow = flow
         self._windows = [(window, admit), *along]
         self._whole = whole
         self._same_bytes: dict[_Identity, bool] = {}
@@ -81,12 +83,12 @@ class Placement:
         # Queued at once, so that placements are judged in the order they were made.
         self._commit = self._attempt()
 
-    async def finish(self, reader: FrameReader) -> Placed:
+    async def finish(self, mender: Mender) -> Placed:
         for _ in range(8):
             try:
                 return await self._commit
             except _Unproven as unproven:
-                verdicts = await reader.compare(unproven.pairs)
+                verdicts = await mender.compare(unproven.pairs, header_safe(self._flow.writable_container()))
                 self._same_bytes.update(zip((_identity(*p) for p in unproven.pairs), verdicts, strict=True))
                 self._commit = self._attempt()
         raise Unavailable("These frames keep being deleted and written again. Try again.")

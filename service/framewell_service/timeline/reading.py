@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple, TypeVar
 from framewell.model.crc import crc32c
 from framewell.model.stream_format import HAS_CRC
 from framewell.model.time import format_ns
-from framewell_service.errors import Damaged
+from framewell_service.errors import Damaged, Unavailable
 from framewell_service.keys import object_key
 from framewell_service.store import Bytes, Changed, FileRange, Missing
 from framewell_service.timeline.frame import Frame, StoredObject
@@ -23,6 +23,8 @@ _LEAN_RUN_BYTES = 128 << 10
 """What a reader gets when the byte budget is spent."""
 _GAP_BYTES = 64 << 10
 _RUNS_AHEAD = 6
+_READS_AGAIN = 2
+"""Bytes that fail their CRC may have been damaged on the way here, and not in the store."""
 
 
 class Run(NamedTuple, Generic[Tag]):
@@ -38,29 +40,52 @@ class FrameReader:
         self._check_etags = check_etags
 
     def etag_of(self, stored: StoredObject) -> str:
-        """The ETag that a read of the object must find. Empty if any will do."""
+        """The ETag that a read of the object must find. Empty if any will do.
+
+        Frames' CRCs say what an object is, wherever it has been copied. Only one with none needs its ETag.
+        """
         stored.check_is_here()
-        return stored.etag if self._check_etags else ""
+        return stored.etag if self._check_etags and not stored.columns else ""
+
+    def forget(self, stored: StoredObject) -> None:
+        self._transfer.forget(object_key(stored.name))
 
     async def load(self, frames: Sequence[Frame]) -> list[memoryview]:
         """The bytes of neighbouring frames of one object."""
-        stored = frames[0].object
-        starts = [frame.offset for frame in frames]
-        ends = [frame.offset + frame.size for frame in frames]
-        start, end = min(starts), max(ends)
-        key, etag = object_key(stored.name), self.etag_of(stored)
         try:
-            data = memoryview(
-                await self._transfer.fetch(key, start, end - start, etag) if end > start else b""
-            )
+            pieces, wrong = await self._load(frames)
         except (Missing, Changed) as error:
             raise _damaged(frames[0], error) from None
-        pieces = [data[low - start : high - start] for low, high in zip(starts, ends, strict=True)]
-        for frame, crc in zip(frames, map(crc32c, pieces), strict=True):
-            if crc != frame.crc and frame.flags & HAS_CRC:
-                self._transfer.forget(key)
-                raise _damaged(frame)
+        if wrong:
+            raise _damaged(frames[wrong[0]])
         return pieces
+
+    async def _load(self, frames: Sequence[Frame]) -> tuple[list[memoryview], list[int]]:
+        """The frames' bytes, and the places of those that failed their CRC in every read."""
+        pieces = await self._fetch(frames, cached=True)
+        wrong = [
+            at
+            for at, (frame, crc) in enumerate(zip(frames, map(crc32c, pieces), strict=True))
+            if crc != frame.crc and frame.flags & HAS_CRC
+        ]
+        for _ in range(_READS_AGAIN):
+            if not wrong:
+                break
+            self.forget(frames[0].object)
+            for at, piece in zip(
+                wrong, await self._fetch([frames[at] for at in wrong], cached=False), strict=True
+            ):
+                pieces[at] = piece
+            wrong = [at for at in wrong if crc32c(pieces[at]) != frames[at].crc]
+        return pieces, wrong
+
+    async def _fetch(self, frames: Sequence[Frame], *, cached: bool) -> list[memoryview]:
+        starts = [frame.offset for frame in frames]
+        ends = [frame.offset + frame.size for frame in frames]
+        stored, start, end = frames[0].object, min(starts), max(ends)
+        key, etag = object_key(stored.name), self.etag_of(stored)
+        data = memoryview(await self._transfer.fetch(key, start, end - start, etag, cached=cached))
+        return [data[low - start : high - start] for low, high in zip(starts, ends, strict=True)]
 
     async def chunks(self, frame: Frame, start: int = 0, end: int | None = None) -> AsyncGenerator[Bytes]:
         """A frame's bytes, or some of them. The last chunk of a whole frame waits for its CRC."""
@@ -77,11 +102,52 @@ class FrameReader:
                     if checked:
                         crc = crc32c(chunk, crc)
                         if not left and crc != frame.crc:
-                            self._transfer.forget(key)
-                            raise _damaged(frame)
+                            break
                     yield chunk
+                else:
+                    return
+            self.forget(frame.object)
+            if len(chunk) == length:  # Nothing has been passed on yet.
+                yield (await self.load([frame]))[0]
+            elif await self._passes_uncached(frame):
+                raise Unavailable(
+                    f"The frame at {format_ns(frame.timestamp)} was damaged on its way from the store, where "
+                    "it is sound. Read it again."
+                )
+            else:
+                raise _damaged(frame)
         except (Missing, Changed) as error:
             raise _damaged(frame, error) from None
+
+    async def _passes_uncached(self, frame: Frame) -> bool:
+        key, etag = object_key(frame.object.name), self.etag_of(frame.object)
+        for _ in range(_READS_AGAIN):
+            crc = 0
+            async with aclosing(
+                self._transfer.read(key, frame.offset, frame.size, etag, cached=False)
+            ) as chunks:
+                async for chunk in chunks:
+                    crc = crc32c(chunk, crc)
+            if crc == frame.crc or not frame.flags & HAS_CRC:
+                return True
+        return False
+
+    async def damaged_among(self, frames: list[Frame]) -> set[int]:
+        """The places of those frames that the store has lost, or holds wrong."""
+        damaged: set[int] = set()
+        at = 0
+        while at < len(frames):
+            run, span = next_run(frames, at, RUN_BYTES)
+            self.forget(run[0].object)
+            try:
+                if span <= RUN_BYTES:
+                    damaged.update(at + place for place in (await self._load(run))[1])
+                elif not await self._passes_uncached(run[0]):
+                    damaged.add(at)
+            except (Missing, Changed):
+                damaged.update(range(at, at + len(run)))
+            at += len(run)
+        return damaged
 
     async def unseen(self, frame: Frame, start: int, end: int) -> AsyncGenerator[Bytes | FileRange]:
         """`chunks`, for a range that has no CRC to pass."""
@@ -131,8 +197,8 @@ class FrameReader:
         """Whether the frames of each pair, which are of one size, have the same bytes."""
         verdicts = []
         async with (
-            aclosing(self._each([pair[0] for pair in pairs])) as ours,
-            aclosing(self._each([pair[1] for pair in pairs])) as theirs,
+            aclosing(self.each([pair[0] for pair in pairs])) as ours,
+            aclosing(self.each([pair[1] for pair in pairs])) as theirs,
         ):
             for new, old in pairs:
                 one, other = await anext(ours), await anext(theirs)
@@ -141,9 +207,14 @@ class FrameReader:
                 else:
                     async with aclosing(self.chunks(new)) as left, aclosing(self.chunks(old)) as right:
                         verdicts.append(await same_bytes(left, right))
+                        # Bytes that differ under one CRC are probably damaged. Reading on will tell.
+                        for rest in (left, right) if new.flags & old.flags & HAS_CRC else ():
+                            async for _ in rest:
+                                pass
         return verdicts
 
-    async def _each(self, frames: list[Frame]) -> AsyncGenerator[memoryview | None]:
+    async def each(self, frames: list[Frame]) -> AsyncGenerator[memoryview | None]:
+        """Each frame's bytes, or None for a large one, whose bytes `chunks` gives."""
         async with aclosing(self.runs(one_batch(frames))) as runs:
             async for run in runs:
                 pieces: Sequence[memoryview | None] = run.data or (None,)
@@ -194,7 +265,8 @@ def _damaged(frame: Frame, cause: Missing | Changed | None = None) -> Damaged:
     fault = "fails its CRC"
     if cause:
         fault = "is missing" if isinstance(cause, Missing) else "has been replaced or cut short"
+    cure = "write the same frame again" if frame.flags & HAS_CRC else "delete the frame and write it again"
     return Damaged(
         f"The frame at {format_ns(frame.timestamp)}, in object {object_key(frame.object.name)}, {fault}. "
-        "Restore that object from a backup, or delete the frame and write it again."
+        f"Restore that object from a backup, or {cure}."
     )

@@ -20,9 +20,9 @@ from framewell_service.timeline.edit import edit_segments
 from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.flows import Flows
 from framewell_service.timeline.frame import StoredObject
+from framewell_service.timeline.mending import Mender
 from framewell_service.timeline.multipart import Joining
 from framewell_service.timeline.placing import Admit, Placed, Placement
-from framewell_service.timeline.reading import FrameReader
 from framewell_service.timeline.segment import Window
 from framewell_service.timeline.timeline import Timeline
 from framewell_service.timeline.writing import check_deadline
@@ -52,10 +52,10 @@ class Registration:
 
 
 class Registrar:
-    def __init__(self, flows: Flows, store: Store, reader: FrameReader) -> None:
+    def __init__(self, flows: Flows, store: Store, mender: Mender) -> None:
         self._flows = flows
         self._store = store
-        self._reader = reader
+        self._mender = mender
 
     async def find(self, flow: Flow, name: str, uploads: Joining) -> Held | Stat | None:
         """An object that `flow` may use: one with a live reference, or its own upload. None if unfinished."""
@@ -114,7 +114,7 @@ class Registrar:
         try:
             async for batch, is_last in batches():
                 if not frames and not is_last:
-                    await _check(flow, batches(), self._reader)
+                    await _check(flow, batches(), self._mender)
                 await self._place_together(flow, batch)
                 low = low if frames else batch[0].window.segment.start
                 high = batch[-1].window.segment.end
@@ -132,7 +132,7 @@ class Registrar:
     async def _place_together(self, flow: Flow, batch: Sequence[Registration]) -> None:
         borrowed = await self._record_loans(flow, batch)
         claim = secrets.token_bytes(8)
-        await _placement(flow, batch, claim).finish(self._reader)
+        await _placement(flow, batch, claim).finish(self._mender)
         if (lost := await self._released_meanwhile(borrowed)) and (
             lost := await _withdraw(flow, lost, claim)
         ):
@@ -154,7 +154,7 @@ class Registrar:
 
     async def _finish(self, placement: Placement) -> Placed | ServiceError:
         try:
-            return await placement.finish(self._reader)
+            return await placement.finish(self._mender)
         except ServiceError as error:
             return error
 
@@ -208,14 +208,12 @@ async def _references_to(
     ]
 
 
-async def _check(
-    flow: Flow, batches: AsyncIterator[tuple[list[Registration], bool]], reader: FrameReader
-) -> None:
+async def _check(flow: Flow, batches: AsyncIterator[tuple[list[Registration], bool]], mender: Mender) -> None:
     """Raise what placing the batches would raise, as the flow stands now."""
     horizon = (await flow.timeline.totals()).horizon
     async for batch, _ in batches:
         if batch[0].window.segment.start < horizon:
-            await _placement(flow, batch, b"", dry_run=True).finish(reader)
+            await _placement(flow, batch, b"", dry_run=True).finish(mender)
 
 
 def _placement(

@@ -3,10 +3,12 @@
 import base64
 import hmac
 import time
+from dataclasses import replace
 from typing import Literal
 
 import msgspec
 
+from framewell.model.crc import digest_header
 from framewell_service.errors import Forbidden
 from framewell_service.keys import object_key
 from framewell_service.store import SignedUrl, Store
@@ -60,13 +62,15 @@ class ObjectUrls:
         *,
         exclusive: bool,
         proxy: bool = False,
+        crc: int | None = None,
     ) -> SignedUrl:
-        """`exclusive` has the client send If-None-Match, which stock TAMS clients cannot."""
+        """`exclusive` and `crc` have the client send headers, which stock TAMS clients cannot."""
         if self._signer and not proxy:
             return await self._signer.sign_put(
-                object_key(name), self.lifetime, header_safe(content_type), exclusive=exclusive
+                object_key(name), self.lifetime, header_safe(content_type), exclusive=exclusive, crc=crc
             )
-        return self._media(base_url, "PUT", name, content_type, size)
+        signed = self._media(base_url, "PUT", name, content_type, size)
+        return signed if crc is None else replace(signed, headers={"Content-Digest": digest_header(crc)})
 
     def check(self, token: str, method: str) -> Grant:
         claim, _, signature = token.partition(".")

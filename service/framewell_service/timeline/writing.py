@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import NamedTuple
 
 from framewell.model import stream_format
-from framewell.model.crc import crc32c
+from framewell.model.crc import ObjectCrc, RunningCrc, combine
 from framewell.model.rate import place_on_grid
 from framewell.model.stream_format import DISCARD, HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME
 from framewell.model.time import format_ns
@@ -81,21 +81,28 @@ class FrameWriter:
         container = flow.writable_container()
         rows: list[Row] = []
         pieces: list[Bytes]
+        whole = ObjectCrc()
         if container == stream_format.MEDIA_TYPE:
             pieces, offset = [stream_format.OPENING], len(stream_format.OPENING)
+            whole.add(stream_format.OPENING)
             for (timestamp, duration, dts, flags), crc, data in frames:
                 size, flags = len(data), flags | HAS_CRC
-                pieces += stream_format.frame_header(size, flags, timestamp, duration, dts, crc), data
+                header = stream_format.frame_header(size, flags, timestamp, duration, dts, crc)
+                pieces += header, data
+                whole.add(header)
+                whole.add(data, crc)
                 offset += stream_format.FRAME_RECORD.size
                 rows.append((timestamp, duration, dts, flags, crc, offset, size))
                 offset += size
             pieces.append(stream_format.CLOSING)
+            whole.add(stream_format.CLOSING)
         else:
             ((timing, crc, data),) = frames
             pieces, rows = [data], [_row(timing, crc, 0, len(data))]
+            whole.add(data, crc)
         name = _new_name(flow, 0)
-        stat = await self._store.put(object_key(name), b"".join(pieces), header_safe(container))
-        return tabled_object(name, stat.size, stat.etag, rows)
+        stat = await self._store.put(object_key(name), b"".join(pieces), header_safe(container), whole.value)
+        return tabled_object(name, stat.size, stat.etag, whole.value, rows)
 
     async def store_large_frame(
         self, flow: Flow, timing: Timing, chunks: AsyncIterator[Bytes], size: int, claimed_crc: int | None
@@ -106,15 +113,16 @@ class FrameWriter:
             flags = timing.flags if claimed_crc is None else timing.flags | HAS_CRC
             header = stream_format.frame_header(size, flags, *timing[:3], claimed_crc or 0)
             before, after = stream_format.OPENING + header, stream_format.CLOSING
-        crc = 0
+        whole, crc = RunningCrc(), 0
 
         async def content() -> AsyncIterator[Bytes]:
             nonlocal crc
             if before:
                 yield before
+            crc_before = whole.value
             async for chunk in chunks:
-                crc = crc32c(chunk, crc)
                 yield chunk
+            crc = combine(crc_before, whole.value, size)
             if claimed_crc not in (None, crc):
                 raise wrong_crc(timing.timestamp, claimed_crc or 0, crc)
             if after:
@@ -122,9 +130,9 @@ class FrameWriter:
 
         name = _new_name(flow, size)
         stat = await self._transfer.upload(
-            object_key(name), content(), len(before) + size + len(after), header_safe(container)
+            object_key(name), content(), len(before) + size + len(after), header_safe(container), crc=whole
         )
-        return tabled_object(name, stat.size, stat.etag, [_row(timing, crc, len(before), size)])
+        return tabled_object(name, stat.size, stat.etag, whole.value, [_row(timing, crc, len(before), size)])
 
 
 def upload_lifetime(size: int) -> float:

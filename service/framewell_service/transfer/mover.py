@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterator
 from functools import partial
 
+from framewell.model.crc import RunningCrc
 from framewell_service.settings import Settings
 from framewell_service.store import Bytes, FileRange, Stat, Store
 from framewell_service.transfer.budget import Budget
@@ -22,13 +23,24 @@ class Transfer:
         self._cache = RangeCache(store, settings.cache_size, SharedRanges.inherited)
 
     async def upload(
-        self, key: str, chunks: AsyncIterator[Bytes], size: int, content_type: str, *, exclusive: bool = False
+        self,
+        key: str,
+        chunks: AsyncIterator[Bytes],
+        size: int,
+        content_type: str,
+        *,
+        exclusive: bool = False,
+        crc: RunningCrc | None = None,
     ) -> Stat:
         """Store exactly `size` bytes. Chunks are not copied, so the caller must not reuse their buffers.
 
         The object appears only after `chunks` has ended. If it raises, nothing is left in the store.
+        `crc` takes in each chunk before the next is asked for. So `chunks` can check it at its end, and the
+        sender's checksum and the store's cost one pass between them.
         """
-        uploader = Uploader(self._store, self._settings, self.budget, key, size, content_type, exclusive)
+        uploader = Uploader(
+            self._store, self._settings, self.budget, key, size, content_type, exclusive, crc or RunningCrc()
+        )
         stat = await uploader.run(chunks)
         self._cache.forget(key)
         return stat

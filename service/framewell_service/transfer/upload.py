@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import suppress
 from typing import Any
 
+from framewell.model.crc import RunningCrc, combine
 from framewell_service.errors import BadRequest, ServiceError, Unavailable
 from framewell_service.settings import MIB, Settings
 from framewell_service.store import Body, Bytes, Stat, Store, Upload
@@ -39,7 +40,10 @@ class Uploader:
         size: int,
         content_type: str,
         exclusive: bool,
+        crc: RunningCrc,
     ) -> None:
+        self._crc = crc
+        self._crc_before_part = 0
         self._store = store
         self._key = key
         self._size = size
@@ -103,6 +107,7 @@ class Uploader:
 
     async def _take(self, chunk: Bytes) -> None:
         self._part.append(chunk)
+        self._crc.update(chunk)
         self._received += len(chunk)
         self._resident += len(chunk)
         while not self._lease.cover(self._resident):
@@ -142,6 +147,8 @@ class Uploader:
 
     def _send_part(self) -> None:
         part, self._part = self._part, Body()
+        part.crc32c = combine(self._crc_before_part, self._crc.value, part.size)
+        self._crc_before_part = self._crc.value
         spooling, self._spooling = self._spooling, []
         self._start(self._put_part(self._begin(), self._number, self._received - part.size, part, spooling))
         self._number += 1
@@ -167,6 +174,7 @@ class Uploader:
         if self._spooling:
             await asyncio.wait(self._spooling)
         if self._failure is None:
+            self._part.crc32c = self._crc.value
             self._stat = await self._store.put_body(
                 self._key, self._part, self._content_type, exclusive=self._exclusive
             )

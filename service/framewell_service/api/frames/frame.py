@@ -1,19 +1,13 @@
 """PUT, GET and HEAD of one frame."""
 
-import base64
 from typing import cast, get_args
 
-from framewell.model.crc import crc32c
+from framewell.model.crc import crc32c, digest_header
 from framewell.model.stream_format import HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME, MEDIA_TYPE
 from framewell.model.time import format_ns
 from framewell_service.api import parsing
-from framewell_service.api.content import (
-    claimed_digests,
-    content_type,
-    send_content,
-    verified,
-    wants_all_bytes,
-)
+from framewell_service.api.content import content_type, send_content, wants_all_bytes
+from framewell_service.api.digests import claimed_digests, verified
 from framewell_service.api.exchange import Exchange, Headers, RawRoute
 from framewell_service.api.frames.description import describe
 from framewell_service.api.openapi import takes_bytes
@@ -38,7 +32,7 @@ async def put_frame(exchange: Exchange, flow_id: str, time: str) -> None:
     duration, dts = (
         parsing.timestamp(name, query[name]) if name in query else 0 for name in ("duration", "dts")
     )
-    digests = claimed_digests(exchange)
+    digests = claimed_digests(exchange.scope)
     claimed = int.from_bytes(digests.pop("crc32c")) if "crc32c" in digests else None
 
     flow = await services.flows.open(flow_id)
@@ -56,7 +50,7 @@ async def put_frame(exchange: Exchange, flow_id: str, time: str) -> None:
                 if claimed is not None and claimed != crc:
                     raise wrong_crc(timing.timestamp, claimed, crc)
                 stored = await services.writer.store_frames(flow, [(timing, crc, data)])
-        placed = await place_new(flow, stored, whole=True).finish(services.reader)
+        placed = await place_new(flow, stored, whole=True).finish(services.mender)
     if placed.written:
         (frame,) = Window.onto(stored, stored.start, stored.end).frames()
     else:
@@ -111,7 +105,7 @@ def _headers(flow: Flow, frame: Frame) -> Headers:
     if frame.flags & HAS_DTS:
         headers.append((b"frame-dts", format_ns(frame.dts).encode()))
     if frame.flags & HAS_CRC:
-        headers.append((b"repr-digest", b"crc32c=:%s:" % base64.b64encode(frame.crc.to_bytes(4))))
+        headers.append((b"repr-digest", digest_header(frame.crc).encode()))
     return headers
 
 

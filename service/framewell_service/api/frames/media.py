@@ -2,8 +2,10 @@
 
 from contextlib import aclosing
 
+from framewell.model.crc import RunningCrc
 from framewell_service.api import parsing
-from framewell_service.api.content import claimed_digests, content_type, send_content, verified
+from framewell_service.api.content import content_type, send_content
+from framewell_service.api.digests import claimed_digests, verified
 from framewell_service.api.exchange import Exchange, RawRoute
 from framewell_service.api.openapi import takes_bytes
 from framewell_service.errors import AlreadyUploaded, BadRequest, NotFound
@@ -53,7 +55,7 @@ async def _send(exchange: Exchange, whole: Frame, media_type: str | None) -> Non
 
 
 async def _receive(exchange: Exchange, grant: Grant) -> None:
-    services, digests = exchange.services, claimed_digests(exchange)
+    services, digests = exchange.services, claimed_digests(exchange.scope)
     key = object_key(grant.name)
     # Race: the URL is used again after registration. Objects here are never replaced.
     taken = AlreadyUploaded("This object is already uploaded, and cannot be replaced. Allocate a new one.")
@@ -61,16 +63,17 @@ async def _receive(exchange: Exchange, grant: Grant) -> None:
         async with exchange.body().measured(services.settings.max_frame_size) as (size, chunks):
             if grant.size not in (None, size):
                 raise BadRequest(f"This URL is for {grant.size} bytes, and the body has {size}.")
-            if digests:
-                chunks = verified(chunks, digests)
             if earlier := await services.store.stat(key):
                 async with aclosing(services.reader.chunks(_whole(grant.name, earlier.size))) as stored:
-                    if not await same_bytes(chunks, stored):
+                    if not await same_bytes(verified(chunks, digests), stored):
                         raise taken
                 await services.store.settle(key)
             else:
+                chunks = verified(chunks, digests, crc := RunningCrc())
                 try:
-                    await services.transfer.upload(key, chunks, size, grant.content_type, exclusive=True)
+                    await services.transfer.upload(
+                        key, chunks, size, grant.content_type, exclusive=True, crc=crc
+                    )
                 except Exists:
                     raise taken from None
     await exchange.reply(200, [(b"etag", b'"%s"' % grant.name.encode()), (b"content-length", b"0")])

@@ -1,64 +1,69 @@
 """POST /flows/{id}/stream: many frames in one body."""
 
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from framewell.model import stream_format
 from framewell.model.crc import crc32c
 from framewell.model.stream_format import FRAME_FIELDS, HAS_CRC, PREAMBLE, RECORD
 from framewell.model.time import format_ns
 from framewell_service.api import parsing
-from framewell_service.api.body import check_frame_size
+from framewell_service.api.body import check_frame_size, spooled
+from framewell_service.api.digests import claimed_digests, verified
 from framewell_service.api.exchange import Exchange, RawRoute
 from framewell_service.api.openapi import takes_bytes
 from framewell_service.errors import BadRequest, DigestMismatch, ServiceError, error_body
-from framewell_service.store import Bytes
 from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.packer import Packer
 from framewell_service.timeline.writing import BUFFERED_BYTES, timing_on, wrong_crc
+from framewell_service.transfer.chunks import ChunkReader
+
+_HELD_IN_MEMORY = 16 << 20
 
 
-class _Input:
-    """A body, taken in pieces of the sizes that its records give."""
+@asynccontextmanager
+async def _checked_body(exchange: Exchange) -> AsyncIterator[AsyncIterator[bytes]]:
+    """A frame's CRC does not cover its timestamp. So a body must pass its digest before any is stored."""
+    body, services = exchange.body(), exchange.services
+    if not (digests := claimed_digests(exchange.scope, required=False)):
+        yield body
+    elif (
+        body.size is not None
+        and body.size <= _HELD_IN_MEMORY
+        and services.transfer.budget.try_take(body.size)
+    ):
+        try:
+            yield _given_up([chunk async for chunk in verified(body, digests)])
+        finally:
+            services.transfer.budget.give(body.size)
+    else:
+        async with spooled(verified(body, digests), services.settings.max_frame_size) as (_, chunks):
+            yield chunks
 
-    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
-        self._chunks = chunks
-        self._rest = memoryview(b"")
 
-    async def take(self, size: int) -> Bytes:
-        if size <= len(self._rest):
-            taken, self._rest = self._rest[:size], self._rest[size:]
-            return taken
-        return b"".join([piece async for piece in self.pieces(size)])
-
-    async def pieces(self, size: int) -> AsyncIterator[memoryview]:
-        while size:
-            if not self._rest:
-                if (chunk := await anext(self._chunks, None)) is None:
-                    raise BadRequest("The stream stops before its end record. Send it again, whole.")
-                self._rest = memoryview(chunk)
-            piece, self._rest = self._rest[:size], self._rest[size:]
-            size -= len(piece)
-            yield piece
-
-    async def skip(self, size: int) -> None:
-        async for _ in self.pieces(size):
-            pass
-
-    async def is_spent(self) -> bool:
-        return not self._rest and await anext(self._chunks, None) is None
+async def _given_up(chunks: list[bytes]) -> AsyncIterator[bytes]:
+    chunks.reverse()
+    while chunks:
+        yield chunks.pop()
 
 
 async def write_stream(exchange: Exchange, flow_id: str) -> None:
     services = exchange.services
     flow = await services.flows.open(parsing.flow_id(flow_id))
-    packer = Packer(flow, services.writer, services.reader, services.transfer, services.settings)
+    packer = Packer(flow, services.writer, services.mender, services.transfer, services.settings)
     try:
         with exchange.context.streams.holding():
-            async with packer:
-                await _read_records(_Input(exchange.body()), flow, packer, services.settings.max_frame_size)
+            async with _checked_body(exchange) as chunks, packer:
+                try:
+                    await _read_records(ChunkReader(chunks), flow, packer, services.settings.max_frame_size)
+                except EOFError:
+                    raise BadRequest(
+                        "The stream stops before its end record. Send it again, whole."
+                    ) from None
                 await packer.finish()
     except BadRequest as error:
-        raise BadRequest(f"{error} Of its frames, {packer.written} were already stored.") from None
+        kind = DigestMismatch if isinstance(error, DigestMismatch) else BadRequest
+        raise kind(f"{error} Of its frames, {packer.written} were already stored.") from None
     failed = [
         {"timestamp": format_ns(timestamp), "status": error.status, **error_body(error)}
         for timestamp, error in packer.failed
@@ -66,7 +71,7 @@ async def write_stream(exchange: Exchange, flow_id: str) -> None:
     await exchange.reply_json(200, {"written": packer.written, "repeated": packer.repeated, "failed": failed})
 
 
-async def _read_records(source: _Input, flow: Flow, packer: Packer, largest: int) -> None:
+async def _read_records(source: ChunkReader, flow: Flow, packer: Packer, largest: int) -> None:
     try:
         stream_format.check_preamble(await source.take(PREAMBLE.size))
     except ValueError as error:
@@ -88,7 +93,7 @@ async def _read_records(source: _Input, flow: Flow, packer: Packer, largest: int
             return
 
 
-async def _read_frame(source: _Input, flow: Flow, packer: Packer, size: int) -> None:
+async def _read_frame(source: ChunkReader, flow: Flow, packer: Packer, size: int) -> None:
     flags, timestamp, duration, dts, claimed = FRAME_FIELDS.unpack(await source.take(FRAME_FIELDS.size))
     try:
         timing = timing_on(flow, timestamp, duration, dts, flags)

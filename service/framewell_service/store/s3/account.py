@@ -16,6 +16,7 @@ from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 from botocore.utils import get_environ_proxies
 
 from framewell_service.errors import CannotStart, Unavailable
+from framewell_service.store.s3.checksums import MISMATCH_CODES
 from framewell_service.store.s3.sigv4 import Endpoint, Keys
 
 _FAILURES = (BotoCoreError, ClientError, aiohttp.ClientError, OSError)
@@ -23,6 +24,7 @@ _FIND_TIMEOUT = 15
 _SIGNING_REGION = re.compile(r"/\d{8}/([^/]*)/s3/aws4_request")
 _CHECK_KEYS = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
 CURES = {
+    **dict.fromkeys(MISMATCH_CODES, "Bytes keep changing on their way there. Check the network."),
     "NoSuchBucket": "There is no such bucket. Create it, or correct --store.",
     "InvalidBucketName": "That is not a bucket's name. Correct --store.",
     "InvalidAccessKeyId": _CHECK_KEYS,

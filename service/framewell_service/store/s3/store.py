@@ -1,14 +1,19 @@
 """The store's operations, and signed URLs, in S3's terms."""
 
+import asyncio
 import hashlib
 import re
+import secrets
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
+from typing import NamedTuple
 from xml.etree import ElementTree
 
-from framewell_service.errors import BadRequest, Unavailable
+from framewell.model.crc import as_base64, combine
+from framewell_service.errors import BadRequest, ServiceError, Unavailable
 from framewell_service.store.body import Body, Bytes
 from framewell_service.store.protocol import (
     KEY,
@@ -16,6 +21,7 @@ from framewell_service.store.protocol import (
     Changed,
     Exists,
     Missing,
+    PartCrcs,
     SignedUrl,
     Signer,
     Stat,
@@ -27,21 +33,43 @@ from framewell_service.store.protocol import (
     checked,
 )
 from framewell_service.store.s3.account import Account
+from framewell_service.store.s3.checksums import (
+    CRC_HEADER,
+    SHOW_CHECKSUM,
+    WHOLE_OBJECT,
+    Checksum,
+    arrived_intact,
+    stored_crc,
+)
 from framewell_service.store.s3.sigv4 import Endpoint, presign
 from framewell_service.store.s3.stream import SocketStream
 from framewell_service.store.s3.wire import Reply, Wire
 
 _IF_ABSENT = {"if-none-match": "*"}
+_PARTS_WITH_CRCS = {"x-amz-checksum-algorithm": "CRC32C", **WHOLE_OBJECT}
 _HEADER_TEXT = re.compile(r"[!-~]([ -~]{0,253}[!-~])?")
 _PART_ETAG = re.compile(r"[\w+/=.-]{1,200}", re.ASCII)
 _UPLOAD_ID = re.compile(r"[!-~]{1,1024}")
 _WRONG_PARTS = {"InvalidPart", "InvalidPartOrder", "EntityTooSmall", "MalformedXML", "InvalidArgument"}
 _LONGEST_URL_LIFE = 7 * 86400
+_READS = 3
 
 
 def _media_type(content_type: str) -> str:
     """The type is only a label in the bucket, so one that no header can carry is no reason to fail."""
     return content_type if _HEADER_TEXT.fullmatch(content_type) else OCTETS
+
+
+def _crc_header(crc: int | None) -> dict[str, str]:
+    return {} if crc is None else {CRC_HEADER: as_base64(crc)}
+
+
+def _part_list(etags: Sequence[str], crcs: PartCrcs | None) -> Body:
+    parts = []
+    for at, etag in enumerate(etags):
+        crc = f"<ChecksumCRC32C>{as_base64(crcs.parts[at])}</ChecksumCRC32C>" if crcs else ""
+        parts.append(f'<Part><PartNumber>{at + 1}</PartNumber><ETag>"{etag}"</ETag>{crc}</Part>')
+    return Body(f"<CompleteMultipartUpload>{''.join(parts)}</CompleteMultipartUpload>".encode())
 
 
 def _field(reply: Reply, name: str) -> str:
@@ -70,6 +98,8 @@ class S3Store(Store):
         self._account = account
         self._public = public
         self._wire = Wire(account)
+        self._checksum: Checksum | None = None
+        self._proving = asyncio.Lock()
 
     @classmethod
     async def open(cls, bucket: str, prefix: str, public_endpoint: str | None) -> "S3Store":
@@ -89,20 +119,72 @@ class S3Store(Store):
     def signer(self) -> Signer:
         return self
 
+    async def prove_checksums(self) -> None:
+        await self._proven_checksum()
+
+    async def checks_crcs(self) -> bool:
+        return await self._proven_checksum() is Checksum.CRC32C
+
+    async def _proven_checksum(self) -> Checksum:
+        async with self._proving:
+            untried = list(Checksum)
+            while self._checksum is None:
+                if not untried:
+                    raise Unavailable(
+                        "The S3 server checks neither x-amz-checksum-crc32c nor Content-MD5, so it would "
+                        "acknowledge bytes damaged on the way. Upgrade it, or check any proxy."
+                    )
+                if await self._is_checked(checksum := untried.pop(0)):
+                    self._checksum = checksum
+            return self._checksum
+
+    async def _is_checked(self, checksum: Checksum) -> bool:
+        """Whether the server takes right bytes with this checksum, and refuses wrong ones."""
+        key, right = f"{secrets.token_hex(1)}/probe-{secrets.token_hex(16)}", Body(b"right")
+        headers = await checksum.header_for(right)
+        try:
+            wrong = await self._wire.request(
+                "PUT", key, headers=headers, body=Body(b"wrong"), damaged_on_purpose=True
+            )
+            if wrong.status not in (200, 400, 501):
+                raise wrong.refusal()
+            if wrong.status != 400:
+                return False
+            if checksum is Checksum.CRC32C and not await self._takes_whole_object_crcs(key):
+                return False
+            # A server that refuses the header itself, as unknown, refuses this too.
+            reply = await self._wire.request("PUT", key, headers=headers, body=right)
+            if reply.status not in (200, 400):
+                raise reply.refusal()
+            return reply.status == 200
+        finally:
+            with suppress(ServiceError):  # Credentials that may not delete are enough to serve.
+                await self.delete(key)
+
+    async def _takes_whole_object_crcs(self, key: str) -> bool:
+        """Some servers check a CRC on a PUT, but keep none for a whole upload in parts."""
+        reply = await self._wire.request("POST", key, query={"uploads": ""}, headers=_PARTS_WITH_CRCS)
+        if reply.status == 200:
+            with suppress(ServiceError):
+                await self.abort(Unfinished(key, _field(reply, "UploadId"), 0))
+        return reply.status == 200 and all(reply.headers.get(n) == v for n, v in WHOLE_OBJECT.items())
+
     async def put_body(self, key: str, body: Body, content_type: str, *, exclusive: bool) -> Stat:
         headers = {"content-type": _media_type(content_type), **(_IF_ABSENT if exclusive else {})}
+        headers |= await (await self._proven_checksum()).header_for(body)
         reply = await self._wire.request("PUT", key, headers=headers, body=body)
         if reply.status == 412:
             raise Exists(key)
         if reply.status != 200:
             raise reply.refusal()
-        return Stat(key, body.size, reply.etag, time.time())
+        return Stat(key, body.size, reply.etag, time.time(), stored_crc(reply.headers))
 
     async def create(self, key: str, data: Bytes) -> None:
         await self.put_body(key, Body(data), OCTETS, exclusive=True)
 
     async def begin(self, key: str, size: int, content_type: str, *, exclusive: bool) -> Upload:
-        return _Multipart(self, key, size, await self.start_parts(key, content_type), exclusive)
+        upload_id = await self.start_parts(key, content_type, with_crcs=await self.checks_crcs())
+        return _Multipart(self, key, size, upload_id, exclusive)
 
     async def get(self, key: str, offset: int = 0, length: int | None = None, etag: str = "") -> bytes:
         return b"".join(await self.get_chunks(key, offset, length, etag))
@@ -111,8 +193,10 @@ class S3Store(Store):
         if length == 0:
             return await self._get_nothing(key, offset, etag)
         last = "" if length is None else offset + length - 1
-        headers = {"range": f"bytes={offset}-{last}"} if offset or length else {}
-        reply = await self._wire.request("GET", key, headers=headers)
+        if offset or length:
+            reply = await self._wire.request("GET", key, headers={"range": f"bytes={offset}-{last}"})
+        else:
+            reply = await self._get_whole(key)
         if reply.status == 404 and reply.code != "NoSuchBucket":
             raise Missing(key)
         if reply.status == 416:
@@ -129,6 +213,14 @@ class S3Store(Store):
         if offset and not reply.headers.get("Content-Range", "").startswith(f"bytes {offset}-"):
             raise Unavailable("S3 answered with another range than the one asked for. Check any proxy.")
         return reply.chunks
+
+    async def _get_whole(self, key: str) -> Reply:
+        """Read again what was damaged on the way. The caller's own check names damage in the store."""
+        for _ in range(_READS):
+            reply = await self._wire.request("GET", key, headers=SHOW_CHECKSUM)
+            if reply.status != 200 or arrived_intact(reply.headers, reply.chunks, self._checksum):
+                break
+        return reply
 
     @property
     def streams_well(self) -> bool:
@@ -147,13 +239,14 @@ class S3Store(Store):
         return []
 
     async def stat(self, key: str) -> Stat | None:
-        reply = await self._wire.request("HEAD", key)
+        reply = await self._wire.request("HEAD", key, headers=SHOW_CHECKSUM)
         if reply.status == 404:
             return None
         if reply.status != 200:
             raise reply.refusal()
         modified = parsedate_to_datetime(reply.headers["Last-Modified"]).timestamp()
-        return Stat(key, int(reply.headers.get("Content-Length", 0)), reply.etag, modified)
+        size = int(reply.headers.get("Content-Length", 0))
+        return Stat(key, size, reply.etag, modified, stored_crc(reply.headers))
 
     async def settle(self, key: str) -> None:
         """What S3 shows is already durable."""
@@ -192,15 +285,21 @@ class S3Store(Store):
     async def sign_get(self, key: str, lifetime: int) -> SignedUrl:
         return await self._presign("GET", key, {}, {}, lifetime)
 
-    async def sign_put(self, key: str, lifetime: int, content_type: str, *, exclusive: bool) -> SignedUrl:
+    async def sign_put(
+        self, key: str, lifetime: int, content_type: str, *, exclusive: bool, crc: int | None = None
+    ) -> SignedUrl:
         headers = {"Content-Type": _media_type(content_type), **({"If-None-Match": "*"} if exclusive else {})}
-        return await self._presign("PUT", key, {}, headers, lifetime)
+        return await self._presign("PUT", key, {}, headers | _crc_header(crc), lifetime)
 
-    async def sign_part(self, key: str, upload_id: str, number: int, size: int, lifetime: int) -> SignedUrl:
+    async def sign_part(
+        self, key: str, upload_id: str, number: int, size: int, lifetime: int, crc: int | None = None
+    ) -> SignedUrl:
         query = {"partNumber": str(number), "uploadId": _checked_upload_id(upload_id)}
-        signed = await self._presign("PUT", key, query, {"Content-Length": str(size)}, lifetime)
-        # Every client sends that header by itself, and a browser lets no page set it.
-        return replace(signed, headers={})
+        signed = await self._presign(
+            "PUT", key, query, {"Content-Length": str(size), **_crc_header(crc)}, lifetime
+        )
+        # Every client sends Content-Length by itself, and a browser lets no page set it.
+        return replace(signed, headers=_crc_header(crc))
 
     async def _presign(
         self, method: str, key: str, query: Mapping[str, str], headers: dict[str, str], lifetime: int
@@ -212,38 +311,40 @@ class S3Store(Store):
         url = presign(keys, self._public, method, checked(key), query, headers, lifetime)
         return SignedUrl(url, headers, lifetime)
 
-    async def start_parts(self, key: str, content_type: str) -> str:
-        headers = {"content-type": _media_type(content_type)}
+    async def start_parts(self, key: str, content_type: str, *, with_crcs: bool = False) -> str:
+        headers = {"content-type": _media_type(content_type), **(_PARTS_WITH_CRCS if with_crcs else {})}
         reply = await self._wire.request("POST", key, query={"uploads": ""}, headers=headers)
         if reply.status != 200 or reply.code:
             raise reply.refusal()
         return _field(reply, "UploadId")
 
-    async def complete_parts(self, key: str, upload_id: str, etags: Sequence[str]) -> str:
+    async def complete_parts(
+        self, key: str, upload_id: str, etags: Sequence[str], crcs: PartCrcs | None = None
+    ) -> str:
         bare = [etag.strip('"') for etag in etags]
         if not bare or not all(map(_PART_ETAG.fullmatch, bare)):
             raise BadRequest(
                 "The parts' ETags are missing or malformed. Send each part's ETag header, in order."
             )
         try:
-            return await self._complete(key, _checked_upload_id(upload_id), bare, exclusive=True)
+            return await self._complete(key, _checked_upload_id(upload_id), bare, crcs, exclusive=True)
         except Exists:
             raise BadRequest(
                 "This object is already finished, with other parts. Start a new upload."
             ) from None
 
-    async def _complete(self, key: str, upload_id: str, etags: Sequence[str], *, exclusive: bool) -> str:
-        parts = "".join(
-            f'<Part><PartNumber>{number}</PartNumber><ETag>"{etag}"</ETag></Part>'
-            for number, etag in enumerate(etags, 1)
-        )
-        reply = await self._wire.request(
-            "POST",
-            key,
-            query={"uploadId": upload_id},
-            headers={"content-type": "application/xml", **(_IF_ABSENT if exclusive else {})},
-            body=Body(f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>".encode()),
-        )
+    async def _complete(
+        self, key: str, upload_id: str, etags: Sequence[str], crcs: PartCrcs | None, *, exclusive: bool
+    ) -> str:
+        headers = {"content-type": "application/xml", **(_IF_ABSENT if exclusive else {})}
+        if crcs:
+            headers |= _crc_header(crcs.whole) | WHOLE_OBJECT
+        query, body = {"uploadId": upload_id}, _part_list(etags, crcs)
+        # The list of parts has no checksum, so a list that is refused may have been damaged on the way.
+        for _ in range(2):
+            reply = await self._wire.request("POST", key, query=query, headers=headers, body=body)
+            if reply.code not in _WRONG_PARTS:
+                break
         if reply.status == 200 and not reply.code:
             if etag := _field(reply, "ETag").strip('"'):
                 return etag
@@ -271,6 +372,12 @@ def _checked_upload_id(upload_id: str) -> str:
     return upload_id
 
 
+class _SentPart(NamedTuple):
+    etag: str
+    size: int
+    crc: int
+
+
 class _Multipart:
     def __init__(self, store: S3Store, key: str, size: int, upload_id: str, exclusive: bool) -> None:
         self._store = store
@@ -278,25 +385,30 @@ class _Multipart:
         self._size = size
         self._id = upload_id
         self._exclusive = exclusive
-        self._etags: dict[int, str] = {}
+        self._parts: dict[int, _SentPart] = {}
 
     async def put_part(self, number: int, offset: int, body: Body) -> None:
         query = {"partNumber": str(number), "uploadId": self._id}
-        reply = await self._store._wire.request("PUT", self._key, query=query, body=body)
+        headers = await (await self._store._proven_checksum()).header_for(body)
+        reply = await self._store._wire.request("PUT", self._key, query=query, headers=headers, body=body)
         if reply.status != 200:
             raise reply.refusal()
-        self._etags[number] = reply.etag
+        self._parts[number] = _SentPart(reply.etag, body.size, body.crc32c)
 
     async def finish(self) -> Stat:
         # Ceph's gateway ignores If-None-Match on this call.
         if self._exclusive and await self._store.stat(self._key):
             raise Exists(self._key)
-        etags = [etag for _, etag in sorted(self._etags.items())]
+        parts, whole = [part for _, part in sorted(self._parts.items())], 0
+        for part in parts:
+            whole = combine(whole, part.crc, part.size)
+        etags = [part.etag for part in parts]
+        crcs = PartCrcs(whole, [part.crc for part in parts]) if await self._store.checks_crcs() else None
         try:
-            etag = await self._store._complete(self._key, self._id, etags, exclusive=self._exclusive)
+            etag = await self._store._complete(self._key, self._id, etags, crcs, exclusive=self._exclusive)
         except BadRequest as error:
             raise Unavailable("S3 lost the parts of this upload. Send it again.") from error
-        return Stat(self._key, self._size, etag, time.time())
+        return Stat(self._key, self._size, etag, time.time(), whole if crcs else None)
 
     async def abort(self) -> None:
         await self._store.abort(Unfinished(self._key, self._id, 0))

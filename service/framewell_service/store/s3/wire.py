@@ -1,6 +1,7 @@
 """Signed requests for one object, with retries and time limits."""
 
 import asyncio
+import logging
 import math
 import random
 import re
@@ -16,7 +17,10 @@ from framewell_service.errors import ServiceError, StoreFull, Unavailable
 from framewell_service.store.body import Body, Bytes
 from framewell_service.store.protocol import checked
 from framewell_service.store.s3.account import CURES, Account
+from framewell_service.store.s3.checksums import MISMATCH_CODES
 from framewell_service.store.s3.sigv4 import sign
+
+_logger = logging.getLogger(__name__)
 
 SILENCE_SECONDS = 10.0
 """A try is given up after this long with no byte moving."""
@@ -28,6 +32,8 @@ _FIRST_PAUSE = 0.05
 _CONNECTIONS = 512
 _PASSING_STATUSES = {408, 409, 429, 500, 502, 503, 504}
 _PASSING_CODES = {"RequestTimeout", "InternalError", "SlowDown", "IncompleteBody"}
+_DAMAGED_CODES = {*MISMATCH_CODES, "SignatureDoesNotMatch"}
+"""The body changed on the way, or the key or a header did, which the signature covers."""
 _FULL_CODES = {"QuotaExceeded", "XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "InsufficientCapacity"}
 _CODE = re.compile(rb"<Code>([\w.]{1,80})</Code>")
 _SMALL_CHUNK = 32 << 10
@@ -103,6 +109,7 @@ class Wire:
         query: Mapping[str, str] = _NOTHING,
         headers: Mapping[str, str] = _NOTHING,
         body: Body | None = None,
+        damaged_on_purpose: bool = False,
     ) -> Reply:
         """The first reply that another try would not improve. The caller judges its status."""
         clock = asyncio.get_running_loop().time
@@ -114,7 +121,11 @@ class Wire:
                 cause = "no answer in time" if isinstance(error, TimeoutError) else type(error).__name__
                 failure: ServiceError = Unavailable(f"S3 is out of reach ({cause}). Retry later.")
             else:
-                if reply.status not in _PASSING_STATUSES and reply.code not in _PASSING_CODES:
+                if reply.code in MISMATCH_CODES and damaged_on_purpose:
+                    return reply
+                if reply.code in _DAMAGED_CODES:
+                    _logger.warning("S3 refused %s of %s as damaged (%s).", method, key, reply.code)
+                elif reply.status not in _PASSING_STATUSES and reply.code not in _PASSING_CODES:
                     return reply
                 failure = reply.refusal()
             if attempt == _TRIES or clock() > give_up or isinstance(failure, StoreFull):
