@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from framewell_service.access import Guard, add_docs
@@ -14,6 +14,7 @@ from framewell_service.api.context import Context
 from framewell_service.api.errors import install_error_handlers
 from framewell_service.api.exchange import RawRouter, described
 from framewell_service.api.frames import bulk, frame, media, stream_in, stream_out, uploads
+from framewell_service.api.memory import BoundedJson, reserve_for_a_document
 from framewell_service.api.openapi import complete_document
 from framewell_service.api.tams import flows, objects, segments, service, sources, webhooks
 from framewell_service.maintenance.upkeep import upkeep
@@ -22,18 +23,8 @@ from framewell_service.settings import Settings
 from framewell_service.telemetry import FASTAPI_TELEMETRY_OFF, Observed, add_metrics
 
 RAW_ROUTES = [*frame.routes, *stream_in.routes, *stream_out.routes, *media.routes]
-ROUTERS = [
-    bulk.router,
-    uploads.router,
-    segments.router,
-    flows.router,
-    sources.router,
-    objects.router,
-    service.router,
-    webhooks.router,
-    health.router,
-    viewer.router,
-]
+DOCUMENT_ROUTERS = [flows.router, sources.router, objects.router, service.router, webhooks.router]
+ROUTERS = [bulk.router, uploads.router, segments.router, *DOCUMENT_ROUTERS, health.router, viewer.router]
 
 
 class Application:
@@ -50,12 +41,13 @@ class Application:
             telemetry=FASTAPI_TELEMETRY_OFF,
         )
         for router in [*ROUTERS, described(RAW_ROUTES)]:
-            self.api.include_router(router)
+            reserving = [Depends(reserve_for_a_document)] if router in DOCUMENT_ROUTERS else []
+            self.api.include_router(router, dependencies=reserving)
         add_metrics(self.api)
         add_docs(self.api)
         install_error_handlers(self.api)
         complete_document(self.api)
-        self._app: ASGIApp = Observed(Guard(RawRouter(RAW_ROUTES, self.api), settings))
+        self._app: ASGIApp = Observed(Guard(RawRouter(RAW_ROUTES, BoundedJson(self.api)), settings))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._app(scope, receive, send)

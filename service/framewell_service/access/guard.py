@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import unquote_to_bytes
 
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from framewell_service.access.oidc import Issuer
@@ -14,7 +14,8 @@ from framewell_service.access.origins import Headers, Origins
 from framewell_service.access.policy import digest, read_policy
 from framewell_service.access.principal import Principal
 from framewell_service.access.rules import need_of
-from framewell_service.errors import ServiceError, Unauthorized, error_body
+from framewell_service.error_reply import error_response
+from framewell_service.errors import ServiceError, Unauthorized
 from framewell_service.settings import Settings
 
 _access_token = re.compile(rb"(?:^|&)access_token=([^&]+)").search
@@ -107,12 +108,13 @@ def _adding(headers: Headers, send: Send) -> Send:
 
 
 def _refusal(error: ServiceError, from_browser: bool) -> Response:
-    reply = JSONResponse(error_body(error), error.status)
+    reply = error_response(error)
     if error.status == 401:
         reply.headers.append("WWW-Authenticate", 'Bearer realm="framewell"')
         # wget and FFmpeg send a password only when asked. A browser would put up a dialog over the viewer.
         if not from_browser:
             reply.headers.append("WWW-Authenticate", 'Basic realm="framewell"')
     elif error.status == 503:
+        # The issuer of tokens is out of reach, and is not asked again sooner than this.
         reply.headers["Retry-After"] = "2"
     return reply

@@ -15,14 +15,16 @@ from starlette.types import Receive, Scope
 
 from framewell_service.api.context import context_of
 from framewell_service.api.digests import check_body, reply_digest
+from framewell_service.api.memory import DOCUMENT_BYTES as DOCUMENT_BYTES
+from framewell_service.api.memory import reservation_of
 from framewell_service.errors import BadRequest, StoreFull, TooLarge, TooSlow
 from framewell_service.timeline.writing import BUFFERED_BYTES
+from framewell_service.transfer.budget import WINDOW
 
 T = TypeVar("T")
 
-DOCUMENT_BYTES = 1 << 20
-"""The limit on free-form JSON, which takes many times its size once parsed."""
-_UNMETERED_JSON_BYTES = 64 << 10
+_PARSED_PER_BYTE = 8
+"""About what a byte of JSON takes once it is parsed and checked."""
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STRING = re.compile(rb'"[^"]*"')
 
@@ -111,27 +113,26 @@ def check_batch(name: str, length: int, limit: int) -> None:
 
 async def read_json(request: Request, shape: type[T], *, limit: int | None = None, empty: bytes = b"") -> T:
     """The body as `shape`. `empty` stands for a body that may be left out."""
-    context = context_of(request.scope)
-    settings = context.services.settings
+    settings = context_of(request.scope).services.settings
     limit = min(limit or settings.max_json_size, settings.max_json_size)
-    body, data, held = Body(request.scope, request.receive), bytearray(), 0
-    try:
+    body, data, reservation = Body(request.scope, request.receive), bytearray(), reservation_of(request)
+    async with reservation.waiting_for_client():
         while (body.size or len(data)) <= limit and (chunk := await anext(body, None)):
-            if len(data) + len(chunk) > _UNMETERED_JSON_BYTES:
-                context.json_bytes.take(len(chunk))
-                held += len(chunk)
+            reservation.moved(len(chunk))
             data += chunk
-        if (body.size or len(data)) > limit:
-            raise TooLarge(f"This JSON body may have at most {limit} bytes. Split the request.")
-        check_body(request.scope, data)
+            if len(data) > WINDOW:
+                await reservation.wait_for((body.size or limit) * _PARSED_PER_BYTE)
+    if (body.size or len(data)) > limit:
+        raise TooLarge(f"This JSON body may have at most {limit} bytes. Split the request.")
+    check_body(request.scope, data)
+    await reservation.wait_for(len(data) * _PARSED_PER_BYTE)
+    try:
         _check_depth(data, settings.max_json_depth)
         return msgspec.json.decode(data or empty, type=shape)
     except msgspec.ValidationError as error:
         raise BadRequest(f"The JSON body is not as this route expects: {error}.") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BadRequest(f"The body is not valid JSON in UTF-8: {error}.") from None
-    finally:
-        context.json_bytes.give(held)
 
 
 def _check_depth(data: bytearray, limit: int) -> None:

@@ -2,8 +2,8 @@
 
 import re
 
-from framewell_service.api.errors import error_response
 from framewell_service.api.exchange import Exchange, Headers
+from framewell_service.error_reply import error_response
 from framewell_service.errors import RangeNotSatisfiable
 from framewell_service.timeline.frame import Frame
 from framewell_service.timeline.reading import has_crc

@@ -8,6 +8,7 @@ from fastapi import Depends, Request
 from starlette.types import Scope
 
 from framewell_service.api import parsing
+from framewell_service.api.reservations import Reservations
 from framewell_service.errors import Unavailable
 from framewell_service.services import Services
 from framewell_service.timeline.flow import Flow
@@ -18,28 +19,22 @@ class Limit:
         self._left = most
         self._refusal = f"This instance is at its limit of {most} {what}. Try again in a moment."
 
-    def take(self, amount: int = 1) -> None:
-        if amount > self._left:
-            raise Unavailable(self._refusal)
-        self._left -= amount
-
-    def give(self, amount: int = 1) -> None:
-        self._left += amount
-
     @contextmanager
-    def holding(self, amount: int = 1) -> Iterator[None]:
-        self.take(amount)
+    def holding(self) -> Iterator[None]:
+        if not self._left:
+            raise Unavailable(self._refusal)
+        self._left -= 1
         try:
             yield
         finally:
-            self.give(amount)
+            self._left += 1
 
 
 class Context:
     def __init__(self, services: Services) -> None:
         self.services = services
         self.streams = Limit(services.settings.max_streams, "open streams (FRAMEWELL_MAX_STREAMS)")
-        self.json_bytes = Limit(4 * services.settings.max_json_size, "bytes of JSON in flight")
+        self.reservations = Reservations(services.transfer.budget)
 
 
 def context_of(scope: Scope) -> Context:

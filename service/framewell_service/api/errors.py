@@ -1,19 +1,11 @@
-"""Every refusal leaves as a TAMS error body."""
+"""Turns whatever FastAPI's routes raise into a TAMS error reply."""
 
-from collections.abc import Mapping
-
-import msgspec
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from framewell_service.errors import BadRequest, ServiceError, Unavailable, error_body
-
-
-def error_response(error: ServiceError, headers: Mapping[str, str] = {}) -> Response:
-    if isinstance(error, Unavailable):
-        headers = {**headers, "retry-after": "1"}
-    return Response(msgspec.json.encode(error_body(error)), error.status, headers, "application/json")
+from framewell_service.error_reply import error_response
+from framewell_service.errors import BadRequest, ServiceError
 
 
 def install_error_handlers(app: FastAPI) -> None:
@@ -29,8 +21,8 @@ def install_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:
         summary = f"{error.detail}: {request.method} {request.scope['path'][:200]}. /docs lists the routes."
-        body = error_body(summary, error.detail.title().replace(" ", ""))
-        return Response(msgspec.json.encode(body), error.status_code, error.headers, "application/json")
+        kind = error.detail.title().replace(" ", "")
+        return error_response(ServiceError(summary), error.headers or {}, status=error.status_code, kind=kind)
 
     @app.exception_handler(Exception)
     async def failed(_: Request, error: Exception) -> Response:

@@ -9,16 +9,18 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl
 
-import msgspec
 from fastapi import APIRouter, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from framewell_service.api.body import Body
+from framewell_service.api.body import Body, json_response
 from framewell_service.api.context import context_of
 from framewell_service.api.digests import check_url
-from framewell_service.api.errors import error_response, internal_error
+from framewell_service.api.errors import internal_error
+from framewell_service.api.memory import WholeReply
+from framewell_service.error_reply import error_response
 from framewell_service.errors import DigestMismatch, ServiceError
 from framewell_service.store import Bytes, FileRange
+from framewell_service.transfer.budget import WINDOW
 
 Headers = list[tuple[bytes, bytes]]
 ZERO_COPY = "http.response.zerocopysend"
@@ -36,6 +38,7 @@ class Exchange:
         self._receive = receive
         self._send = send
         self._started = False
+        self._json: WholeReply | None = None
 
     @property
     def sends_files(self) -> bool:
@@ -48,13 +51,17 @@ class Exchange:
     async def reply(self, status: int, headers: Headers, body: Bytes = b"") -> None:
         self._started = True
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        if len(body) > WINDOW:
+            # The last send waits for the client, so the caller's charge to the budget lasts until then.
+            await self._send({"type": "http.response.body", "body": body, "more_body": True})
+            body = b""
         await self._send({"type": "http.response.body", "body": body})
 
     async def reply_json(self, status: int, content: Any) -> None:
-        body = msgspec.json.encode(content)
-        await self.reply(
-            status, [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))], body
-        )
+        """The reply leaves when the handler has returned."""
+        reply = WholeReply(self.scope, self._send)
+        await json_response(content, status)(self.scope, self._receive, reply)
+        self._started, self._json = True, reply
 
     async def stream(self, status: int, headers: Headers, chunks: AsyncGenerator[Bytes | FileRange]) -> None:
         """Send `chunks` until they end or the client leaves. If the first fails, the reply is an error."""
@@ -86,6 +93,8 @@ class Exchange:
             # Once a reply has begun, ending it short of its length or its end record is the only signal.
             if not self._started:
                 await error_response(error)(self.scope, self._receive, self._send)
+        if self._json:
+            await self._json.deliver()
 
     async def _send_chunk(self, chunk: Bytes | FileRange) -> None:
         # No time limit: the server cuts a connection whose reader has stopped.

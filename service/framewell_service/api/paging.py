@@ -11,6 +11,7 @@ from fastapi import Query, Request, Response
 from framewell_service.api import parsing
 from framewell_service.api.body import json_response
 from framewell_service.api.context import base_url, context_of
+from framewell_service.api.memory import DOCUMENT_BYTES, reserve
 from framewell_service.catalogue import Document, Record, TagFilter
 from framewell_service.errors import BadRequest
 
@@ -76,6 +77,7 @@ async def page_of(
 ) -> Response:
     """One more than a page is looked for, so that no link leads to an empty one."""
     limit = limit_for(request, limit)
+    await reserve(request, _PAGE_BYTES + DOCUMENT_BYTES)
     shown: list[Any] = []
     size, last = 0, None
     async for batch in batches:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
 from framewell.model.stream_format import MEDIA_TYPE
-from framewell_service.errors import BadRequest, ServiceError
+from framewell_service.errors import BadRequest, ServiceError, Unavailable
 from framewell_service.settings import Settings
 from framewell_service.store import Bytes
 from framewell_service.timeline.flow import Flow
@@ -15,11 +15,14 @@ from framewell_service.timeline.mending import Mender
 from framewell_service.timeline.placing import conflict_between
 from framewell_service.timeline.writing import FrameWriter, Timing, place_new
 from framewell_service.transfer import Transfer
+from framewell_service.transfer.budget import Lease
 
 _PACK_FRAMES = 4096
 _LEAN_PACK_BYTES = 128 << 10
 """The size of a pack when the byte budget is spent."""
 _PACKS_IN_FLIGHT = 8
+_FAILURE_BYTES = 1 << 10
+"""About what a refused frame takes, until the reply lists it."""
 
 
 class Packer:
@@ -43,6 +46,7 @@ class Packer:
         self._failure: BaseException | None = None
         self.written = self.repeated = 0
         self.failed: list[tuple[int, ServiceError]] = []
+        self._failures = Lease(self._budget)
 
     async def __aenter__(self) -> "Packer":
         return self
@@ -50,8 +54,11 @@ class Packer:
     async def __aexit__(self, *_: object) -> None:
         """Drop what is not yet on its way, and let the rest land, so that the counts are true."""
         self._budget.give(self._take_pack()[1])
-        if self._tasks:
-            await asyncio.wait(self._tasks)
+        try:
+            if self._tasks:
+                await asyncio.wait(self._tasks)
+        finally:
+            self._failures.cover(0)
 
     async def add(self, timing: Timing, crc: int, data: Bytes) -> None:
         extent = (timing.timestamp, timing.timestamp + (timing.duration or 1))
@@ -95,7 +102,13 @@ class Packer:
             raise BadRequest(
                 f"More than {len(self.failed)} frames have failed. The first: {self.failed[0][1]}"
             )
-        self.failed.append((timestamp, error))
+        if not self._failures.cover(len(self.failed) * _FAILURE_BYTES):
+            raise Unavailable(
+                f"{len(self.failed)} frames have failed, and memory is too short to list more. "
+                f"The first: {self.failed[0][1]}"
+            )
+        # A traceback would keep the frame's bytes alive.
+        self.failed.append((timestamp, error.with_traceback(None)))
 
     async def finish(self) -> None:
         self._flush()

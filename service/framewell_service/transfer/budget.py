@@ -17,6 +17,10 @@ class Budget:
         self.free -= size
         return True
 
+    def take(self, size: int) -> None:
+        """Take it even if that overdraws the budget, for a caller that keeps a limit of its own."""
+        self.free -= size
+
     def give(self, size: int) -> None:
         self.free += size
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from framewell.model import stream_format
 from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_most
 from framewell_loadtest.compare.sides import RATE
-from framewell_loadtest.footage import Footage
+from framewell_loadtest.footage import Corrupt, Footage
 from framewell_loadtest.rig import Rig
 
 _SENT = 12 << 20
@@ -68,17 +68,43 @@ def _stalled(on_s3: bool) -> Callable[[Rig, bool], Trial]:
     return prepare
 
 
+def _stalled_json(rig: Rig, small: bool) -> Trial:
+    service = rig.serve(rig.folder(), workers=1)
+    client = service.client()
+    flows = [client.create_flow(description="x" * 1_000_000) for _ in range(9)]
+
+    def run() -> Measure:
+        with contextlib.ExitStack() as stack:
+            writers, body = {}, memoryview(b" " * _SENT)
+            for _ in range(5 if small else 200):
+                _begin(stack, service.url, "GET /flows")
+                writers[_begin(stack, service.url, f"POST /flows/{flows[0].id}/segments", _SENT + 1)] = body
+            _push(writers, 0.3 if small else 6)
+            with Stopwatch() as watch:
+                listed = client.request("GET", "/flows")
+            if len(listed) != len(flows):
+                raise Corrupt(f"{len(listed)} flows were listed, of {len(flows)}.")
+            note = f"Another client read the same page in {watch.seconds:.1f} s."
+            return Measure(service.peak_memory() / 1e6, note=note)
+
+    return Trial(run)
+
+
 ROWS = [
     Row(
         name=f"stalled-{name}",
         group="stalled",
-        work=f"Peak memory of a process with 200 stalled readers and 200 stalled writers, on {store}",
+        work=f"Peak memory of a process with 200 stalled readers and 200 stalled writers, {what}",
         baseline="",
         unit="MB",
         target=at_most(500),
-        prepare=_stalled(name == "s3"),
+        prepare=prepare,
         warm_up=False,
         runs=1,
     )
-    for name, store in (("folder", "a folder"), ("s3", "S3"))
+    for name, what, prepare in (
+        ("folder", "on a folder", _stalled(on_s3=False)),
+        ("s3", "on S3", _stalled(on_s3=True)),
+        ("json", "of 9 MB pages and 12 MB JSON bodies", _stalled_json),
+    )
 ]

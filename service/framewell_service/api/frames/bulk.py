@@ -10,6 +10,7 @@ from framewell_service.api import parsing
 from framewell_service.api.body import check_batch, json_response, read_json
 from framewell_service.api.context import TheFlow, TheServices
 from framewell_service.api.frames.description import Describer, FrameDescription
+from framewell_service.api.memory import ITEM_BYTES, reservation_of, reserve
 from framewell_service.api.openapi import gives_json, takes_json
 from framewell_service.api.paging import paging_headers
 from framewell_service.errors import BadRequest, TooLarge
@@ -20,6 +21,7 @@ from framewell_service.timeline.deleting import delete_frames
 
 router = APIRouter(tags=["Frames"])
 _DESCRIPTIONS_PER_BATCH_ITEM = 10
+_USUAL_GOP = 64
 
 
 class Summary(msgspec.Struct):
@@ -70,6 +72,7 @@ async def list_frames(
 ) -> Response:
     start, end = parsing.resumed(parsing.bounds(timerange), page, reverse_order)
     limit = min(limit, services.settings.max_page)
+    await reserve(request, limit * ITEM_BYTES)
     # One more than a page shows whether there is a next one.
     frames = await flow.timeline.first_frames(start, end, limit + 1, reverse=reverse_order)
     describer = Describer(request.scope, flow, presigned=presigned, proxy=proxy)
@@ -93,12 +96,15 @@ async def look_up_frames(
     asked, most = await read_json(request, Lookup), services.settings.max_batch
     if (asked.timestamps is None) == (asked.indexes is None):
         raise BadRequest('Give either "timestamps" or "indexes".')
+    each = ITEM_BYTES * (_USUAL_GOP if asked.decodable else 1)
     if asked.timestamps is not None:
         check_batch("timestamps", len(asked.timestamps), most)
         times = [parsing.timestamp("timestamps", text) for text in asked.timestamps]
+        await reserve(request, len(times) * each)
         found = await lookup.find(flow, times, asked.match)
     else:
         check_batch("indexes", len(asked.indexes or ()), most)
+        await reserve(request, len(asked.indexes or ()) * each)
         found = await lookup.nth(flow, asked.indexes or ())
 
     describer = Describer(request.scope, flow, presigned=presigned or asked.presigned, proxy=proxy)
@@ -106,16 +112,17 @@ async def look_up_frames(
         described = iter(await describer.describe(filter(None, found)))
         return json_response([frame and next(described) for frame in found], headers=describer.headers)
     groups: list[list[FrameDescription] | None] = []
-    room = most * _DESCRIPTIONS_PER_BATCH_ITEM
+    count = 0
     for frame in found:
         needed: list[FrameDescription] = []
         if frame:
             async for frames in decode_order(flow.timeline, frame.timestamp, frame.timestamp + 1):
+                if (count := count + len(frames)) > most * _DESCRIPTIONS_PER_BATCH_ITEM:
+                    raise TooLarge(
+                        "Decoding these frames needs too many others for one reply. Ask for fewer at a time."
+                    )
+                reservation_of(request).grow_to(count * ITEM_BYTES)
                 needed += await describer.describe(frames)
-        if (room := room - len(needed)) < 0:
-            raise TooLarge(
-                "Decoding these frames needs too many others for one reply. Ask for fewer at a time."
-            )
         groups.append(needed or None)
     return json_response(groups, headers=describer.headers)
 

@@ -10,6 +10,7 @@ from framewell.model.crc import combine
 from framewell_service.api import parsing
 from framewell_service.api.body import check_frame_size, json_response, read_json
 from framewell_service.api.context import TheServices, base_url
+from framewell_service.api.memory import ITEM_BYTES, reserve
 from framewell_service.api.openapi import gives_json, takes_json
 from framewell_service.errors import BadRequest, NotFound
 from framewell_service.keys import new_object_name, object_key, origin_of
@@ -72,6 +73,7 @@ async def start_upload(
     parsing.flow_id(flow_id)
     asked = await read_json(request, UploadRequest)
     check_frame_size(asked.size, services.settings.max_frame_size)
+    await reserve(request, min(asked.size // _SMALLEST_PART, MOST_PARTS) * ITEM_BYTES)
     start = partial(_start, services, asked, base_url(request.scope), proxy)
     return json_response(await services.flows.beside_proof(flow_id, start, by_head_alone=True), 201)
 

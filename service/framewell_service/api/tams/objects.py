@@ -7,6 +7,7 @@ from msgspec import UNSET, UnsetType
 from framewell_service.api import paging
 from framewell_service.api.body import DOCUMENT_BYTES, check_batch, json_response, read_json
 from framewell_service.api.context import TheFlow, TheServices, base_url
+from framewell_service.api.memory import ITEM_BYTES, reserve
 from framewell_service.api.openapi import schema_of, takes_json, takes_schema
 from framewell_service.api.tams.routing import Router
 from framewell_service.api.tams.wanted import TheWanted
@@ -66,9 +67,11 @@ async def allocate(request: Request, flow: TheFlow, services: TheServices) -> Re
 
     if asked.object_ids is UNSET:
         count = paging.limit_for(request, asked.limit or paging.DEFAULT_LIMIT)
+        await reserve(request, count * ITEM_BYTES)
         names = {name: name for name in (new_name() for _ in range(count))}
     else:
         check_batch("object_ids", len(asked.object_ids), services.settings.max_batch)
+        await reserve(request, len(asked.object_ids) * ITEM_BYTES)
         names = {object_id: new_name() for object_id in asked.object_ids}
         await services.object_register.claim(names)
     allocated = []

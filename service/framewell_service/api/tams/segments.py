@@ -8,6 +8,7 @@ from framewell.model.time import format_ns
 from framewell_service.api import paging, parsing
 from framewell_service.api.body import check_batch, json_response, read_json
 from framewell_service.api.context import TheFlow, TheServices, base_url, caller_of
+from framewell_service.api.memory import ITEM_BYTES, reserve
 from framewell_service.api.openapi import takes_json
 from framewell_service.api.tams.routing import Router
 from framewell_service.api.tams.wanted import TheWanted
@@ -22,6 +23,8 @@ from framewell_service.timeline.multipart import Joining
 from framewell_service.timeline.segment import Segment
 
 router = Router(tags=["Segments"])
+_SEGMENT_BYTES = 4 * ITEM_BYTES
+"""A listed segment has two URLs, and as many again for its init object."""
 _Posts = SegmentPost | list[SegmentPost]
 
 
@@ -80,6 +83,7 @@ async def list_segments(
     except FlowNotFound:
         pass
     else:
+        await reserve(request, limit * _SEGMENT_BYTES)
         timeline = flow.timeline
         if object_id is None:
             found = await anext(timeline.segments(start, end, reverse=reverse_order, page=limit + 1), [])
