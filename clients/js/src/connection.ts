@@ -2,7 +2,7 @@
 
 import { platform } from "#platform";
 import { errorFor, FramewellError, Unavailable, type ErrorBody } from "./errors.ts";
-import type { Reply, Request } from "./platform/platform.ts";
+import type { Reply, Request, Sink } from "./platform/platform.ts";
 import { Backoff, retryAfter } from "./retry.ts";
 
 /** A URL that has never answered is more likely wrong than down. */
@@ -16,6 +16,7 @@ export interface Call {
   json?: unknown;
   body?: Uint8Array;
   signal?: AbortSignal;
+  longLived?: boolean;
 }
 
 /** Send a request. Every fault of the network, now or in the body, becomes `Unavailable`. */
@@ -50,18 +51,27 @@ export interface Target {
   fresh?: boolean;
 }
 
-/** Copy a body, which must have `size` bytes, to where its parts are wanted. */
-export async function readInto(reply: Reply, size: number, targets: Target[]): Promise<void> {
+/** A sink that copies each part of a body of `size` bytes to the targets that want it. */
+export function sinkInto(size: number, targets: Target[]): Sink {
+  return {
+    size,
+    write(piece, offset) {
+      for (const { at, data } of targets) {
+        const [from, to] = [Math.max(at, offset), Math.min(at + data.length, offset + piece.length, size)];
+        if (from < to) data.set(piece.subarray(from - offset, to - offset), from - at);
+      }
+    },
+  };
+}
+
+export async function readInto(reply: Reply, sink: Sink): Promise<void> {
+  if (reply.inSink) return;
   let filled = 0;
-  for (let chunk; filled <= size && (chunk = await reply.read()); filled += chunk.length) {
-    for (const { at, data } of targets) {
-      const [from, to] = [Math.max(at, filled), Math.min(at + data.length, filled + chunk.length, size)];
-      if (from < to) data.set(chunk.subarray(from - filled, to - filled), from - at);
-    }
-  }
-  if (filled !== size) {
+  for (let piece; filled <= sink.size && (piece = await reply.read()); filled += piece.length)
+    sink.write(piece, filled);
+  if (filled !== sink.size) {
     reply.close();
-    throw new Unavailable(`A reply did not have the ${size} bytes that were expected.`);
+    throw new Unavailable(`A reply did not have the ${sink.size} bytes that were expected.`);
   }
 }
 
@@ -94,7 +104,16 @@ export class Connection {
   }
 
   /** One try. The caller must read the reply to its end, or close it. */
-  async open({ method = "GET", path, query = {}, json, body, signal, ...call }: Call): Promise<Reply> {
+  async open({
+    method = "GET",
+    path,
+    query = {},
+    json,
+    body,
+    signal,
+    longLived,
+    ...call
+  }: Call): Promise<Reply> {
     const given = Object.entries(query).filter((pair): pair is [string, string] => pair[1] !== undefined);
     const url = this.url + path + (given.length ? `?${new URLSearchParams(given).toString()}` : "");
     const headers = { ...call.headers };
@@ -103,7 +122,7 @@ export class Connection {
       headers["content-type"] = "application/json";
       body = new TextEncoder().encode(JSON.stringify(json));
     }
-    const reply = await exchange({ method, url, headers, body, signal, timeout: this.timeout });
+    const reply = await exchange({ method, url, headers, body, signal, longLived, timeout: this.timeout });
     this.#answered = true;
     if (reply.status < 300) return reply;
     if (reply.status < 400) {

@@ -1,19 +1,33 @@
-/** At most `limit` tasks at once, started in the order given. */
-export class Gate {
-  readonly #waiting: (() => void)[] = [];
+/** Runs at most `free` tasks at once, started in the order given. */
+export class Semaphore {
+  readonly #waiting = new Set<() => void>();
 
   constructor(private free: number) {}
 
-  async run<T>(task: () => Promise<T>): Promise<T> {
+  async run<T>(task: () => Promise<T>, signal?: AbortSignal): Promise<T> {
+    signal?.throwIfAborted();
     if (this.free > 0) this.free--;
-    else await new Promise<void>((enter) => this.#waiting.push(enter));
+    else await this.#turn(signal);
     try {
       return await task();
     } finally {
-      const next = this.#waiting.shift();
+      const [next] = this.#waiting;
       if (next) next();
       else this.free++;
     }
+  }
+
+  #turn(signal?: AbortSignal): Promise<void> {
+    return new Promise((resolve, reject) => {
+      const stopWaiting = (): void => {
+        this.#waiting.delete(stopWaiting);
+        signal?.removeEventListener("abort", stopWaiting);
+        if (signal?.aborted) reject(signal.reason as Error);
+        else resolve();
+      };
+      this.#waiting.add(stopWaiting);
+      signal?.addEventListener("abort", stopWaiting);
+    });
   }
 }
 

@@ -1,7 +1,7 @@
 /** Reads whose bytes come through the service. */
 
 import { platform } from "#platform";
-import { readInto, type Call } from "./connection.ts";
+import { readInto, sinkInto, type Call } from "./connection.ts";
 import { Damaged, FramewellError, Unavailable } from "./errors.ts";
 import { checked, parseDigest, type Frame } from "./frame.ts";
 import type { Bytes, Reply } from "./platform/platform.ts";
@@ -15,7 +15,7 @@ async function readBody(reply: Reply): Promise<Bytes> {
   const length = reply.header("content-length");
   if (length !== undefined && !reply.header("content-encoding")) {
     const data = reuse(Number(length)) ?? platform.allocate(Number(length));
-    await readInto(reply, data.length, [{ at: 0, data }]);
+    await readInto(reply, sinkInto(data.length, [{ at: 0, data }]));
     return data;
   }
   // A proxy has chunked or compressed it.
@@ -92,7 +92,7 @@ async function* records(
   query: Call["query"],
   signal?: AbortSignal,
 ): AsyncGenerator<StreamRecord, void> {
-  const reply = await route.connection.open({ path: `${route.path}/stream`, query, signal });
+  const reply = await route.connection.open({ path: `${route.path}/stream`, query, signal, longLived: true });
   const decoder = new StreamDecoder();
   try {
     for (let chunk; (chunk = await reply.read());) {

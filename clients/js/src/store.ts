@@ -6,12 +6,13 @@ import {
   FIRST_CONTACT_PATIENCE,
   readInto,
   readText,
+  sinkInto,
   type Connection,
   type Target,
 } from "./connection.ts";
 import { StoreFull, StoreRefused, Unavailable } from "./errors.ts";
 import type { Description } from "./frame.ts";
-import { Gate, mapParallel } from "./parallel.ts";
+import { Semaphore, mapParallel } from "./parallel.ts";
 import type { Reply, Request } from "./platform/platform.ts";
 import { Backoff } from "./retry.ts";
 
@@ -27,7 +28,7 @@ interface Upload {
 }
 
 export class Store {
-  readonly #gate: Gate;
+  readonly #slots: Semaphore;
   /** Kept apart, since a bucket's CORS rules often allow reads alone. */
   readonly #reach = new Map<string, boolean>();
 
@@ -36,7 +37,7 @@ export class Store {
     private readonly transfer: Transfer,
     readonly concurrency: number,
   ) {
-    this.#gate = new Gate(concurrency);
+    this.#slots = new Semaphore(concurrency);
   }
 
   /** Whether to use signed URLs. `offered` says that they lead to the store itself. */
@@ -84,8 +85,9 @@ export class Store {
       const from = first.offset + start;
       const headers: Record<string, string> = { range: `bytes=${from}-${from + length - 1}` };
       if (first.etag) headers["if-match"] = `"${first.etag}"`;
-      return this.#send({ method: "GET", url: first.url, headers, signal }, (reply) =>
-        readInto(reply, length, shifted),
+      const sink = sinkInto(length, shifted);
+      return this.#send({ method: "GET", url: first.url, headers, signal, sink }, (reply) =>
+        readInto(reply, sink),
       );
     });
   }
@@ -135,7 +137,7 @@ export class Store {
       throw new (passing && !text.includes('"Damaged"') ? Unavailable : StoreRefused)(message, { status });
     };
     try {
-      return await this.#gate.run(() => new Backoff(untried ? 0 : retryFor, signal).run(attempt));
+      return await this.#slots.run(() => new Backoff(untried ? 0 : retryFor, signal).run(attempt), signal);
     } catch (error) {
       if (!(error instanceof Unavailable)) throw error;
       if (!this.#reach.get(method)) this.#reach.set(method, false);

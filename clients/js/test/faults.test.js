@@ -108,6 +108,17 @@ test("a follower that is cut off misses nothing and repeats nothing", async (con
   );
 });
 
+test("100 followers leave room for other requests", async () => {
+  const flow = await filled(sound, 1);
+  const followers = Array.from({ length: 100 }, () => flow.follow("_"));
+  await Promise.all(followers.map((follower) => follower.next()));
+  await flow.put("1:0", noise(1, 10));
+  for (const follower of followers) {
+    assert.deepEqual((await follower.next()).value.data, noise(1, 10));
+    await follower.return();
+  }
+});
+
 test("a writer that lost the service never passes for successful", async (context) => {
   const [client, link] = await through(context);
   const flow = await new Client(client.url, { token, retryFor: 0 }).createFlow();

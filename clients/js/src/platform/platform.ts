@@ -2,6 +2,12 @@
 
 export type Bytes = Uint8Array<ArrayBuffer>;
 
+/** Where a body of a known size goes. `piece` is valid only during the call. */
+export interface Sink {
+  size: number;
+  write(piece: Uint8Array, offset: number): void;
+}
+
 export interface Request {
   method: string;
   url: string;
@@ -10,15 +16,17 @@ export interface Request {
   signal?: AbortSignal;
   /** Milliseconds without progress after which the request fails. */
   timeout: number;
+  /** The reply is a stream, which may stay open for as long as the caller likes. */
+  longLived?: boolean;
+  /** For a GET: the platform may write a successful reply's body here, and then sets `Reply.inSink`. */
+  sink?: Sink;
 }
 
 export interface Reply {
   status: number;
+  inSink?: boolean;
   header(name: string): string | undefined;
-  /**
-   * The next piece of the body, or undefined at its end. Rejects if the body was cut short.
-   * A piece may be overwritten after the next call, or `close`.
-   */
+  /** The next piece of the body, or undefined at its end. Rejects if the body was cut short. */
   read(): Promise<Uint8Array | undefined>;
   /** Drop whatever is unread. */
   close(): void;
