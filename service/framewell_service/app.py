@@ -59,7 +59,8 @@ class Application:
 
     @contextlib.asynccontextmanager
     async def _lifespan(self, _: FastAPI) -> AsyncIterator[dict[str, Any]]:
-        async with open_services(self._settings) as services, upkeep(services):
+        # A worker that is replaced while the disk is away must not make a new store in its place.
+        async with open_services(self._settings, create=False) as services, upkeep(services):
             self._services = services
             yield {"context": Context(services)}
 

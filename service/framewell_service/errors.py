@@ -93,6 +93,12 @@ class Unavailable(ServiceError):
     status = 503
 
 
+def store_gone(url: str) -> Unavailable:
+    return Unavailable(
+        f"The store is no longer at {url}. Check that its disk is mounted, or its bucket intact."
+    )
+
+
 class StoreFull(ServiceError):
     status = 507
 

@@ -15,6 +15,10 @@ def spread(name: str) -> str:
     return f"{digest[:2]}/{digest[2:4]}.{name}"
 
 
+ROOT_KEY = spread("root")
+"""Holds the record that says what a store is."""
+
+
 def parts_of(key: str) -> list[str]:
     """The kind of a key, then the rest of its name: `["log", log, position]`, say."""
     return key.split(".")[1:]

@@ -2,13 +2,15 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from functools import partial
 
 from framewell_service.catalogue import Catalogue
-from framewell_service.errors import CannotStart, ServiceError
+from framewell_service.errors import CannotStart, ServiceError, Unavailable
+from framewell_service.first_start import check_may_create, remember_store
 from framewell_service.index import Tables
 from framewell_service.index.connection import Connection, connect
 from framewell_service.root import Root, ensure_root, read_root
-from framewell_service.settings import Settings
+from framewell_service.settings import MIB, Settings
 from framewell_service.store import Store, open_store
 from framewell_service.tams.backend import Backend
 from framewell_service.tams.deletions import DeletionRequests
@@ -20,20 +22,29 @@ from framewell_service.timeline.following import Follower
 from framewell_service.timeline.mending import Mender
 from framewell_service.timeline.reading import FrameReader
 from framewell_service.timeline.registering import Registrar
+from framewell_service.timeline.rows import frames_in_row
 from framewell_service.timeline.urls import ObjectUrls
 from framewell_service.timeline.writing import FrameWriter
 from framewell_service.transfer import Transfer
 
 
 class Services:
-    def __init__(self, settings: Settings, store: Store, root: Root, redis: Connection | None) -> None:
-        """With no Redis, the indexes are built in this process from the logs."""
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        root: Root,
+        redis: Connection | None,
+        *,
+        may_write: bool = True,
+    ) -> None:
+        """With no Redis, tables are read from the store alone."""
         self.settings = settings
         self.store = store
         self.root = root
         self.redis = redis
         self.transfer = Transfer(store, settings)
-        self.tables = Tables(store, root, redis)
+        self.tables = Tables(store, root, redis, settings, frames_in_row, may_write=may_write)
         self.catalogue = Catalogue(self.tables)
         self.flows = Flows(self.tables, self.catalogue, kept_open=4096 if redis else 1)
         self.reader = FrameReader(self.transfer, check_etags=settings.check_etags)
@@ -54,16 +65,23 @@ class Services:
 
 
 @contextlib.asynccontextmanager
-async def open_services(settings: Settings) -> AsyncIterator[Services]:
+async def open_services(settings: Settings, *, create: bool = True) -> AsyncIterator[Services]:
+    """Without `create`, a place with no store in it is refused."""
+    if not create:
+        settings = settings.model_copy(update={"create_store": False})
     async with contextlib.AsyncExitStack() as stack:
         redis = None
         if settings.redis:
             redis = await connect(settings.redis.get_secret_value())
             stack.push_async_callback(redis.close)
-        store = await open_store(settings)
+        store = await open_store(settings, before_writing=partial(check_may_create, settings, redis))
         stack.push_async_callback(store.close)
         try:
             root = await ensure_root(store)
+            if redis:
+                # A Redis that is full must not stop the service from starting.
+                with contextlib.suppress(Unavailable):
+                    await remember_store(redis, store, root)
         except ServiceError as error:
             raise CannotStart(str(error)) from None
         services = Services(settings, store, root, redis)
@@ -72,12 +90,12 @@ async def open_services(settings: Settings) -> AsyncIterator[Services]:
 
 
 @contextlib.asynccontextmanager
-async def open_offline(settings: Settings) -> AsyncIterator[Services]:
+async def open_offline(settings: Settings, *, may_write: bool = True) -> AsyncIterator[Services]:
     """An existing store with no Redis and no cache, so that every answer comes from the store itself."""
-    settings = settings.model_copy(update={"cache_size": 0})
+    settings = settings.model_copy(update={"cache_size": 0, "index_cache_size": 16 * MIB})
     async with contextlib.AsyncExitStack() as stack:
         store = await open_store(settings, create=False)
         stack.push_async_callback(store.close)
-        services = Services(settings, store, await read_root(store), None)
+        services = Services(settings, store, await read_root(store), None, may_write=may_write)
         stack.push_async_callback(services.tables.close)
         yield services

@@ -16,6 +16,7 @@ class Settings(BaseSettings):
 
     # Where things are
     store: str = "./framewell-data"
+    create_store: bool | None = None
     redis: SecretStr | None = None
     host: str = "127.0.0.1"
     port: int = Field(default=8080, ge=0, le=65535)
@@ -32,6 +33,12 @@ class Settings(BaseSettings):
     hedge: bool = True
     check_etags: bool = True
     url_lifetime: int = Field(default=3600, ge=1, le=7 * 86400)
+
+    # Tables
+    tail_entries: int = Field(default=32, ge=1, le=32)
+    tail_size: Size = Field(default=ByteSize(96 << 10), ge=512, le=4 * MIB)
+    tail_idle: float = Field(default=300, gt=0)
+    index_cache_size: Size = Field(default=ByteSize(96 * MIB), ge=MIB)
 
     # Limits, each for one process
     max_frame_size: Size = ByteSize(64 << 30)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator
+from functools import partial
 
 import msgspec
 
@@ -10,6 +11,8 @@ from framewell_service.catalogue.collections import collectors_of, rows_of_colle
 from framewell_service.catalogue.shelf import FLOWS, SOURCES, Record
 from framewell_service.dates import date_time
 from framewell_service.index import Query, Tables, Transaction, prefix_end
+from framewell_service.keys import is_flow_log, parts_of
+from framewell_service.store import Store
 
 LOG = "catalogue"
 
@@ -24,9 +27,19 @@ def _incarnation_key(incarnation: str) -> bytes:
     return b"log/" + incarnation.encode()
 
 
+async def _has_written_flows(store: Store) -> bool:
+    """Tells a catalogue that is lost from one that was never used. Only then is the store listed."""
+    async for stat in store.list():
+        match parts_of(stat.key):
+            # A flow's first entry proves nothing: its creation may have died before it reached the catalogue.
+            case ["log", log, position] if position != "1" and (is_flow_log(log) or log == LOG):
+                return True
+    return False
+
+
 class Catalogue:
     def __init__(self, tables: Tables) -> None:
-        self.table = tables.open(LOG)
+        self.table = tables.open(LOG, partial(_has_written_flows, tables.store))
 
     async def flow(self, flow_id: str) -> Record | None:
         return await self.table.read(lambda view: FLOWS.get(view, flow_id))

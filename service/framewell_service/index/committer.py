@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import secrets
 import time
 from collections import deque
@@ -12,11 +11,12 @@ from typing import Any, TypeVar
 from opentelemetry import metrics, trace
 
 from framewell_service.errors import Unavailable
+from framewell_service.index.background import Background
 from framewell_service.index.replica import Replica
+from framewell_service.index.state import State
 from framewell_service.index.transaction import Moved, Transaction
-from framewell_service.log import BelowFloor, Entry, Tip
+from framewell_service.log import Entry
 from framewell_service.log.floor import elapsed
-from framewell_service.log.log import CHECKPOINT_SPANS
 
 T = TypeVar("T")
 _Waiting = tuple[Callable[[Transaction], Awaitable[Any]], asyncio.Future[Any]]
@@ -26,7 +26,6 @@ _MAX_WAITING = 20_000
 _TURN_WAIT = 2.0
 _TRIES = 30
 
-_logger = logging.getLogger(__name__)
 _tracer = trace.get_tracer("framewell")
 _meter = metrics.get_meter("framewell")
 _commits = _meter.create_counter("framewell.commits", "{entry}", "Attempts to append to a log, by outcome")
@@ -39,9 +38,7 @@ _duration = _meter.create_histogram(
 
 
 class Committer:
-    def __init__(
-        self, replica: Replica, on_position: Callable[[int], None], background: set[asyncio.Task[None]]
-    ) -> None:
+    def __init__(self, replica: Replica, on_position: Callable[[int], None], background: Background) -> None:
         self._replica = replica
         self._on_position = on_position
         self._background = background
@@ -60,13 +57,8 @@ class Committer:
             outcome.add_done_callback(lambda _: span.end())
         if not self._running:
             self._running = True
-            self._spawn(self._drain())
+            self._background.run(self._drain(), f"A commit to log {self._replica.log.name}")
         return outcome
-
-    def _spawn(self, work: Any) -> None:
-        task = asyncio.create_task(work)
-        self._background.add(task)
-        task.add_done_callback(self._background.discard)
 
     async def _drain(self) -> None:
         try:
@@ -91,29 +83,28 @@ class Committer:
     async def _commit(self) -> None:
         started = elapsed()
         for _ in range(_TRIES):
-            tip = await self._take_turn()
-            transaction = Transaction(self._replica.index, tip.position)
+            await self._replica.make_room()
+            await self._replica.vet()
+            state = await self._take_turn()
+            transaction = Transaction(state)
             with contextlib.suppress(Moved):
-                if await self._replica.vet(tip):
-                    outcomes = await self._validate(transaction)
-                    # Again, for a traced change that joined while this waited for its turn.
-                    with self._tracing():
-                        stands = await self._publish(transaction, tip)
-                    if stands:
-                        for outcome in outcomes:
-                            _settle(self._waiting.popleft()[1], outcome)
-                        _duration.record(elapsed() - started)
-                        return
+                outcomes = await self._validate(transaction)
+                # Again, for a traced change that joined while this waited for its turn.
+                with self._tracing():
+                    stands = await self._publish(transaction)
+                if stands:
+                    for outcome in outcomes:
+                        _settle(self._waiting.popleft()[1], outcome)
+                    _duration.record(elapsed() - started)
+                    return
             await self._replica.catch_up(elapsed())
         raise Unavailable("Other writers keep getting in first. Try again in a moment.")
 
-    async def _take_turn(self) -> Tip:
-        index, deadline = self._replica.index, elapsed() + _TURN_WAIT
-        while (tip := await index.take_turn(self._turn)) is None:
-            if elapsed() > deadline:
-                return (await index.read(()))[0]
+    async def _take_turn(self) -> State:
+        deadline = elapsed() + _TURN_WAIT
+        while (news := await self._replica.tail.take_turn(self._turn)) is None and elapsed() < deadline:
             await asyncio.sleep(0.002)
-        return tip
+        return await self._replica.state_with(news)
 
     async def _validate(self, transaction: Transaction) -> list[Any]:
         """Run the waiting changes in order. Each gives its result, or the refusal that undid it."""
@@ -130,9 +121,9 @@ class Committer:
                 outcomes.append(refusal)
         return outcomes
 
-    async def _publish(self, transaction: Transaction, tip: Tip) -> bool:
+    async def _publish(self, transaction: Transaction) -> bool:
         """Whether the transaction was based on the log's true end, and so stands."""
-        changes = transaction.changes
+        changes, tip = transaction.changes, transaction.after
         if not changes and not transaction.notes:
             # A refusal or a repeat appends nothing, so it needs the same proof as a read.
             await self._end_turn()
@@ -145,28 +136,18 @@ class Committer:
             drops=changes.drops,
             adds=list(changes.adds),
             notes=transaction.notes,
+            previous=tip.commit,
         )
         won = await self._replica.log.append(entry)
         _commits.add(1, {"outcome": "committed" if won else "lost_race"})
         if won:
-            # The write is committed. If Redis misses it, the next request catches up from the log.
-            with contextlib.suppress(Unavailable):
-                await self._replica.index.apply(entry, self._turn)
+            await self._replica.committed(entry, self._turn)
             self._on_position(entry.position)
-            if entry.position % CHECKPOINT_SPANS[0] == 0:
-                self._spawn(self._checkpoint(entry.position))
         return won
 
     async def _end_turn(self) -> None:
         with contextlib.suppress(Unavailable):
-            await self._replica.index.end_turn(self._turn)
-
-    async def _checkpoint(self, position: int) -> None:
-        try:
-            with contextlib.suppress(BelowFloor):
-                await self._replica.log.checkpoint(position)
-        except Exception as error:
-            _logger.warning("Log %s has no checkpoint at %d: %s", self._replica.log.name, position, error)
+            await self._replica.tail.end_turn(self._turn)
 
 
 def _settle(future: "asyncio.Future[Any]", outcome: Any) -> None:

@@ -1,45 +1,105 @@
-"""Keeps an index level with its log, and proves that it is."""
+"""This process's copy of a table: kept level with the log, and proved to be."""
 
 import asyncio
-import logging
 import math
-from contextlib import aclosing
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
 
 from opentelemetry import metrics
 
-from framewell_service.errors import Damaged, Unavailable
-from framewell_service.index.rows import Index
-from framewell_service.log import BelowFloor, Log, Tip
+from framewell_service.errors import StoreFull, Unavailable
+from framewell_service.index import folding, loading
+from framewell_service.index.background import Background
+from framewell_service.index.damage import record_damage, rescue_entries
+from framewell_service.index.state import Layout, State
+from framewell_service.index.tail import News, SharedTail
+from framewell_service.log import BelowFloor, Entry, LogDamaged, TableRoot, Tip
 from framewell_service.log.floor import elapsed
 
-_logger = logging.getLogger(__name__)
+_LOOK_PAST_TIP = 4
+_ENTRIES_TO_TELL = 64
+_MOST_UNFOLDED_BYTES = 16 << 20
+_MOST_UNFOLDED_ENTRIES = 1024
+
 _lag = metrics.get_meter("framewell").create_histogram(
     "framewell.index.lag",
     "{entry}",
-    "Log entries that the index was behind by, each time it was caught up",
+    "Log entries that Redis was behind by, each time a table was caught up from the store",
     explicit_bucket_boundaries_advisory=[0, 1, 4, 32, 1024, 32768],
 )
 
 
-def keeps_losing_rows() -> Unavailable:
-    return Unavailable("Redis keeps losing the index. Give it more memory, then try again.")
+def keeps_moving() -> Unavailable:
+    return Unavailable("The log keeps being trimmed while it is read. Try again.")
+
+
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """What the replicas of one process have in common."""
+
+    background: Background
+    rebuilds: asyncio.Semaphore
+    idle_seconds: float
+    check_store: Callable[[], Awaitable[None]]
+    """Raises `Unavailable` if the whole store has gone, which would make every log look damaged."""
+    on_use: Callable[["Replica"], None]
 
 
 class Replica:
-    def __init__(self, log: Log, index: Index, rebuilds: asyncio.Semaphore) -> None:
-        self.log = log
-        self.index = index
-        self._rebuilds = rebuilds
-        self._catching_up = asyncio.Lock()
+    def __init__(self, layout: Layout, tail: SharedTail, shared: Shared) -> None:
+        self.layout = layout
+        self.log = layout.log
+        self.tail = tail
+        self.has_been_written: Callable[[], Awaitable[bool]] | None = None
+        """Asked when the log seems empty, for a witness that it once was not."""
+        self._shared = shared
+        self._state: State | None = None
+        self._lock = asyncio.Lock()
+        self._witness = Tip()
+        """The furthest that the log is known to have reached."""
+        self._told = 0
+        """The furthest position that Redis is known to have had."""
+        self._synced_at = self._vetted_at = -math.inf
         self._level = (-math.inf, 0)
         """When the last catch-up began, and the position that it reached."""
         self._probe: tuple[float, int, asyncio.Future[bool | None]] | None = None
-        self._vetted_at = -math.inf
+        self._folding: asyncio.Task[None] | None = None
+        self._rescued_at_floor = 0
+
+    @property
+    def memory(self) -> int:
+        return 4000 + (self._state.memory if self._state else 0)
+
+    def forget(self) -> None:
+        self._state = None
+
+    def assume_new(self) -> None:
+        """Spare a log whose name was just made up the search for its entries."""
+        self._state, self._vetted_at = State(self.layout, TableRoot()), elapsed()
+        self.log.floors.learn(self.log.floors.known, elapsed())
+
+    async def state(self, since: float) -> State:
+        """With all that Redis knew at some moment after `since`. The log may have more."""
+        if self._state and self._synced_at > since:
+            return self._state
+        async with self._lock:
+            if self._state and self._synced_at > since:
+                return self._state
+            return await self._guarded(self._sync)
+
+    async def state_with(self, news: News | None) -> State:
+        """`state`, with no further call to Redis if `news` shows that there is nothing to fetch."""
+        if (state := self._state) and news and (news.tip, news.root) == (state.tip, state.root):
+            return state
+        return await self.state(elapsed())
 
     async def is_level(self, tip: Tip, since: float) -> bool:
         """Whether the log ended at `tip` at some moment after `since`."""
-        if not await self.vet(tip):
-            return False
+        await self.vet()
+        if self._level[0] > since and self._level[1] == tip.position:
+            return True
         # Race: Redis looks healthy but is behind the log. Only the store can tell, and only a probe that
         # began after a request arrived can tell that request.
         if self._probe and self._probe[0] > since and self._probe[1] == tip.position:
@@ -55,61 +115,225 @@ class Replica:
         finally:
             probe.set_result(answer)
 
-    async def vet(self, tip: Tip) -> bool:
-        """Now and then, check that the index follows this log and not one from before a restore.
-
-        An index that ran ahead would make the next writer leave a hole in the log.
-        """
-        started = elapsed()
-        if started - self._vetted_at < self.log.floors.period / 2:
-            return True
-        if await self.log.disowns(tip):
-            _logger.warning(
-                "The index of log %s was ahead of the store, and is being rebuilt.", self.log.name
-            )
-            await self.index.discard(tip)
-            return False
-        self._vetted_at = started
-        return True
+    async def vet(self) -> None:
+        """Now and then, check that the store still has the tip, and that no gap follows it."""
+        if self._is_vet_due():
+            async with self._lock:
+                if self._is_vet_due():
+                    await self._guarded(self._vet)
 
     async def catch_up(self, since: float) -> int:
-        """Bring the index level, and return a position that the log ended at some time after `since`."""
-        async with self._catching_up:
-            for attempt in range(5):
-                if self._level[0] > since:
-                    return self._level[1]
-                started = elapsed()
-                tip, _ = await self.index.read(())
-                if not await self.vet(tip):
+        """Bring the copy level, and return a position that the log ended at some time after `since`."""
+        async with self._lock:
+            if self._level[0] <= since:
+                await self._guarded(self._catch_up)
+            return self._level[1]
+
+    async def committed(self, entry: Entry, turn: str) -> None:
+        """Take in an entry that this process has just appended, and give up `turn`."""
+        self._witness = max(self._witness, entry.tip)
+        if (state := self._state) is None or state.tip.position < entry.after:
+            # The next request catches up from the log.
+            with suppress(Unavailable):
+                await self.tail.end_turn(turn)
+            return
+        state.apply(entry)
+        self._shared.on_use(self)
+        root = state.root
+        await self._tell(state, [entry], turn)
+        if folding.is_due(state):
+            self._fold_meanwhile(self._fold_if_due)
+        elif root.number and root.tip.position == entry.after:
+            # The hint may say that the log is idle at this root, and readers would not search beyond it.
+            self._shared.background.run(
+                self.log.write_hint(root, is_idle=False), f"Log {self.log.name}'s hint"
+            )
+
+    async def make_room(self) -> None:
+        """Hold a writer back while folds are far behind, or the tail would grow without limit."""
+        state = self._state
+        if state and (
+            state.memory > _MOST_UNFOLDED_BYTES + 2 * self.layout.tail_size
+            or len(state.entries) > _MOST_UNFOLDED_ENTRIES
+        ):
+            await asyncio.shield(self._fold_meanwhile(self.fold))
+
+    async def fold(self, *, is_idle: bool = False) -> None:
+        """Write a root at the log's end, unless there is one."""
+        for _ in range(5):
+            await self.catch_up(elapsed())
+            state = await self.state(-math.inf)
+            position = state.tip.position
+            if (folded := await self._fold(state, is_idle)) and folded.root.tip.position >= position:
+                return
+        raise keeps_moving()
+
+    def _is_vet_due(self) -> bool:
+        return elapsed() - self._vetted_at >= self.log.floors.period / 2
+
+    async def _guarded(self, load: Callable[[], Awaitable[State]]) -> State:
+        """Run `load`, and again if a trim got in its way. Damage that it finds is recorded."""
+        floors = self.log.floors
+        for _ in range(5):
+            before = floors.known.number
+            try:
+                return await load()
+            except BelowFloor:
+                self.forget()
+            except LogDamaged as found:
+                self._state, self._vetted_at = None, -math.inf
+                floor = await floors.refresh()
+                if floor.damage is None and floor.number > before:
                     continue
-                if tip.position:
-                    reached = await self._replay(tip.position)
-                else:
-                    async with self._rebuilds:
-                        reached = await self._replay(0)
-                if reached is not None:
-                    if attempt or not tip.position:
-                        await self._refuse_hole(reached)
-                    _lag.record(reached - tip.position)
-                    self._level = (started, reached)
-                    return reached
-        raise keeps_losing_rows()
+                await self._shared.check_store()
+                if self.layout.may_write:
+                    if floor.damage is None:
+                        await record_damage(self.log, floor, found, self._witness)
+                    await self._rescue()
+                raise
+        raise keeps_moving()
 
-    async def _refuse_hole(self, position: int) -> None:
-        """A rebuild stops at a lost entry as at the end. Reads would end short, and writes fork the log."""
-        if await self.log.has_hole_after(position):
-            await self.index.discard((await self.index.read(()))[0])
-            raise Damaged(f"The log entry {self.log.key(position + 1)} is missing. Restore it from a backup.")
+    async def _rescue(self) -> None:
+        if self._rescued_at_floor < (number := self.log.floors.known.number):
+            with suppress(Unavailable, StoreFull):
+                await rescue_entries(self.log, self.tail)
+                self._rescued_at_floor = number
 
-    async def _replay(self, position: int) -> int | None:
-        try:
-            async with aclosing(self.log.replay(position)) as entries:
-                async for entry in entries:
-                    if await self.index.apply(entry) < entry.position:
-                        return None
-                    position = entry.position
-        except BelowFloor:
-            floor = await self.log.floors.current()
-            await self.index.load(floor, self.log.floors.snapshot(floor))
-            return None
-        return position
+    async def _sync(self) -> State:
+        started, state, told = elapsed(), self._state, self._told
+        if state and state.root.number < self.log.floors.known.root:
+            state = None
+        news = await self.tail.read(state.tip.position if state else None)
+        witness = self._witness = max(self._witness, news.tip)
+        # A Redis that has forgotten something is no guide to where the log ends.
+        if news.tip.position < told or (state is None and news.root is None):
+            state = await self._rebuild(witness)
+        else:
+            self._told = max(self._told, news.tip.position if news.root else 0)
+            state = await self._follow(state, news)
+            if state.tip.position < witness.position:
+                state = await loading.replay(state)
+            self._check_reaches(state, witness)
+        self._synced_at = started
+        return self._install(state)
+
+    async def _follow(self, state: State | None, news: News) -> State:
+        """Take in what Redis has."""
+        root = news.root
+        if state is None:
+            hint = await self.log.read_hint()
+            state = await loading.load_root(self.layout, max(hint.root.number, root.number if root else 0))
+        else:
+            _apply(state, news)
+            if root is None or root.number <= state.root.number or state.adopt(root):
+                return state
+            state = state.rebased(await self.log.roots.read(root.number))
+        _apply(state, await self.tail.read(state.tip.position))
+        return state
+
+    async def _rebuild(self, witness: Tip) -> State:
+        async with self._shared.rebuilds:
+            started, hint = elapsed(), await self.log.read_hint()
+            self._witness = max(self._witness, hint.root.tip)
+            state = await loading.rebuild(self.layout, hint)
+        self._check_reaches(state, witness)
+        if not state.tip.position and self.has_been_written and await self.has_been_written():
+            self._check_reaches(state := await loading.replay(state), Tip(1))
+        _lag.record(state.unfolded)
+        self._told, self._vetted_at, self._level = 0, started, (started, state.tip.position)
+        await self._tell(state, state.entries)
+        is_idle = time.time() - state.time > self._shared.idle_seconds
+        if self.layout.may_write and state.tip.position:
+            if is_idle and (state.unfolded or not hint.is_idle):
+                self._fold_meanwhile(lambda: self.fold(is_idle=True))
+            elif folding.is_due(state):
+                self._fold_meanwhile(self._fold_if_due)
+        return state
+
+    async def _vet(self) -> State:
+        started, state = elapsed(), self._state or await self._sync()
+        if self._is_vet_due():
+            tip = state.tip
+            await asyncio.gather(
+                self.log.check_floor(tip.position),
+                # An entry that a root holds is only history, and its loss is for `scrub` to report.
+                self.log.check_has(tip) if state.unfolded else self._shared.check_store(),
+                self.log.check_no_gap(tip.position, tip.position + _LOOK_PAST_TIP),
+            )
+            self._vetted_at = started
+        return state
+
+    async def _catch_up(self) -> State:
+        started, state = elapsed(), await self._sync()
+        if self._level[0] >= started:
+            return state
+        told = state.tip.position
+        state = await loading.replay(state)
+        reached = state.tip.position
+        if reached > told and (await self.tail.read(None)).tip.position < reached:
+            # Only the store knew of these entries, so only the store can say that no others follow a gap.
+            await self.log.check_no_gap(reached, reached + loading.LOOK_PAST_END)
+            await self._tell(state, [entry for entry in state.entries if entry.position > told])
+        _lag.record(reached - told)
+        self._level = (started, reached)
+        return self._install(state)
+
+    def _check_reaches(self, state: State, witness: Tip) -> None:
+        """`witness` must have been known before the store was read."""
+        if state.tip.position < witness.position:
+            raise self.log.missing(state.tip.position + 1)
+        if (
+            witness != state.tip
+            and witness.commit
+            and state.commit_at(witness.position) not in (None, witness.commit)
+        ):
+            raise self.log.replaced(witness.position)
+
+    def _install(self, state: State) -> State:
+        self._state, self._witness = state, max(self._witness, state.tip)
+        self._shared.on_use(self)
+        return state
+
+    async def _tell(self, state: State, entries: list[Entry], turn: str = "") -> None:
+        """If Redis misses this, whoever next probes the store catches it up."""
+        whole = [entry for entry in entries[-_ENTRIES_TO_TELL:] if entry.after + 1 == entry.position]
+        with suppress(Unavailable):
+            told = await self.tail.tell(state.tip, state.root, whole, turn)
+            self._told = max(self._told, told)
+
+    def _fold_meanwhile(self, fold: Callable[[], Awaitable[None]]) -> "asyncio.Task[None]":
+        async def run() -> None:
+            await fold()
+
+        if self._folding is None or self._folding.done():
+            self._folding = self._shared.background.run(run(), f"Folding log {self.log.name}")
+        return self._folding
+
+    async def _fold_if_due(self) -> None:
+        while (state := self._state) and folding.is_due(state):
+            if not (await self.tail.take_fold(state.root.number + 1) and await self._fold(state, False)):
+                return
+
+    async def _fold(self, state: State, is_idle: bool) -> State | None:
+        """The state on its new root. None if it has to be loaded again first."""
+        if state.unfolded:
+            try:
+                root = await folding.fold(state)
+            except BelowFloor:
+                self.forget()
+                return None
+            async with self._lock:
+                state = self._state or state
+                if state.root.number < root.ref.number and not state.adopt(root.ref):
+                    state = state.rebased(root)
+                if self._state:
+                    self._install(state)
+        if state.root.number:
+            await self._tell(state, [])
+            await self.log.write_hint(state.root, is_idle=is_idle and not state.unfolded)
+        return state
+
+
+def _apply(state: State, news: News) -> None:
+    for entry in news.entries:
+        state.apply(entry)

@@ -2,11 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Sequence
-from typing import NamedTuple, Protocol
-
-from framewell_service.log import Entry, Floor, Tip
+from typing import NamedTuple
 
 Pair = tuple[bytes, bytes]
+Weigh = Callable[[bytes], int]
+"""How many things a row stands for, such as a segment's frames. Pages keep the sums, for `locate`."""
+
+FIRST, LAST = b"", b"\xff"
+"""Every row lies between these."""
 
 
 class Query(NamedTuple):
@@ -57,26 +60,3 @@ class Reader(ABC):
             if len(page) < query.limit:
                 return
             query = query.after(page[-1][0])
-
-
-class Index(Protocol):
-    """The rows of one log, together with the position that they are at."""
-
-    async def read(self, queries: Sequence[Query]) -> tuple[Tip, list[list[bytes]]]: ...
-
-    async def apply(self, entry: Entry, turn: str = "") -> int:
-        """Apply `entry` if it continues from here, and give up `turn`. Returns the position reached."""
-
-    async def load(self, floor: Floor, parts: AsyncIterator[list[bytes]]) -> None:
-        """Replace the rows with a snapshot, unless they are already as new."""
-
-    async def discard(self, tip: Tip) -> None:
-        """Forget everything, if the rows are still at `tip`."""
-
-    async def take_turn(self, turn: str) -> Tip | None:
-        """None while another writer has the turn. Turns only save wasted puts: correctness needs none."""
-
-    async def end_turn(self, turn: str) -> None: ...
-
-    def subscribe(self, on_position: Callable[[int], None]) -> Callable[[], None]:
-        """Hear of new positions, though maybe not of all. Returns the way to stop."""

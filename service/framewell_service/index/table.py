@@ -5,8 +5,11 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from framewell_service.errors import ServiceError, Unavailable
+from framewell_service.index.background import Background
 from framewell_service.index.committer import Committer
+from framewell_service.index.loading import load_at
 from framewell_service.index.replica import Replica
+from framewell_service.index.state import State
 from framewell_service.index.transaction import Transaction
 from framewell_service.index.view import View
 from framewell_service.index.watch import Watch
@@ -16,7 +19,7 @@ T = TypeVar("T")
 
 class Table:
     def __init__(
-        self, replica: Replica, background: set[asyncio.Task[None]], on_commit: Callable[[str, int], None]
+        self, replica: Replica, background: Background, on_commit: Callable[[str, int], None]
     ) -> None:
         self.log = replica.log
         self.watch = Watch(replica)
@@ -30,7 +33,7 @@ class Table:
         self._committer = Committer(replica, committed, background)
 
     async def read(self, query: Callable[[View], Awaitable[T]]) -> T:
-        """Run `query`, and again if the index proves to have been behind. The view stays usable."""
+        """Run `query`, and again if this process proves to have been behind. The view stays usable."""
         view = View(self._replica)
         try:
             answer = await query(view)
@@ -56,3 +59,11 @@ class Table:
     def commit(self, change: Callable[[Transaction], Awaitable[T]]) -> "asyncio.Future[T]":
         """Apply `change` atomically, after those already submitted. If it raises, it changes nothing."""
         return self._committer.submit(change)
+
+    async def at(self, position: int) -> State:
+        """The rows as they were at a committed position. Raises `BelowFloor` once `gc` has trimmed it."""
+        return await load_at(self._replica.layout, position)
+
+    async def fold(self, *, is_idle: bool = False) -> None:
+        """Write a root at the log's end. `is_idle` also tells readers not to search far beyond it."""
+        await self._replica.fold(is_idle=is_idle)

@@ -1,26 +1,28 @@
 """The changes that one log entry will carry, laid over the rows as they were before it."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 
-from framewell_service.index.memory import select
-from framewell_service.index.rows import Index, Pair, Query, Reader, split
-from framewell_service.log import Changes
+from framewell_service.index.rows import Pair, Query, Reader, split
+from framewell_service.index.state import State
+from framewell_service.log import BelowFloor, Changes
 
 _Step = tuple[list[tuple[bytes, bytes]], list[bytes]]
 
 
 class Moved(Exception):
-    """The index left the position that a transaction was reading."""
+    """The table left the position that a transaction was reading."""
 
 
 class Transaction(Reader):
     """Reads see this transaction's own writes. A change may run more than once, so it keeps no state."""
 
-    def __init__(self, index: Index, after: int) -> None:
-        self._index = index
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self.after = state.tip
         self._known: dict[Query, list[bytes]] = {}
         self._steps: list[_Step] = []
-        self.position = after + 1
+        self.position = state.tip.position + 1
         """The position that the entry will have."""
         self.changes = Changes()
         self.notes: list[bytes] = []
@@ -71,9 +73,12 @@ class Transaction(Reader):
 
     async def _stored(self, queries: Sequence[Query]) -> list[list[bytes]]:
         if unknown := [query for query in queries if query not in self._known]:
-            tip, found = await self._index.read(unknown)
-            if tip.position != self.position - 1:
+            if self._state.tip != self.after:
                 raise Moved
+            try:
+                found = await self._state.select(unknown)
+            except BelowFloor:
+                raise Moved from None
             self._known.update(zip(unknown, found, strict=True))
             self.size += sum(len(row) for rows in found for row in rows) // 4
         return [self._known[query] for query in queries]
@@ -87,6 +92,6 @@ class Transaction(Reader):
                 break
             (page,) = await self._stored([rest])
             rows += [row for row in page if not self.changes.is_dropped(row)]
-        if added := select(self.changes.adds, query):
+        if added := list(islice(self.changes.added(query.start, query.end, query.reverse), query.limit)):
             rows = sorted({*rows, *added}, reverse=query.reverse)
         return list(map(split, rows[: query.limit]))

@@ -1,12 +1,20 @@
 """Reads that miss no acknowledged write."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
 
-from framewell_service.index.replica import Replica, keeps_losing_rows
-from framewell_service.index.rows import Pair, Query, Reader, split
-from framewell_service.log import Tip
+from framewell_service.index.replica import Replica, keeps_moving
+from framewell_service.index.rows import Pair, Query, Reader
+from framewell_service.index.state import State
+from framewell_service.log import BelowFloor, Tip
 from framewell_service.log.floor import elapsed
+
+T = TypeVar("T")
+
+_NEWS_SECONDS = 0.002
+"""A view's reads ask Redis for new entries no more often than this. Correctness rests on the probe alone."""
 
 
 class View(Reader):
@@ -25,17 +33,27 @@ class View(Reader):
         """The log position of the latest read."""
 
     async def read(self, queries: Sequence[Query]) -> list[list[Pair]]:
-        for _ in range(3):
-            tip, found = await self._replica.index.read(queries)
+        return await self._search(lambda state: state.read(queries))
+
+    async def locate(self, offsets: Sequence[int]) -> list[tuple[bytes, int]]:
+        """See `State.locate`."""
+        return await self._search(lambda state: state.locate(offsets))
+
+    async def _search(self, search: Callable[[State], Awaitable[T]]) -> T:
+        for _ in range(4):
+            state = await self._replica.state(max(self._made, elapsed() - _NEWS_SECONDS))
+            tip = state.tip
             if tip.position >= (self._at_least or 0):
-                self.position = tip.position
-                if self._at_least is not None:
-                    # Redis may be put back between two reads, and the later must not undo the earlier.
-                    self._at_least = tip.position
-                self._oldest = min(self._oldest or tip, tip)
-                return [list(map(split, rows)) for rows in found]
+                with suppress(BelowFloor):
+                    found = await search(state)
+                    self.position = tip.position
+                    if self._at_least is not None:
+                        # The rows may be loaded anew between two reads, and the later must not be older.
+                        self._at_least = max(self._at_least, tip.position)
+                    self._oldest = min(self._oldest or tip, tip)
+                    return found
             await self._replica.catch_up(elapsed())
-        raise keeps_losing_rows()
+        raise keeps_moving()
 
     def confirm_meanwhile(self) -> None:
         """Start confirming the reads so far, so that the probe runs alongside a data fetch."""
@@ -51,7 +69,7 @@ class View(Reader):
         return self._at_least is not None or await self._confirm()
 
     async def _confirm(self) -> bool:
-        tip = self._oldest or (await self._replica.index.read(()))[0]
+        tip = self._oldest or (await self._replica.state(self._made)).tip
         level = await self._replica.is_level(tip, self._made)
         self._at_least = self.position = tip.position if level else await self._replica.catch_up(self._made)
         return level

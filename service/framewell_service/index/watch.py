@@ -53,7 +53,7 @@ class Watch:
 
     async def _poll(self) -> None:
         """Messages can be lost, and a writer can die before it sends one."""
-        unsubscribe = self._replica.index.subscribe(self.saw)
+        unsubscribe = self._replica.tail.subscribe(self.saw)
         try:
             while True:
                 view = View(self._replica)

@@ -1,28 +1,22 @@
-"""The stored form of log entries, checkpoints and snapshot parts."""
+"""One commit to a log."""
 
-import struct
-import zlib
+from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
 
-from framewell_service.errors import Damaged, NewerFormat
-
-VERSION = 1
-_MAGIC = b"FWLOG\n"
-HEADER = struct.Struct(">6sH16s")
-"""Magic, version, commit id."""
+from framewell_service.log import record
 
 
 class Tip(NamedTuple):
-    """A point in a log's history."""
+    """A point in a log's history. The default is its start."""
 
-    position: int
-    commit: bytes
+    position: int = 0
+    commit: str = ""
 
 
-class Entry(msgspec.Struct, array_like=True):
-    """The changes that lead from position `after` to `position`. A checkpoint spans many positions."""
+class Entry(msgspec.Struct, array_like=True, dict=True):
+    """The changes that lead from position `after` to `position`."""
 
     after: int
     position: int
@@ -32,24 +26,25 @@ class Entry(msgspec.Struct, array_like=True):
     drops: list[tuple[bytes, bytes]]
     adds: list[bytes]
     notes: list[bytes]
-    """What happened, for readers of the log itself. Checkpoints keep none."""
+    """What happened, for readers of the log itself."""
+    previous: str | None = None
+    """The commit id of the entry before, so that no other history can be joined on. None in format 1."""
+
+    @property
+    def tip(self) -> Tip:
+        return Tip(self.position, self.commit)
 
     @property
     def size(self) -> int:
         return sum(map(len, self.adds)) + 64 * (len(self.adds) + len(self.drops))
 
-    def encode(self) -> bytes:
-        header = HEADER.pack(_MAGIC, VERSION, self.commit.encode())
-        return header + zlib.compress(msgspec.msgpack.encode(self), 1)
+    @cached_property
+    def encoded(self) -> bytes:
+        return record.encode(self, self.commit, 1 if self.previous is None else record.VERSION)
 
     @staticmethod
     def decode(key: str, data: bytes) -> "Entry":
-        try:
-            magic, version, _ = HEADER.unpack_from(data)
-            if magic != _MAGIC:
-                raise ValueError("it is no log entry")
-            if version > VERSION:
-                raise NewerFormat(f"The log entry {key}", version, VERSION)
-            return msgspec.msgpack.decode(zlib.decompress(data[HEADER.size :]), type=Entry)
-        except (ValueError, struct.error, zlib.error, msgspec.DecodeError) as error:
-            raise Damaged(f"The log entry {key} is damaged ({error}). Restore it from a backup.") from None
+        entry = record.decode(key, data, Entry)
+        if record.HEADER.unpack_from(data)[2] != entry.commit.encode():
+            raise ValueError("its header names another commit")
+        return entry

@@ -1,24 +1,27 @@
-"""The rising floor of a log, below which `gc` may delete entries.
+"""The rising floor of a log, below which `gc` may delete entries, roots and pages.
 
 Floors are numbered, made with put-if-absent and never deleted, so that two `gc` runs cannot lower one.
+Every process looks for a new floor each few seconds, so this is also where damage is recorded.
 """
 
 import asyncio
 import math
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+import zlib
+from collections.abc import Callable
+from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
-from framewell_service.errors import Damaged, NewerFormat, Unavailable
+from framewell_service.errors import NewerFormat, Unavailable
 from framewell_service.keys import spread
 from framewell_service.log.create import create_once
-from framewell_service.log.entry import VERSION, Entry, Tip
+from framewell_service.log.entry import Tip
+from framewell_service.log.record import VERSION, LogDamaged, fetch
 from framewell_service.log.search import last_where
-from framewell_service.store import Missing, Store
-
-_PART_BYTES = 4 << 20
+from framewell_service.store import Store
 
 
 def elapsed() -> float:
@@ -26,16 +29,42 @@ def elapsed() -> float:
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
+class Damage(msgspec.Struct, frozen=True):
+    key: str
+    fault: str
+    witness: Tip
+    """The furthest point that the log was known to have reached. A repair must get back to it."""
+
+
 class Floor(msgspec.Struct, frozen=True):
-    """A snapshot holds the state at `position`. The entry at `position` itself stays."""
+    """The root numbered `root` holds the rows at `position`. The entry at `position` itself stays."""
 
     version: int = VERSION
     number: int = 0
     position: int = 0
     commit: str = ""
+    root: int = 0
     snapshot: str = ""
+    """Format 1 has no root. Its rows are in `parts` snapshot records with this nonce."""
     parts: int = 0
     time: float = 0
+    damage: Damage | None = None
+    """While this is set, the log is neither read, written nor collected."""
+    nonce: str = ""
+    crc: int = 0
+
+
+def _crc(floor: Floor) -> int:
+    return zlib.crc32(msgspec.json.encode(replace(floor, crc=0)))
+
+
+def _parse(key: str, data: bytes) -> Floor:
+    floor = msgspec.json.decode(data, type=Floor)
+    if floor.version > VERSION:
+        raise NewerFormat(key, floor.version, VERSION)
+    if floor.version > 1 and floor.crc != _crc(floor):
+        raise ValueError("it fails its CRC")
+    return floor
 
 
 class Floors:
@@ -44,15 +73,31 @@ class Floors:
         self._log = log
         self.period = period
         self._clock = clock
-        self._floor = Floor()
+        self.known = Floor()
+        """The newest that this process has seen, however long ago."""
         self._read_at = -math.inf
         self._reading = asyncio.Lock()
 
+    def key(self, number: int) -> str:
+        return spread(f"floor.{self._log}.{number}")
+
+    def learn(self, floor: Floor, read_at: float = -math.inf) -> None:
+        """Take note of a floor. Give `read_at` only if it was the newest at that time."""
+        self.known = max(self.known, floor, key=lambda known: known.number)
+        self._read_at = max(self._read_at, read_at)
+
     async def current(self) -> Floor:
-        """A floor read so recently that nothing at or above it can have been deleted yet."""
-        for _ in range(3):
+        """A floor read so recently that nothing at or above it can have been deleted yet.
+
+        Raises if the log is recorded as damaged. That is asked anew each time, so a repair counts at once.
+        """
+        if self.known.damage:
+            await self.refresh()
+        for _ in range(4):
             if self._is_fresh():
-                return self._floor
+                if damage := self.known.damage:
+                    raise LogDamaged(damage.key, damage.fault)
+                return self.known
             async with self._reading:
                 if not self._is_fresh():
                     await self.refresh()
@@ -62,69 +107,24 @@ class Floors:
         return self._clock() - self._read_at < self.period / 2
 
     async def refresh(self) -> Floor:
-        started = self._clock()
+        started, floor = self._clock(), self.known
 
         async def exists(number: int) -> bool:
-            return await self._store.stat(self._key(number)) is not None
+            return await self._store.stat(self.key(number)) is not None
 
-        present = await last_where(exists, self._floor.number)
-        if present > self._floor.number:
-            floor = await self._read(present)
-            self._floor = max(self._floor, floor, key=lambda known: known.number)
-        self._read_at = max(self._read_at, started)
-        return self._floor
+        if (newest := await last_where(exists, floor.number)) > floor.number:
+            key = self.key(newest)
+            if (found := await fetch(self._store, key, partial(_parse, key))) is None:
+                raise LogDamaged(key, "is missing")
+            floor = found
+        self.learn(floor, started)
+        return self.known
 
-    async def publish(self, tip: Tip, rows: Iterable[bytes]) -> Floor:
-        """Store `rows` as the state at `tip` and raise the floor to it, unless it is already as high."""
-        floor = await self.refresh()
-        if floor.position >= tip.position:
-            return floor
-        snapshot, commit, parts = secrets.token_hex(8), tip.commit.decode(), 0
-        for part in _in_parts(rows):
-            entry = Entry(0, tip.position, commit, time.time(), [], part, [])
-            await self._store.put(self._part_key(tip.position, snapshot, parts), entry.encode())
-            parts += 1
-        while floor.position < tip.position:
-            higher = Floor(VERSION, floor.number + 1, tip.position, commit, snapshot, parts, time.time())
-            await create_once(self._store, self._key(higher.number), msgspec.json.encode(higher))
-            floor = await self.refresh()
-        return floor
-
-    async def snapshot(self, floor: Floor) -> AsyncIterator[list[bytes]]:
-        for part in range(floor.parts):
-            key = self._part_key(floor.position, floor.snapshot, part)
-            try:
-                yield Entry.decode(key, await self._store.get(key)).adds
-            except Missing:
-                if (await self.refresh()).number > floor.number:
-                    raise Unavailable("The log was trimmed while it was being read. Try again.") from None
-                raise Damaged(f"The log snapshot {key} is missing. Restore it from a backup.") from None
-
-    async def _read(self, number: int) -> Floor:
-        key = self._key(number)
-        try:
-            floor = msgspec.json.decode(await self._store.get(key), type=Floor)
-        except (Missing, msgspec.DecodeError) as error:
-            raise Damaged(f"The log floor {key} is damaged ({error}). Restore it from a backup.") from None
-        if floor.version > VERSION:
-            raise NewerFormat(f"The log floor {key}", floor.version, VERSION)
-        return floor
-
-    def _key(self, number: int) -> str:
-        return spread(f"floor.{self._log}.{number}")
-
-    def _part_key(self, position: int, snapshot: str, part: int) -> str:
-        return spread(f"snapshot.{self._log}.{position}.{snapshot}.{part}")
-
-
-def _in_parts(rows: Iterable[bytes]) -> Iterator[list[bytes]]:
-    part: list[bytes] = []
-    size = 0
-    for row in rows:
-        part.append(row)
-        size += len(row)
-        if size >= _PART_BYTES:
-            yield part
-            part, size = [], 0
-    if part:
-        yield part
+    async def publish(self, floor: Floor) -> bool:
+        """Store `floor`, a changed copy of the newest, as the next. False if another came first."""
+        nonce = secrets.token_hex(8)
+        new = replace(floor, version=VERSION, number=floor.number + 1, time=time.time(), nonce=nonce)
+        new = replace(new, crc=_crc(new))
+        won = await create_once(self._store, self.key(new.number), msgspec.json.encode(new))
+        await self.refresh()
+        return won

@@ -1,44 +1,58 @@
 """One log. Entry n+1 is created with put-if-absent, so the store itself orders the writers."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import suppress
 
-from framewell_service.errors import Damaged, Unavailable
+from framewell_service.errors import Unavailable
 from framewell_service.keys import spread
-from framewell_service.log.changes import Changes
 from framewell_service.log.create import create_once
-from framewell_service.log.entry import HEADER, Entry, Tip
+from framewell_service.log.entry import Entry, Tip
 from framewell_service.log.floor import Floors, elapsed
+from framewell_service.log.hint import Hint, read_hint, write_hint
+from framewell_service.log.page import Pages
+from framewell_service.log.record import HEADER, LogDamaged, fetch
 from framewell_service.log.search import last_where
+from framewell_service.log.table_root import RootRef, TableRoots
 from framewell_service.store import Changed, Missing, Store
 
-CHECKPOINT_SPANS = (32, 1024, 32768)
-"""A checkpoint merges this many entries, and ends at a multiple of it."""
-_CHECKPOINT_BYTES = 24 << 20
 _READ_AHEAD_BYTES = 16 << 20
+_MOST_AT_ONCE = 16
 
 
 class BelowFloor(Exception):
-    """The entries after this position may be gone: start from the floor's snapshot."""
+    """What comes after this position may be gone: start again from the floor's root."""
 
 
 class Log:
     def __init__(self, store: Store, name: str, period: float, clock: Callable[[], float] = elapsed) -> None:
         self.name = name
+        self.store = store
         self.floors = Floors(store, name, period, clock)
-        self._store = store
+        self.roots = TableRoots(store, name)
+        self.pages = Pages(store, name)
 
-    def key(self, position: int, span: int = 1) -> str:
-        return spread(
-            f"log.{self.name}.{position}" if span == 1 else f"checkpoint.{self.name}.{position}.{span}"
-        )
+    def key(self, position: int) -> str:
+        return spread(f"log.{self.name}.{position}")
+
+    def rescue_key(self, position: int) -> str:
+        """Where Redis's copy of an entry is saved when the log is found damaged, for a repair to use."""
+        return spread(f"rescued.{self.name}.{position}")
+
+    async def read_hint(self) -> Hint:
+        hint = await read_hint(self.store, self.name)
+        self.floors.learn(hint.floor)
+        return hint
+
+    async def write_hint(self, root: RootRef, *, is_idle: bool) -> None:
+        await write_hint(self.store, self.name, Hint(self.floors.known, root, is_idle))
 
     async def append(self, entry: Entry) -> bool:
         """False if the log has moved on, so that the writer must catch up and validate again."""
         if not await self._above_floor(entry.after):
             return False
-        won = await create_once(self._store, self.key(entry.position), entry.encode())
+        won = await create_once(self.store, self.key(entry.position), entry.encoded)
         # Race: `gc` deleted this number while we were paused, and we have just created it again.
         if won and not await self._above_floor(entry.after):
             raise Unavailable("The log was trimmed during the write, which may not have counted. Try again.")
@@ -46,80 +60,78 @@ class Log:
 
     async def ends_at(self, position: int) -> bool:
         # The floor is read second: an entry may be absent because it was trimmed.
-        return await self._store.stat(self.key(position + 1)) is None and await self._above_floor(position)
+        return not await self._exists(position + 1) and await self._above_floor(position)
 
-    async def has_hole_after(self, position: int) -> bool:
-        """Whether the next entry is lost, and the log goes on beyond it."""
-        return await self._store.stat(self.key(position + 2)) is not None and await self.ends_at(position)
+    async def entry(self, position: int) -> Entry | None:
+        key = self.key(position)
 
-    async def disowns(self, tip: Tip) -> bool:
-        """Whether `tip` is from another history, as when the store was restored from a backup."""
-        if tip.position == 0:
-            return False
-        try:
-            commit = HEADER.unpack(await self._store.get(self.key(tip.position), 0, HEADER.size))[2]
-        except (Missing, Changed):
-            commit = None
-        return commit != tip.commit and await self._above_floor(tip.position)
+        def parse(data: bytes) -> Entry:
+            entry = Entry.decode(key, data)
+            if entry.position != position:
+                raise ValueError(f"it holds position {entry.position}")
+            return entry
 
-    async def entry(self, position: int, span: int = 1) -> Entry | None:
-        """The entry, or the checkpoint of `span` entries, that ends at `position`."""
-        key = self.key(position, span)
-        try:
-            entry = Entry.decode(key, await self._store.get(key))
-        except Missing:
-            return None
-        if entry.position != position:
-            raise Damaged(f"The log entry {key} holds position {entry.position}. Restore it from a backup.")
-        return entry
+        return await fetch(self.store, key, parse)
 
-    async def replay(self, position: int, until: int | None = None) -> AsyncGenerator[Entry]:
-        """The changes after `position`, in few steps, up to `until` or the log's end."""
-        absent: dict[int, int] = {}
-        # Most callers are an entry or two behind, and should not pay for a search of the checkpoints.
-        steps = 0 if position else 2
-        width = 1
-        while until is None or position < until:
-            run: list[Entry] = []
-            limit = until
-            for span in reversed(CHECKPOINT_SPANS) if steps >= 2 else ():
-                end = (position // span + 1) * span
-                if absent.get(span) != end and (run := await self._run(position, span, min(width, 4), limit)):
-                    break
-                absent[span] = end
-                limit = end if limit is None else min(limit, end)
-            run = run or await self._run(position, 1, width, limit)
-            if not await self._above_floor(position):
-                raise BelowFloor
-            if not run:
+    async def check_has(self, tip: Tip) -> None:
+        """Raise unless the store has the very entry that Redis or this process saw."""
+        with suppress(Missing, Changed):
+            header = await self.store.get(self.key(tip.position), 0, HEADER.size)
+            if HEADER.unpack(header)[2] == tip.commit.encode():
                 return
-            # A folder shows an entry before it is synced. Each writer did this for the one before its own.
-            await self._store.settle(self.key(run[-1].position))
-            position, steps = run[-1].position, steps + 1
-            width = max(1, min(steps, 16, _READ_AHEAD_BYTES // max(entry.size + 1 for entry in run)))
-            for entry in run:
-                yield entry
+        if (entry := await self.entry(tip.position)) is None or entry.tip != tip:
+            await self.check_floor(tip.position)
+            raise self.replaced(tip.position) if entry else self.missing(tip.position)
+
+    async def check_no_gap(self, position: int, look_to: int) -> None:
+        """Raise if the entry after `position` is missing, though one up to `look_to` is there.
+
+        Race: commits or a trim land between the reads, and look like damage. So the witness is read first,
+        then the absent key, then the floor.
+        """
+        beyond = await asyncio.gather(*map(self._exists, range(position + 2, look_to + 1)))
+        if any(beyond) and not await self._exists(position + 1):
+            await self.check_floor(position)
+            raise self.missing(position + 1)
 
     async def entries(self, position: int, until: int) -> AsyncGenerator[Entry]:
-        """Each entry after `position`, with its notes, which `replay` may skip. `until` must be committed."""
-        width = 1
+        """Each entry after `position`. `until` must be committed."""
+        async for entry in self.replay(position, until=until):
+            position = entry.position
+            yield entry
+        if position < until:
+            if (await self.floors.refresh()).position > position:
+                raise BelowFloor
+            raise self.missing(position + 1)
+
+    async def replay(
+        self, position: int, *, until: float = math.inf, width: int = 1
+    ) -> AsyncGenerator[Entry]:
+        """The entries after `position`, up to `until` or the first that is absent. `width` are read first."""
         while position < until:
-            if not (run := await self._run(position, 1, width, until)):
-                if (await self.floors.refresh()).position > position:
-                    raise BelowFloor
-                raise Damaged(f"The log entry {self.key(position + 1)} is missing. Restore it from a backup.")
-            position = run[-1].position
-            width = max(1, min(16, _READ_AHEAD_BYTES // max(entry.size + 1 for entry in run)))
+            wanted = range(position + 1, int(min(position + width, until)) + 1)
+            found = await asyncio.gather(*map(self.entry, wanted))
+            run = [entry for entry in found[: [*found, None].index(None)] if entry]
+            rest = found[len(run) :]
+            # The absent entry is asked for again, since it may have been written while the others were read.
+            is_gap = any(rest) and not await self._exists(position + len(run) + 1)
+            await self.check_floor(position)
+            if run:
+                # A folder shows an entry before it is synced. Each writer synced the one before its own.
+                await self.store.settle(self.key(run[-1].position))
             for entry in run:
                 yield entry
+            position += len(run)
+            if is_gap:
+                raise self.missing(position + 1)
+            if rest and not any(rest):
+                return
+            largest = max((entry.size for entry in run), default=0)
+            width = max(1, min(4 * width, _MOST_AT_ONCE, _READ_AHEAD_BYTES // (largest + 1)))
 
     async def end(self, position: int = 0) -> int:
         """The last position, which is known to be `position` or later."""
-
-        async def exists(position: int) -> bool:
-            return await self._store.stat(self.key(position)) is not None
-
-        return await last_where(exists, max(position, (await self.floors.current()).position))
+        return await last_where(self._exists, max(position, (await self.floors.current()).position))
 
     async def position_at(self, time: float) -> int:
         """The last position that was written by `time`, or the floor if that is later."""
@@ -130,39 +142,18 @@ class Log:
 
         return await last_where(is_by, (await self.floors.current()).position)
 
-    async def checkpoint(self, position: int) -> None:
-        """Write the checkpoints that end at `position`. One that is missing only slows a rebuild."""
-        for span in CHECKPOINT_SPANS:
-            after = max(position - span, (await self.floors.current()).position)
-            if position % span or after >= position:
-                return
-            changes, size, last = Changes(), 0, None
-            async with aclosing(self.replay(after, position)) as entries:
-                async for last in entries:
-                    if (size := size + last.size) > _CHECKPOINT_BYTES:
-                        return
-                    changes.then(last.drops, last.adds)
-            if last is None or last.position != position:
-                return
-            merged = Entry(after, position, last.commit, last.time, changes.drops, list(changes.adds), [])
-            await self._store.put(self.key(position, span), await asyncio.to_thread(merged.encode))
+    async def check_floor(self, position: int) -> None:
+        if not await self._above_floor(position):
+            raise BelowFloor
 
-    async def _run(self, position: int, span: int, width: int, limit: int | None) -> list[Entry]:
-        """Up to `width` consecutive entries or checkpoints, read in parallel."""
-        first = (position // span + 1) * span
-        ends = [end for end in range(first, first + width * span, span) if limit is None or end <= limit]
-        run = []
-        for found in await asyncio.gather(*(self.entry(end, span) for end in ends), return_exceptions=True):
-            # The entries can stand in for a damaged checkpoint.
-            if found is None or (span > 1 and isinstance(found, Damaged)):
-                break
-            if isinstance(found, BaseException):
-                raise found
-            if found.after > position:
-                break
-            run.append(found)
-            position = found.position
-        return run
+    def missing(self, position: int) -> LogDamaged:
+        return LogDamaged(self.key(position), "is missing from its log")
+
+    def replaced(self, position: int) -> LogDamaged:
+        return LogDamaged(self.key(position), "is not the entry that was first written there")
+
+    async def _exists(self, position: int) -> bool:
+        return await self.store.stat(self.key(position)) is not None
 
     async def _above_floor(self, position: int) -> bool:
         return (await self.floors.current()).position <= position

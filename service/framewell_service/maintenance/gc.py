@@ -144,18 +144,20 @@ class Collector:
         must_wait = False
         for name, files in inventory.logs.items():
             flow = references.flows.get(name)
-            if len(files.entries) + len(files.summaries) <= 1 or not (flow or name in OWN_LOGS):
+            if (len(files.entries) <= 1 and not files.summaries and len(files.roots) <= 1) or not (
+                flow or name in OWN_LOGS
+            ):
                 continue
-            log, ended = self._services.tables.open(name).log, bool(flow and references.is_long_gone(flow))
+            table, ended = self._services.tables.open(name), bool(flow and references.is_long_gone(flow))
             try:
-                floor = await trimming.raise_floor(log, files, cutoff, ended=ended, dry_run=self._dry_run)
+                floor = await trimming.raise_floor(table, files, cutoff, ended=ended, dry_run=self._dry_run)
             except StoreFull:
-                floor = await log.floors.refresh()
+                floor = await table.log.floors.refresh()
             except Damaged:
                 if ended:
                     continue
                 raise
-            if found := trimming.below(floor, files):
+            if found := await trimming.below(table.log, floor, files):
                 stale += found
                 must_wait |= floor.time > self._started - _STRAY_SECONDS
         # Race: an idle writer creates a removed entry's number again. No process trusts a floor this long.

@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from framewell_service.catalogue import catalogue
-from framewell_service.errors import Damaged
 from framewell_service.keys import parts_of
 from framewell_service.log import Log
 from framewell_service.store import Stat, Store
@@ -19,7 +18,9 @@ OWN_LOGS = (catalogue.LOG, objects.LOG, cursors.LOG)
 class LogFiles:
     entries: dict[int, Stat] = field(default_factory=dict)
     summaries: list[tuple[int, Stat]] = field(default_factory=list)
-    """Checkpoints and snapshot parts, each with the position that it leads to."""
+    """Format 1's checkpoints and snapshot parts, each with the position that it leads to."""
+    roots: dict[int, Stat] = field(default_factory=dict)
+    pages: dict[str, Stat] = field(default_factory=dict)
 
     @property
     def last(self) -> int:
@@ -27,12 +28,12 @@ class LogFiles:
 
     @property
     def size(self) -> int:
-        return sum(stat.size for _, stat in [*self.entries.items(), *self.summaries])
+        return sum(stat.size for _, stat in [*self.entries.items(), *self.summaries, *self.roots.items()])
 
     def check_reached(self, log: Log, position: int) -> None:
         """A replay stops at a missing entry as it would at the end. Only a listing can tell them apart."""
         if position < self.last:
-            raise Damaged(f"The log entry {log.key(position + 1)} is missing. Restore it from a backup.")
+            raise log.missing(position + 1)
 
 
 @dataclass
@@ -54,6 +55,10 @@ async def take_inventory(store: Store) -> Inventory:
                 inventory.logs[log].entries[int(position)] = stat
             case ["checkpoint" | "snapshot", log, position, _, *_] if position.isdecimal():
                 inventory.logs[log].summaries.append((int(position), stat))
+            case ["root", log, number] if number.isdecimal():
+                inventory.logs[log].roots[int(number)] = stat
+            case ["page", log, number, nonce] if number.isdecimal():
+                inventory.logs[log].pages[f"{number}.{nonce}"] = stat
             case [] if stat.key[3:].startswith("probe-"):
                 inventory.probes.append(stat)
     return inventory

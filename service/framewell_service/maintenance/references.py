@@ -3,10 +3,8 @@
 from dataclasses import dataclass, field
 
 from framewell_service.catalogue import Catalogue, Incarnation
-from framewell_service.errors import Damaged
 from framewell_service.index import Tables
 from framewell_service.keys import origin_of
-from framewell_service.maintenance.history import rows_at, under
 from framewell_service.maintenance.inventory import Inventory
 from framewell_service.timeline import rows
 
@@ -65,20 +63,23 @@ class References:
         if first and incarnation.deleted is not None and incarnation.deleted <= self._cutoff:
             self.flows[incarnation.id] = FlowUse(deleted=incarnation.deleted)
             return
-        log = self._tables.open(incarnation.id).log
-        index = await rows_at(log)
-        self._inventory.logs[log.name].check_reached(log, index.tip.position)
-        if (found := next(under(index, rows.HEAD), None)) is None:
-            raise Damaged(f"The log of flow {incarnation.flow_id} is missing. Restore it from a backup.")
-        head = rows.decode_head(found[1])
-        use = FlowUse(index.tip.position, head.version, head.deleted)
+        table = self._tables.open(incarnation.id)
+        view = await table.view()
+        self._inventory.logs[incarnation.id].check_reached(table.log, position := view.position)
+        state = await table.at(position)
+        if (found := await state.get(rows.HEAD)) is None:
+            raise table.log.missing(1)
+        head = rows.decode_head(found)
+        use = FlowUse(position, head.version, head.deleted)
         if use.deleted is not None and not (first and self.is_long_gone(use)):
-            index = await rows_at(log, index.tip.position - 1)
+            state = await table.at(position - 1)
         earlier = self.flows.get(incarnation.id, FlowUse()).released
-        self._kept.update(name.decode() for name, _ in under(index, rows.OBJECTS))
-        for key, value in under(index, rows.RELEASES):
-            name = key.decode()
-            use.released[name] = time = rows.decode_release(value)
-            if time > self._cutoff or not (first or earlier.get(name) == time):
-                self._kept.add(name)
+        async for page in state.pages(rows.every(rows.OBJECTS, 256)):
+            self._kept.update(key.removeprefix(rows.OBJECTS).decode() for key, _ in page)
+        async for page in state.pages(rows.every(rows.RELEASES, 1024)):
+            for key, value in page:
+                name = key.removeprefix(rows.RELEASES).decode()
+                use.released[name] = time = rows.decode_release(value)
+                if time > self._cutoff or not (first or earlier.get(name) == time):
+                    self._kept.add(name)
         self.flows[incarnation.id] = use

@@ -14,6 +14,7 @@ import msgspec
 
 from framewell_service.catalogue import catalogue
 from framewell_service.errors import ServiceError, Unavailable
+from framewell_service.first_start import remember_store
 from framewell_service.index.connection import Connection
 from framewell_service.maintenance.retention import apply_retention
 from framewell_service.services import Services
@@ -112,6 +113,7 @@ class _Upkeep:
                     self._catalogue_changed.set()
 
         jobs = {"Webhook delivery": dispatcher.run, "A deletion request": self._finish_deletions}
+        jobs["Telling Redis of the store"] = self._remember_store
         if self._services.settings.upkeep_interval:
             jobs |= {"Retention": self._retain, "gc": self._collect}
         unsubscribe = self._redis.subscribe(self._key, hear)
@@ -121,6 +123,11 @@ class _Upkeep:
                     group.create_task(_keep_doing(name, job))
         finally:
             unsubscribe()
+
+    async def _remember_store(self) -> None:
+        """Again and again, since Redis may be emptied at any time."""
+        await remember_store(self._redis, self._services.store, self._services.root)
+        await asyncio.sleep(_POLL)
 
     async def _finish_deletions(self) -> None:
         self._catalogue_changed.clear()

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import secrets
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -14,14 +15,18 @@ from framewell_service.store.hedged import HedgedStore
 from framewell_service.store.observed import ObservedStore
 from framewell_service.store.protocol import Exists, Missing, Store
 
+_Check = Callable[[Store], Awaitable[None]]
+
 _START_TIMEOUT = 20
 
 
-async def open_store(settings: Settings, *, create: bool = True) -> Store:
+async def open_store(
+    settings: Settings, *, create: bool = True, before_writing: _Check | None = None
+) -> Store:
     """Without `create`, nothing is written, and a folder that does not exist is refused."""
     store = await _connect(settings, create)
     try:
-        await _admit(store, create)
+        await _admit(store, create, before_writing)
     except BaseException:
         await store.close()
         raise
@@ -60,12 +65,14 @@ def _no_store(start: str) -> CannotStart:
     )
 
 
-async def _admit(store: Store, write: bool) -> None:
+async def _admit(store: Store, write: bool, before_writing: _Check | None) -> None:
     # A key of its own, as many workers start at once. If one dies here, gc collects the object.
     key = f"{secrets.token_hex(1)}/probe-{secrets.token_hex(16)}"
     try:
         async with asyncio.timeout(_START_TIMEOUT):
             await store.stat(key)
+            if before_writing:
+                await before_writing(store)
             if write:
                 # A full store still serves reads, and must start so that gc can make room.
                 with suppress(StoreFull):

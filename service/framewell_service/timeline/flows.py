@@ -15,7 +15,7 @@ from cachetools import LRUCache
 from framewell.model.rate import parse_rate
 from framewell.model.time import SECOND
 from framewell_service.catalogue import Catalogue, Record
-from framewell_service.errors import BadRequest, Damaged, FlowNotFound
+from framewell_service.errors import BadRequest, FlowNotFound
 from framewell_service.index import Query, Reader, Table, Tables, Transaction, View
 from framewell_service.index.rows import Pair
 from framewell_service.keys import new_incarnation
@@ -76,9 +76,7 @@ class Flows:
             except _Gone as gone:
                 self._known.pop(flow_id, None)
                 if not gone.deleted:
-                    raise Damaged(
-                        f"The log of flow {flow_id} is missing. Restore it from a backup."
-                    ) from None
+                    raise table.log.missing(1) from None
                 await self.catalogue.remove_flow(flow_id, table.log.name)
 
     async def beside_proof(
@@ -101,7 +99,7 @@ class Flows:
     async def create(self, document: Document) -> bool:
         """False if the id is taken. The loser of a race leaves a log that nothing names, for `gc`."""
         flow_id, incarnation = document["id"], new_incarnation()
-        table = self.tables.open(incarnation)
+        table = self.tables.create(incarnation)
 
         async def change(transaction: Transaction) -> int:
             return _write(transaction, document, None)

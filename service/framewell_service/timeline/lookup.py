@@ -1,11 +1,8 @@
 """Finding single frames, by time or by number."""
 
-from bisect import bisect_right
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Literal
-
-from cachetools import LRUCache
 
 from framewell.model.rate import frame_near, frame_start_ns
 from framewell.model.time import MAX_NS, MIN_NS
@@ -19,11 +16,8 @@ from framewell_service.timeline.timeline import END_OF_TIME, Timeline
 Match = Literal["exact", "before", "after", "nearest"]
 
 _BATCH = 64
-_MARK_EVERY = 256
-
-_Marks = tuple[list[int], list[int], int]
-"""For every 256th segment, the frames before it and its start. Then the flow's frame count."""
-_marks: LRUCache[tuple[str, float | None], _Marks] = LRUCache(1 << 18, lambda marks: 64 + len(marks[0]))
+_LOCATED_AT_ONCE = 256
+_SMALL_TABLE = 256
 
 
 def clamp(time: int) -> int:
@@ -63,37 +57,23 @@ async def resolve(flow: Flow, time: int, candidate: list[Pair], match: Match | N
 
 async def nth(flow: Flow, indexes: Sequence[int]) -> list[Frame | None]:
     """Frames by their place in time order. A negative index counts from the end."""
-    counts, starts, total = await _marks_of(flow)
+    total = (await flow.timeline.totals()).frames
     found: dict[int, Frame] = {}
-    wanted = sorted({index % total for index in indexes if -total <= index < total}, reverse=True)
-    while wanted:
-        mark = bisect_right(counts, wanted[-1]) - 1
-        passed, left = counts[mark], len(wanted)
-        for _, value in await flow.view.scan(
-            rows.starting_within(starts[mark], END_OF_TIME, _MARK_EVERY + 1)
-        ):
-            segment = rows.decode_segment(value)
-            while wanted and wanted[-1] < passed + segment.count:
-                index = wanted.pop()
-                for window in await flow.timeline.open([segment]):
-                    (found[index],) = window.narrowed(window.ranks[index - passed :][:1]).frames()
-            passed += segment.count
-        if len(wanted) == left:
-            # Deleted since it was counted.
-            wanted.pop()
+    wanted = sorted({index % total for index in indexes if -total <= index < total})
+    for at in range(0, len(wanted), _LOCATED_AT_ONCE):
+        some = wanted[at : at + _LOCATED_AT_ONCE]
+        # Frames deleted since they were counted leave the last indexes without a row.
+        located = [(rows.decode_segment(value), rank) for value, rank in await flow.view.locate(some)]
+        await _load_small_objects(flow, [segment for segment, _ in located])
+        for index, (segment, rank) in zip(some, located, strict=False):
+            for window in await flow.timeline.open([segment]):
+                (found[index],) = window.narrowed(window.ranks[rank:][:1]).frames()
     return [found.get(index % total) if -total <= index < total else None for index in indexes]
 
 
-async def _marks_of(flow: Flow) -> _Marks:
-    key = (flow.incarnation, (await flow.timeline.totals()).updated)
-    if (marks := _marks.get(key)) is None:
-        counts, starts, total = [], [], 0
-        async for segments in flow.timeline.segments(page=_MARK_EVERY):
-            counts.append(total)
-            starts.append(segments[0].start)
-            total += sum(segment.count for segment in segments)
-        marks = _marks[key] = (counts, starts, total)
-    return marks
+async def _load_small_objects(flow: Flow, segments: Sequence[Segment]) -> None:
+    """Fetch their records side by side, into the cache that `Timeline.open` then finds them in."""
+    await flow.timeline.objects({segment.object for segment in segments if segment.rows <= _SMALL_TABLE})
 
 
 def _grid_point(time: int, rate: Fraction | None) -> int | None:

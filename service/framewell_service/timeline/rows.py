@@ -67,6 +67,10 @@ decode_removal = msgspec.msgpack.Decoder(Removal).decode
 decode_release = msgspec.msgpack.Decoder(float).decode
 
 
+def frames_in_row(row: bytes) -> int:
+    return decode_segment(row.partition(b"\0")[2]).count if row.startswith(SEGMENTS) else 0
+
+
 def segment_key(start: int) -> bytes:
     return b"s/%017x" % (start - MIN_NS)
 

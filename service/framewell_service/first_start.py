@@ -1,0 +1,46 @@
+"""Deciding whether a place with no store in it is a new store, or one whose disk is not mounted."""
+
+import hashlib
+import logging
+
+from framewell_service.errors import CannotStart
+from framewell_service.index.connection import Connection
+from framewell_service.keys import ROOT_KEY, parts_of
+from framewell_service.root import Root
+from framewell_service.settings import Settings
+from framewell_service.store import Store
+
+_logger = logging.getLogger(__name__)
+
+
+def _key(store: Store) -> str:
+    return f"framewell:store:{hashlib.sha256(store.url.encode()).hexdigest()[:16]}"
+
+
+async def remember_store(redis: Connection, store: Store, root: Root) -> None:
+    await redis.run("redis.call('SET', KEYS[1], ARGV[1])", [_key(store)], [root.id])
+
+
+async def check_may_create(settings: Settings, redis: Connection | None, store: Store) -> None:
+    """Passes at once if there is a store already."""
+    if await store.stat(ROOT_KEY):
+        return
+    if settings.create_store is False:
+        raise CannotStart(
+            f"{store.url} holds no store, and FRAMEWELL_CREATE_STORE=false forbids making one. "
+            "Check --store, and that its disk is mounted."
+        )
+    asks_redis = redis is not None and settings.create_store is None
+    if redis and asks_redis and await redis.run("return redis.call('EXISTS', KEYS[1])", [_key(store)], []):
+        raise CannotStart(
+            f"{store.url} holds no store, but Redis knows of one that was there. Check that its disk is "
+            "mounted. To make a new, empty store in its place, set FRAMEWELL_CREATE_STORE=true."
+        )
+    async for stat in store.list():
+        # Another instance may have made the store since the first look.
+        if parts_of(stat.key)[:1] in (["log"], ["object"]) and not await store.stat(ROOT_KEY):
+            raise CannotStart(
+                f"{store.url} holds a store that has lost its record {ROOT_KEY}. "
+                "Put that back from a backup, or run `framewell scrub --repair`."
+            )
+    _logger.warning("Making a new, empty store at %s.", store.url)

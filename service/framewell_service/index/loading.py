@@ -1,0 +1,105 @@
+"""Building a table's state from the store alone."""
+
+import asyncio
+import math
+import secrets
+from contextlib import aclosing, suppress
+
+from framewell_service.errors import StoreFull
+from framewell_service.index.folding import fold, write_pages
+from framewell_service.index.state import Layout, State
+from framewell_service.log import Entry, TableRoot, Tip, format1
+from framewell_service.log.hint import Hint
+from framewell_service.log.search import last_where
+
+LOOK_PAST_ROOT = 40
+"""A root is written every 32 entries, so a search this far past the newest finds any gap in the log."""
+LOOK_PAST_END = 8
+_LONGEST_TAIL_BYTES = 8 << 20
+_LONGEST_TAIL_ENTRIES = 4096
+_ENTRIES_BETWEEN_LOOKS = 64
+
+
+async def rebuild(layout: Layout, hint: Hint, known_root: int = 0) -> State:
+    """The state at the log's end, once the store has been searched for entries beyond that end."""
+    log = layout.log
+    known = max(hint.root.number, known_root, (await log.floors.current()).root)
+    if hint.is_idle and known == hint.root.number:
+        state = await load_root(layout, known)
+        async with aclosing(log.replay(state.tip.position, width=2)) as entries:
+            if await anext(entries, None) is None:
+                return state
+    state = await replay(await load_root(layout, await log.roots.newest(known)), width=4)
+    look_to = max(state.root.tip.position + LOOK_PAST_ROOT, state.tip.position + LOOK_PAST_END)
+    await log.check_no_gap(state.tip.position, look_to)
+    return state
+
+
+async def load_at(layout: Layout, position: int) -> State:
+    """The state as it was at a committed position. Raises `BelowFloor` if that has been trimmed."""
+    log = layout.log
+    hint = await log.read_hint()
+    await log.check_floor(position)
+
+    async def is_by(number: int) -> bool:
+        exists = await log.roots.exists(number)
+        return exists and (await log.roots.read(number)).ref.tip.position <= position
+
+    known = max(log.floors.known.root, hint.root.number if hint.root.tip.position <= position else 0)
+    state = await replay(await load_root(layout, await last_where(is_by, known)), until=position, width=4)
+    if state.tip.position < position:
+        raise log.missing(state.tip.position + 1)
+    return state
+
+
+async def load_root(layout: Layout, number: int) -> State:
+    """The state at that root, or at the floor if that is later."""
+    log = layout.log
+    floor = await log.floors.current()
+    root = await log.roots.read(max(number, floor.root))
+    if root.ref.tip.position >= floor.position:
+        return State(layout, root)
+    state = State(layout, TableRoot(root.ref._replace(tree=secrets.token_hex(8)), floor.time))
+    state.tip = Tip(floor.position, floor.commit)
+    async for rows in format1.snapshot_parts(log.store, log.name, floor):
+        state.tail.then((), rows)
+        if layout.may_write and state.tail.size > _LONGEST_TAIL_BYTES // 4:
+            with suppress(StoreFull):
+                state.tree, state.tail = await write_pages(state, state.tail.copy(), root.ref.number + 1)
+    return await _folded(state) if state.tree else state
+
+
+async def replay(state: State, *, until: float = math.inf, width: int = 1) -> State:
+    """Apply the entries that follow, in bounded memory: a long run is skipped by a newer root, or folded."""
+    log = state.layout.log
+    while True:
+        if not state.is_chained:
+            async for checkpoint in format1.checkpoints(log.store, log.name, state.tip.position, until):
+                state = await _applied(state, checkpoint)
+        stop = min(until, state.tip.position + _ENTRIES_BETWEEN_LOOKS)
+        async with aclosing(log.replay(state.tip.position, until=stop, width=width)) as entries:
+            async for entry in entries:
+                state = await _applied(state, entry)
+        if state.tip.position < stop or stop == until:
+            return state
+        if until == math.inf and (newest := await log.roots.newest(state.root.number)) > state.root.number:
+            state = state.rebased(await log.roots.read(newest))
+        width = 16
+
+
+async def _applied(state: State, entry: Entry) -> State:
+    state.apply(entry)
+    if state.memory > _LONGEST_TAIL_BYTES + 2 * state.layout.tail_size or (
+        len(state.entries) >= _LONGEST_TAIL_ENTRIES
+    ):
+        return await _folded(state)
+    # Applying a long run of entries never waits by itself, and other requests must go on meanwhile.
+    await asyncio.sleep(0)
+    return state
+
+
+async def _folded(state: State) -> State:
+    if state.layout.may_write:
+        with suppress(StoreFull):
+            return state.rebased(await fold(state))
+    return state

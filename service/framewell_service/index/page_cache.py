@@ -1,0 +1,75 @@
+"""The pages that this process has read lately. A page never changes, so nothing here goes stale."""
+
+import asyncio
+from typing import cast
+
+from cachetools import LRUCache
+
+from framewell_service.log import Log, PageRef
+from framewell_service.log.page import Page
+
+_READS_AT_ONCE = 32
+
+
+def _memory(page: Page) -> int:
+    return sum(len(item) + 48 if isinstance(item, bytes) else 400 for item in page)
+
+
+class PageCache:
+    def __init__(self, size: int) -> None:
+        self._pages: LRUCache[str, Page] = LRUCache(size, _memory)
+        self._reading: dict[str, asyncio.Task[Page]] = {}
+        self._turns = asyncio.Semaphore(_READS_AT_ONCE)
+
+    def get(self, ref: PageRef) -> Page | None:
+        return self._pages.get(ref.name)
+
+    def keep(self, ref: PageRef, page: Page) -> None:
+        if _memory(page) <= self._pages.maxsize // 4:
+            self._pages[ref.name] = page
+
+    async def load(self, log: Log, ref: PageRef) -> Page:
+        """Readers that want one page together share one request."""
+        if (page := self.get(ref)) is not None:
+            return page
+        if (task := self._reading.get(ref.name)) is None:
+            task = self._reading[ref.name] = asyncio.create_task(self._read(log, ref))
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(task)
+
+    async def _read(self, log: Log, ref: PageRef) -> Page:
+        try:
+            async with self._turns:
+                page = await log.pages.read(ref)
+        finally:
+            del self._reading[ref.name]
+        self.keep(ref, page)
+        return page
+
+
+class PagesAtHand:
+    """The pages of one search. It runs without waiting, notes what it lacks, and runs again with that."""
+
+    def __init__(self, cache: PageCache) -> None:
+        self._cache = cache
+        self._held: dict[str, Page] = {}
+        self.lacking: dict[str, PageRef] = {}
+
+    def rows(self, ref: PageRef) -> list[bytes] | None:
+        return cast(list[bytes] | None, self._get(ref))
+
+    def children(self, ref: PageRef) -> list[PageRef] | None:
+        return cast(list[PageRef] | None, self._get(ref))
+
+    async def fetch(self, log: Log) -> None:
+        refs, self.lacking = list(self.lacking.values()), {}
+        pages = await asyncio.gather(*(self._cache.load(log, ref) for ref in refs))
+        self._held.update(zip((ref.name for ref in refs), pages, strict=True))
+
+    def _get(self, ref: PageRef) -> Page | None:
+        # Held here too, or the cache could drop one page of a search while another is being fetched.
+        if page := self._held.get(ref.name) or self._cache.get(ref):
+            self._held[ref.name] = page
+        else:
+            self.lacking[ref.name] = ref
+        return page

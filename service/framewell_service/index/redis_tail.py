@@ -1,0 +1,155 @@
+"""A log's tail in Redis: one hash, so that an eviction or a failover cannot part the tip from the entries.
+
+Its fields are `position`, `commit`, `root`, `root_number` and `root_position`, and each entry's number.
+"""
+
+import struct
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import msgspec
+
+from framewell_service.errors import NewerFormat
+from framewell_service.index.connection import Connection
+from framewell_service.index.tail import News, SharedTail
+from framewell_service.log import Entry, RootRef, Tip
+
+_TIP = r"""
+local news = redis.call('HMGET', KEYS[1], 'position', 'commit', 'root')
+if not news[1] then
+  -- Format 1 kept all the rows in a sorted set, with the tip last. It is still a witness to the log's length.
+  local tip = redis.call('ZRANGE', KEYS[2], -1, -1)[1] or ''
+  if string.byte(tip) ~= 255 then tip = '' end
+  news = {tonumber(string.sub(tip, 18)) or 0, string.sub(tip, 2, 17), ''}
+end
+"""
+
+_READ = (
+    _TIP
+    + r"""
+local after = tonumber(ARGV[1])
+for position = after + 1, math.min(tonumber(news[1]), after + 64) do
+  local entry = redis.call('HGET', KEYS[1], position)
+  if not entry then break end
+  news[#news + 1] = entry
+end
+return news
+"""
+)
+
+_TELL = r"""
+local turn, idle_ms, position, commit, root_number, root_position, root = unpack(ARGV, 1, 7)
+local known = redis.call('HMGET', KEYS[1], 'position', 'root_number', 'root_position')
+local furthest, folded = tonumber(known[1]) or -1, tonumber(known[3]) or -1
+local was_folded, fields = furthest == folded, {unpack(ARGV, 8)}
+local function set(name, value) fields[#fields + 1] = name; fields[#fields + 1] = value end
+
+if not known[1] then redis.call('UNLINK', KEYS[2]) end
+if tonumber(position) > furthest then
+  furthest = tonumber(position)
+  set('position', position) set('commit', commit)
+  redis.call('PUBLISH', KEYS[2], position)
+end
+local is_new_root = tonumber(root_number) > (tonumber(known[2]) or -1)
+if is_new_root then
+  folded = tonumber(root_position)
+  set('root_number', root_number) set('root_position', root_position) set('root', root)
+end
+if #fields > 0 then redis.call('HSET', KEYS[1], unpack(fields)) end
+
+if is_new_root then
+  -- The last small entries stay, so that a process that is a little behind need not fetch the root.
+  for _, field in ipairs(redis.call('HKEYS', KEYS[1])) do
+    local age = folded - (tonumber(field) or math.huge)
+    if age >= 32 or (age >= 0 and redis.call('HSTRLEN', KEYS[1], field) > 2048) then
+      redis.call('HDEL', KEYS[1], field)
+    end
+  end
+end
+-- It may expire only while a root has all of it, since it is the one witness to later entries.
+if furthest == folded then
+  redis.call('PEXPIRE', KEYS[1], idle_ms)
+elseif was_folded then
+  redis.call('PERSIST', KEYS[1])
+end
+if turn ~= '' and redis.call('GET', KEYS[3]) == turn then redis.call('DEL', KEYS[3]) end
+return furthest
+"""
+
+_TAKE_TURN = (
+    r"""
+local holder, waiter = unpack(redis.call('MGET', KEYS[3], KEYS[4]))
+local first = not waiter or waiter == ARGV[1]
+if holder ~= ARGV[1] and (holder or not first) then
+  -- The first to wait goes next, so that a busy process cannot keep the turn for ever.
+  if first then redis.call('SET', KEYS[4], ARGV[1], 'PX', 50) end
+  return 0
+end
+redis.call('SET', KEYS[3], ARGV[1], 'PX', 1000)
+if waiter and first then redis.call('DEL', KEYS[4]) end
+"""
+    + _TIP
+    + "return news"
+)
+
+_END_TURN = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
+
+_TAKE_FOLD = """
+if (tonumber(redis.call('GET', KEYS[1])) or 0) >= tonumber(ARGV[1]) then return 0 end
+redis.call('SET', KEYS[1], ARGV[1], 'PX', 5000)
+return 1
+"""
+
+_EVERYTHING = "return redis.call('HGETALL', KEYS[1])"
+
+_BEYOND_ANY_POSITION = 10**15
+_decode_root = msgspec.msgpack.Decoder(RootRef).decode
+
+
+def _news(reply: list[bytes]) -> News:
+    position, commit, root, *stored = reply
+    entries: list[Entry] = []
+    # An entry that cannot be read here is read from the store, which says what is wrong with it.
+    with suppress(ValueError, struct.error, zlib.error, msgspec.DecodeError, NewerFormat):
+        for data in stored:
+            entries.append(Entry.decode("", data))
+    return News(Tip(int(position), commit.decode()), _decode_root(root) if root else None, entries)
+
+
+class RedisTail(SharedTail):
+    def __init__(self, connection: Connection, name: str, idle_seconds: float) -> None:
+        self._redis = connection
+        self._idle_ms = max(1, int(idle_seconds * 1000))
+        # The braces keep a log's keys on one node of a cluster.
+        self._channel = base = f"framewell:{{{name}}}"
+        self._keys = [f"{base}:tail", base, f"{base}:turn", f"{base}:next"]
+
+    async def read(self, after: int | None) -> News:
+        after = _BEYOND_ANY_POSITION if after is None else after
+        return _news(await self._redis.run(_READ, self._keys[:2], [after]))
+
+    async def tell(self, tip: Tip, root: RootRef, entries: Sequence[Entry], turn: str = "") -> int:
+        args: list[bytes | str | int] = [turn, self._idle_ms, *tip, root.number, root.tip.position]
+        args.append(msgspec.msgpack.encode(root))
+        for entry in entries:
+            args += entry.position, entry.encoded
+        return int(await self._redis.run(_TELL, self._keys[:3], args))
+
+    async def kept_entries(self) -> dict[int, bytes]:
+        reply = await self._redis.run(_EVERYTHING, self._keys[:1], [])
+        fields = zip(reply[::2], reply[1::2], strict=True)
+        return {int(name): value for name, value in fields if name.isdigit()}
+
+    async def take_turn(self, turn: str) -> News | None:
+        reply = await self._redis.run(_TAKE_TURN, self._keys, [turn])
+        return _news(reply) if reply else None
+
+    async def end_turn(self, turn: str) -> None:
+        await self._redis.run(_END_TURN, [self._keys[2]], [turn])
+
+    async def take_fold(self, root_number: int) -> bool:
+        return bool(await self._redis.run(_TAKE_FOLD, [f"{self._channel}:fold"], [root_number]))
+
+    def subscribe(self, on_position: Callable[[int], None]) -> Callable[[], None]:
+        return self._redis.subscribe(self._channel, lambda message: on_position(int(message)))
