@@ -64,7 +64,7 @@ class Deployment(contextlib.ExitStack):
     def redis_missing(self):
         """Afterwards, Redis holds just what it did before, and looks healthy."""
         client = self.redis.client
-        before = {key: client.dump(key) for key in client.keys("*}")}
+        before = {key: client.dump(key) for key in client.keys("*:tail")}
         yield
         with client.pipeline() as atomically:
             atomically.flushall()

@@ -84,7 +84,7 @@ class Nemesis:
     def roll_keys_back(self, dice):
         """Old contents, with no connection lost to give the change away."""
         old = self._on_primary(
-            lambda server: {key: server.client.dump(key) for key in server.client.keys("*}")}
+            lambda server: {key: server.client.dump(key) for key in server.client.keys("*:tail")}
         )
         time.sleep(dice.uniform(0.6, 1.2))
 

@@ -268,7 +268,7 @@ def test_read_overtaken_by_the_flows_deletion_ends_in_an_error(one, other, meanw
     assert error["type"] == "FlowNotFound"
 
 
-def test_store_restored_from_a_backup_overrules_redis(deployment, one, other):
+def test_store_put_back_behind_redis_is_damage_and_takes_no_write(deployment, one, other):
     one.write(numbered([0]))
     backup = deployment.keys("")
     one.write(numbered([1])).write(numbered([2]))
@@ -278,6 +278,6 @@ def test_store_restored_from_a_backup_overrules_redis(deployment, one, other):
         Path(deployment.store.url, key).unlink()
     for instance in deployment.instances:
         instance.start()
-    assert other.write(numbered([1], "new")).read() == numbered([0]) + numbered([1], "new")
+    refused(other.put(TICK, b"new"), 500, "Damaged", "is missing")
     deployment.redis.flush()
-    assert one.read() == numbered([0]) + numbered([1], "new")
+    refused(one.get(0), 500, "Damaged", "is missing")

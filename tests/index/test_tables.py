@@ -12,6 +12,7 @@ from framewell_service.maintenance.inventory import take_inventory
 from tests.index.conftest import LOG, weigh
 
 EVERYTHING = Query(b"", b"\xff", 10**6)
+UNFOLDED = {"tail_entries": 32, "tail_size": 1 << 20}
 
 
 def some_key(chance):
@@ -128,8 +129,7 @@ async def test_fold_writes_only_the_pages_that_it_touches(processes):
 @pytest.mark.parametrize("lost", [[10], [9, 10], range(3, 20), [20]], ids=str)
 @pytest.mark.parametrize("is_warm", [True, False])
 async def test_lost_entries_are_damage_to_every_process(processes, own_redis, lost, is_warm):
-    untouched = {"tail_entries": 32, "tail_size": 1 << 20}
-    table = processes.table(**untouched)
+    table = processes.table(**UNFOLDED)
     for n in range(20):
         await put(table, b"s/%02d" % n)
     for position in lost:
@@ -137,7 +137,7 @@ async def test_lost_entries_are_damage_to_every_process(processes, own_redis, lo
     if is_warm or 20 not in lost:
         own_redis.flush()
     with pytest.raises(LogDamaged, match=table.log.key(lost[0])):
-        await keys_of(table if is_warm else processes.table(**untouched))
+        await keys_of(table if is_warm else processes.table(**UNFOLDED))
     own_redis.flush()
     with pytest.raises(LogDamaged, match=table.log.key(lost[0])):
         await put(processes.table(), b"s/new")
@@ -145,7 +145,7 @@ async def test_lost_entries_are_damage_to_every_process(processes, own_redis, lo
 
 
 async def test_history_joined_on_at_a_filled_hole_is_damage(processes, own_redis):
-    table = processes.table(tail_entries=32)
+    table = processes.table(**UNFOLDED)
     await put(table, b"s/1")
     await put(table, b"s/2")
     await put(table, b"s/3")
@@ -154,7 +154,7 @@ async def test_history_joined_on_at_a_filled_hole_is_damage(processes, own_redis
     for key in second, third:
         await processes.store.delete(key)
     own_redis.flush()
-    await put(processes.table(tail_entries=32), b"s/other")
+    await put(processes.table(**UNFOLDED), b"s/other")
     await processes.store.put(third, kept)
     with pytest.raises(LogDamaged, match=second):
         await keys_of(processes.table())

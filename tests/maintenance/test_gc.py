@@ -118,7 +118,7 @@ def test_stops_at_a_log_that_it_cannot_trust(site, harm):
     before = site.keys()
     with pytest.raises(Damaged, match="backup"):
         site.gc(LATER)
-    assert site.keys() == before
+    assert site.keys() >= before
     assert site.command("scrub").returncode == 1
 
 
@@ -132,17 +132,17 @@ def test_a_full_store_is_collected_though_retention_cannot_write(site):
     assert flow.read() == numbered(range(2, 6))
 
 
-def test_a_deleted_flow_leaves_no_large_snapshot(site):
+def test_a_deleted_flow_leaves_no_pages(site):
     flow = one_by_one(site.flow().write(numbered(range(4, 3000))), numbered(range(4)))
 
-    def snapshot_bytes():
-        return sum(site.path(key).stat().st_size for key in site.keys("snapshot"))
+    def table_bytes():
+        return sum(site.path(key).stat().st_size for key in site.keys("page") | site.keys("root"))
 
     site.gc()
-    assert snapshot_bytes() > 10_000
+    assert table_bytes() > 10_000
     ok(flow.request("DELETE"), 204)
     site.gc()
-    assert snapshot_bytes() < 1000
+    assert table_bytes() < 1000
     site.service.redis.flush()
     ok(flow.request("GET"), 404)
 

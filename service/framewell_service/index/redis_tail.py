@@ -3,7 +3,6 @@
 Its fields are `position`, `commit`, `root`, `root_number` and `root_position`, and each entry's number.
 """
 
-import struct
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -111,7 +110,7 @@ def _news(reply: list[bytes]) -> News:
     position, commit, root, *stored = reply
     entries: list[Entry] = []
     # An entry that cannot be read here is read from the store, which says what is wrong with it.
-    with suppress(ValueError, struct.error, zlib.error, msgspec.DecodeError, NewerFormat):
+    with suppress(ValueError, zlib.error, msgspec.DecodeError, NewerFormat):
         for data in stored:
             entries.append(Entry.decode("", data))
     return News(Tip(int(position), commit.decode()), _decode_root(root) if root else None, entries)

@@ -36,7 +36,7 @@ def encode(record: object, commit: str = "", version: int = VERSION) -> bytes:
 
 def decode(key: str, data: bytes, kind: type[T]) -> T:
     """zlib's own checksum covers the content."""
-    magic, version, _ = HEADER.unpack_from(data)
+    magic, version, _ = HEADER.unpack(data[: HEADER.size].ljust(HEADER.size))
     if magic != _MAGIC or not version:
         raise ValueError("its header is wrong")
     if version > VERSION:
@@ -54,7 +54,7 @@ async def fetch(store: Store, key: str, parse: Callable[[bytes], T]) -> T | None
         except NewerFormat:
             if not left:
                 raise
-        except (ValueError, struct.error, zlib.error, msgspec.DecodeError) as error:
+        except (ValueError, zlib.error, msgspec.DecodeError) as error:
             if not left:
                 raise LogDamaged(key, f"is damaged ({error})") from None
     return None

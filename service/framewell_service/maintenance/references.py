@@ -72,7 +72,7 @@ class References:
         head = rows.decode_head(found)
         use = FlowUse(position, head.version, head.deleted)
         if use.deleted is not None and not (first and self.is_long_gone(use)):
-            state = await table.at(position - 1)
+            state = await table.at(max(position - 1, table.log.floors.known.position))
         earlier = self.flows.get(incarnation.id, FlowUse()).released
         async for page in state.pages(rows.every(rows.OBJECTS, 256)):
             self._kept.update(key.removeprefix(rows.OBJECTS).decode() for key, _ in page)

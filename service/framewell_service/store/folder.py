@@ -17,7 +17,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from framewell_service.errors import CannotStart, StoreFull, Unavailable
+from framewell_service.errors import CannotStart, StoreFull, Unavailable, store_gone
+from framewell_service.keys import ROOT_KEY
 from framewell_service.store.body import Body, Bytes, write_at
 from framewell_service.store.direct import BUFFER, write_directly
 from framewell_service.store.mount import Mount
@@ -76,6 +77,8 @@ class FolderStore(Store):
         self._mount = mount
         self._durable_shards: set[str] = set()
         self._threads = ThreadPoolExecutor(_THREADS, "folder")
+        self._had_store = False
+        self._check_mounted()
 
     @classmethod
     def open(cls, path: Path, *, create: bool) -> "FolderStore":
@@ -116,6 +119,13 @@ class FolderStore(Store):
         except OSError as error:
             raise _refusal(error) from error
 
+    def _check_mounted(self) -> None:
+        """An unmounted disk leaves a bare folder, which would take writes and seem to lack every key."""
+        if os.access(f"{self._root}/{ROOT_KEY}", os.F_OK):
+            self._had_store = True
+        elif self._had_store:
+            raise store_gone(self.url)
+
     def _check_room(self, size: int) -> None:
         """Deleting is a write to a log, so media must never take the last of the disk."""
         disk = os.statvfs(self._root)
@@ -125,6 +135,7 @@ class FolderStore(Store):
 
     def _draft(self, key: str, size: int, exclusive: bool) -> "_Draft":
         path, shard = self._path(key), key[:2]
+        self._check_mounted()
         if ".object." in key:
             self._check_room(size)
         if shard not in self._durable_shards:
@@ -143,7 +154,9 @@ class FolderStore(Store):
         draft = self._draft(key, sum(map(len, chunks)), exclusive)
         try:
             write_at(draft.fd, chunks, 0)
-            return draft.publish()
+            written = draft.publish()
+            self._check_mounted()
+            return written
         finally:
             draft.discard()
 
@@ -161,6 +174,7 @@ class FolderStore(Store):
         try:
             fd = os.open(self._path(key), os.O_RDONLY)
         except FileNotFoundError:
+            self._check_mounted()
             raise Missing(key) from None
         try:
             size = os.fstat(fd).st_size
@@ -207,6 +221,7 @@ class FolderStore(Store):
         try:
             found = os.stat(self._path(key))
         except FileNotFoundError:
+            self._check_mounted()
             return None
         except OSError as error:
             raise _refusal(error) from error
