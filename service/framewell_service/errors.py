@@ -7,7 +7,8 @@ def error_body(error: Exception | str, kind: str = "") -> dict[str, str]:
     """As TAMS has it."""
     # Users' text may hold lone surrogates, which JSON in UTF-8 cannot.
     summary = str(error).encode(errors="replace").decode()
-    return {"type": kind or type(error).__name__, "summary": summary, "time": date_time()}
+    kind = kind or ("Damaged" if isinstance(error, Damaged) else type(error).__name__)
+    return {"type": kind, "summary": summary, "time": date_time()}
 
 
 class ServiceError(Exception):
