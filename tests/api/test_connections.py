@@ -69,3 +69,18 @@ def test_an_offer_of_http2_is_declined_and_the_body_kept(flow, data):
     with flow.begin("PUT", "/frames/0:0", [*offer, f"Content-Length: {len(data)}"], data) as connection:
         assert statuses(connection, 1) == [201]
     assert ok(flow.get(0)).content == data
+
+
+def test_an_offer_of_http2_with_a_chunked_body_keeps_the_body_and_the_next_request(flow):
+    headers = ["Connection: Upgrade", "Upgrade: h2c", "Transfer-Encoding: chunked"]
+    body = b"3\r\nabc\r\n2\r\nde\r\n0\r\nTrailer: x\r\n\r\n"
+    with flow.begin("PUT", "/frames/0:0", headers, body + put(flow, "1:0", b"next")) as connection:
+        assert statuses(connection, 2) == [201, 201]
+    assert [ok(flow.get(n * SECOND)).content for n in range(2)] == [b"abcde", b"next"]
+
+
+def test_many_requests_sent_at_once_are_each_answered(flow):
+    rest = b"".join(put(flow, f"{n}:0", b"%d" % n * 9000) for n in range(1, 40))
+    with flow.begin("GET", "/summary", body=rest) as connection:
+        assert statuses(connection, 40) == [200] + [201] * 39
+    assert ok(flow.get(39 * SECOND)).content == b"39" * 9000

@@ -80,8 +80,11 @@ def test_a_follower_with_nothing_to_read_is_kept(impatient):
         (b"\x16\x03\x01\x02\x00\x01", b"400"),
         (b"GET /healthz HTTP/1.1\r\nX-Long: " + b"x" * 70_000, b"431"),
         (b"GET /healthz HTTP/1.1\r\nX-Long: " + b"x" * 70_000 + b"\r\n\r\n", b"431"),
+        (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", b"400"),
+        (b"GET /\xff HTTP/1.1\r\n\r\n", b"400"),
+        (b"PUT / HTTP/1.1\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n", b"400"),
     ],
-    ids=["TLS", "endless head", "long head"],
+    ids=["TLS", "endless head", "long head", "CONNECT", "not ASCII", "two lengths"],
 )
 def test_what_is_no_request_gets_an_error_body(impatient, sent, status):
     with impatient.connect() as client:

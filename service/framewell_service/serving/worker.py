@@ -1,7 +1,7 @@
 """A service process: uvicorn, fed with connections that the supervisor accepted.
 
-The two share a socket pair. Down it go CONNECTION, with a descriptor, and DRAIN. Up it goes READY, or the
-reason why the service cannot start. Its end tells each that the other has died.
+The two share a socket pair, the channel. The supervisor sends CONNECTION, with a descriptor, and DRAIN. The
+worker sends READY, or the reason why it cannot start. When either dies, the other sees the channel close.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 import uvloop
@@ -26,7 +27,7 @@ from framewell_service.errors import CannotStart
 from framewell_service.serving.allocator import keep_freed_memory
 from framewell_service.serving.configuration import Tls
 from framewell_service.serving.private_redis import shut_down_orphan
-from framewell_service.serving.protocol import BoundedProtocol, OverloadedProtocol
+from framewell_service.serving.protocol import Connection, with_connection
 from framewell_service.settings import Settings
 from framewell_service.telemetry import configure_logging
 
@@ -65,7 +66,7 @@ def work(job: Job, channel: socket.socket, check_first: bool, inherited: Sequenc
 
 async def _serve(job: Job, channel: socket.socket, check_first: bool) -> None:
     server = _Server(job, channel)
-    asyncio.get_running_loop().add_reader(channel, server.obey)
+    asyncio.get_running_loop().add_reader(channel, server.read_channel)
     if check_first:
         await preflight(job.settings)
     await server.serve(sockets=[])
@@ -77,13 +78,14 @@ class _Server(uvicorn.Server):
         self._channel = channel
         self._app = create_app(job.settings)
         self._tls = job.tls.context() if job.tls else None
+        self._connections: set[Connection] = set()
         self._arriving: set[asyncio.Task[None]] = set()
         # The other half of the descriptors is for the store.
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._most_connections = min(job.settings.max_streams + _CONNECTIONS_BESIDE_STREAMS, files // 2)
         config = uvicorn.Config(
-            self._app,
-            http=BoundedProtocol,
+            with_connection(self._app),
+            http="httptools",
             ws="none",
             interface="asgi3",
             lifespan="on",
@@ -110,12 +112,11 @@ class _Server(uvicorn.Server):
     async def on_tick(self, counter: int) -> bool:
         if counter % 5 == 0:
             now = time.monotonic()
-            for connection in list(self.server_state.connections):
-                if isinstance(connection, BoundedProtocol):
-                    connection.close_if_stalled(now, self._job.settings.idle_timeout)
+            for connection in list(self._connections):
+                connection.close_if_stalled(now, self._job.settings.idle_timeout)
         return await super().on_tick(counter)
 
-    def obey(self) -> None:
+    def read_channel(self) -> None:
         try:
             order, descriptors, _, _ = socket.recv_fds(self._channel, 1, 1)
         except BlockingIOError:
@@ -134,26 +135,31 @@ class _Server(uvicorn.Server):
             self._admit(socket.socket(fileno=descriptor))
 
     def _cut_connections(self) -> None:
-        """Clients retry after a cut. The 500 with which uvicorn would end their requests, they do not."""
-        for connection in list(self.server_state.connections):
-            connection.transport.abort()
+        """uvicorn would end unfinished requests with 500. Clients retry a lost connection, but not that."""
+        for connection in list(self._connections):
+            connection.cut()
 
     def _admit(self, client: socket.socket) -> None:
-        count = len(self.server_state.connections) + len(self._arriving)
+        count = len(self._connections) + len(self._arriving)
+        # Past the limit a connection is kept only to be told 503. Far past it, not even for that.
         if count >= self._most_connections * 1.25:
             client.close()
             return
-        protocol = BoundedProtocol if count < self._most_connections else OverloadedProtocol
-        task = asyncio.create_task(self._attach(client, protocol))
+        task = asyncio.create_task(self._attach(client, admitted=count < self._most_connections))
         self._arriving.add(task)
         task.add_done_callback(self._arriving.discard)
 
-    async def _attach(self, client: socket.socket, protocol: type[BoundedProtocol]) -> None:
+    def _make_http(self, state: dict[str, Any]) -> asyncio.Protocol:
+        return self.config.http_protocol_class(  # type: ignore[call-arg]
+            config=self.config, server_state=self.server_state, app_state=self.lifespan.state | state
+        )
+
+    async def _attach(self, client: socket.socket, admitted: bool) -> None:
         try:
             client.set_inheritable(False)
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             await asyncio.get_running_loop().connect_accepted_socket(
-                lambda: protocol(self.config, self.server_state, self.lifespan.state),
+                lambda: Connection(self._make_http, self._connections, admitted),
                 client,
                 ssl=self._tls,
                 ssl_handshake_timeout=self._job.settings.idle_timeout if self._tls else None,
