@@ -26,8 +26,8 @@ resource "aws_iam_role_policy" "host" {
       [
         # Without ListBucket, S3 answers 403 for an absent key, and absent keys are asked for all the time.
         { Effect = "Allow", Action = ["s3:ListBucket"], Resource = [local.bucket] },
-        { Effect = "Allow", Action = ["s3:GetObject"], Resource = ["${local.bucket}/build/*", "${local.bucket}/board/orders/${each.key}/*"] },
-        { Effect = "Allow", Action = ["s3:PutObject"], Resource = ["${local.bucket}/board/hosts/${each.key}-*"] },
+        { Effect = "Allow", Action = ["s3:GetObject"], Resource = ["${local.bucket}/build/*", "${local.bucket}/mailbox/orders/${each.key}/*"] },
+        { Effect = "Allow", Action = ["s3:PutObject"], Resource = ["${local.bucket}/mailbox/hosts/${each.key}-*"] },
       ],
       [
         for role, prefix in local.data_prefix : {

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from framewell import Flow, Frame
 
-# A prime, so that no regular misplacement of frames maps each onto its double.
+# A prime, so that frames misplaced by a regular stride do not land on identical ones.
 _VARIANTS = 1021
 _SLICE = 1 << 20
 

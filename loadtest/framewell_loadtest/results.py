@@ -95,7 +95,7 @@ class StepResult(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def service_cpu_per_gb(self) -> float | None:
-        # Every host watched the same service.
+        # Every host reports the whole service's CPU time, so it is not summed.
         seen = [host.service_cpu for host in self.hosts if host.service_cpu is not None]
         return self._per_gb(max(seen)) if seen else None
 
@@ -117,7 +117,7 @@ class StepResult(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def skew(self) -> float | None:
-        """The seconds between the first host's start and the last's, if enough to flatter the total."""
+        """The seconds between the first host's start and the last's, if enough to inflate the total."""
         starts = [host.started for host in self.hosts if host.seconds]
         skew = max(starts, default=0) - min(starts, default=0)
         return skew if skew > _MOST_SKEW * self.step.duration else None

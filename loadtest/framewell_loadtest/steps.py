@@ -48,7 +48,7 @@ class _Step(msgspec.Struct, frozen=True, kw_only=True, tag_field="workload", for
         return self.warmup + self.duration
 
     def settings(self) -> dict[str, Any]:
-        """What tells this step from the others of its workload."""
+        """The parameters that distinguish this step from the others of its workload."""
         fields = msgspec.structs.asdict(self).items()
         return {key: value for key, value in fields if value is not None and key not in _DURATIONS}
 

@@ -113,9 +113,9 @@ def test_hosts_are_closed_to_the_outside_and_end_when_shut_down(cloud, orphan):
     [
         ("GetObject", "build/x86_64.tar.gz", "load redis service"),
         ("PutObject", "build/x86_64.tar.gz", ""),
-        ("GetObject", "board/orders/service/service-1", "service"),
-        ("PutObject", "board/orders/load/load-1", ""),
-        ("PutObject", "board/hosts/load-1/status", "load"),
+        ("GetObject", "mailbox/orders/service/service-1", "service"),
+        ("PutObject", "mailbox/orders/load/load-1", ""),
+        ("PutObject", "mailbox/hosts/load-1/status", "load"),
         ("PutObject", "store/0a1b/frame", "service"),
         ("DeleteObject", "direct/bench/object", "load"),
     ],
@@ -139,7 +139,7 @@ def test_a_host_sets_its_deadline_first_and_ends_rather_than_run_another_build(c
     assert host.process.popen.wait(120) != 0
     assert 30 < int(host.calls[0].removeprefix("shutdown -h +")) <= 60
     assert host.calls[-1] == "shutdown -h now"
-    log = cloud.s3.get_object(Bucket="framewell-orphan", Key="board/hosts/load-1/log")["Body"].read()
+    log = cloud.s3.get_object(Bucket="framewell-orphan", Key="mailbox/hosts/load-1/log")["Body"].read()
     assert b"build.tar.gz: FAILED" in log
 
 

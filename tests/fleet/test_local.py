@@ -6,10 +6,10 @@ import psutil
 import pytest
 
 from framewell_loadtest.fleet import FleetError
-from framewell_loadtest.fleet.board import Status
 from framewell_loadtest.fleet.local import LocalSite
-from framewell_loadtest.fleet.roll import Roll
-from framewell_loadtest.fleet.site import Patience
+from framewell_loadtest.fleet.mailbox import Status
+from framewell_loadtest.fleet.monitor import HostMonitor
+from framewell_loadtest.fleet.site import Timeouts
 from framewell_loadtest.results import load_results
 from tests.fleet.command import FLEET, write_experiment
 from tests.servers import Process, wait_until
@@ -104,11 +104,11 @@ def site(monkeypatch):
 
 
 def test_a_silent_host_and_one_that_never_starts_are_dead(site):
-    site.patience, deaths = Patience(silence=0.1), {}
-    roll = Roll(site, lambda host, cause, output: deaths.update({host: cause}), float("inf"))
-    site.board.post("load-1", Status(order=2))
-    site.board.post("load-2", Status(order=1))
-    done = roll.wait(["load-1", "load-2", "load-3"], lambda status: status.order == 2, 0.5)
+    site.timeouts, deaths = Timeouts(silence=0.1), {}
+    monitor = HostMonitor(site, lambda host, cause, output: deaths.update({host: cause}), float("inf"))
+    site.mailbox.post("load-1", Status(order=2))
+    site.mailbox.post("load-2", Status(order=1))
+    done = monitor.wait(["load-1", "load-2", "load-3"], lambda status: status.order == 2, 0.5)
     assert list(done) == ["load-1"]
     assert deaths == {"load-2": "it was silent for 0.1 s", "load-3": "it was not done after 0.5 s"}
 
@@ -116,14 +116,14 @@ def test_a_silent_host_and_one_that_never_starts_are_dead(site):
 def test_the_start_is_set_by_the_clocks_of_the_hosts(site, monkeypatch):
     with monkeypatch.context() as patched:
         patched.setattr("time.time", lambda: 1000)
-        site.board.post("load-1", Status())
-    roll = Roll(site, None, float("inf"))
-    assert 1000 <= roll.hosts_time(roll.wait(["load-1"], lambda status: True, 60)) < 1060
+        site.mailbox.post("load-1", Status())
+    monitor = HostMonitor(site, None, float("inf"))
+    assert 1000 <= monitor.hosts_time(monitor.wait(["load-1"], lambda status: True, 60)) < 1060
 
 
 def test_nothing_is_waited_for_past_the_deadline(site):
     with pytest.raises(FleetError, match="deadline"):
-        Roll(site, None, 0).wait(["load-1"], lambda status: True, 60)
+        HostMonitor(site, None, 0).wait(["load-1"], lambda status: True, 60)
 
 
 def test_a_full_scratch_store_is_replaced(site):

@@ -112,8 +112,8 @@ def run(
     from framewell_loadtest.fleet.ec2 import Ec2Site
     from framewell_loadtest.fleet.interrupts import closing_whatever_happens
     from framewell_loadtest.fleet.local import LocalSite, for_this_machine
-    from framewell_loadtest.fleet.record import Record
-    from framewell_loadtest.fleet.roll import Roll
+    from framewell_loadtest.fleet.monitor import HostMonitor
+    from framewell_loadtest.fleet.output import RunOutput
     from framewell_loadtest.fleet.runner import Runner
     from framewell_loadtest.results import load_results
 
@@ -139,13 +139,13 @@ def run(
     deadline = time.time() + cost.deadline if cost else float("inf")
     with _explained():
         site = Ec2Site(experiment, prices, run_id, deadline, out, _say) if cost else LocalSite()
-        record = Record(out, experiment.name, site.setting, _say)
+        output = RunOutput(out, experiment.name, site.setting, _say)
         try:
             with closing_whatever_happens(site.close):
-                for result in Runner(experiment, site, Roll(site, record.death, deadline), _say).run():
-                    record.step(result)
+                for result in Runner(experiment, site, HostMonitor(site, output.death, deadline), _say).run():
+                    output.step(result)
         finally:
-            failures = record.report(prices, earlier)
+            failures = output.report(prices, earlier)
     if failures:
         raise click.ClickException("\n  ".join(["The run failed:", *failures]))
 

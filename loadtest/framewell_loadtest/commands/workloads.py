@@ -72,7 +72,7 @@ def workload_command(workload: str) -> click.Command:
     )
 
 
-def _stage(
+def _choose_target(
     url: str | None,
     token: str | None,
     transfer: Any,
@@ -81,9 +81,9 @@ def _stage(
     scratch: Path | None,
 ) -> tuple[str, Callable[[], AbstractContextManager["Target"]]]:
     """The setting in words, and what gives each step its target."""
+    from framewell_loadtest.own_service import own_service
     from framewell_loadtest.rig import Bucket
     from framewell_loadtest.rig.link import parse_link
-    from framewell_loadtest.stage import own_service
     from framewell_loadtest.workloads import Target
 
     in_s3 = bool(store and store.startswith("s3://") and Bucket.at(store).name)
@@ -121,14 +121,14 @@ def _bench(workload: str, out: Path | None, **given: Any) -> None:
     if workload == "sweep" and where["url"] and not where["store"]:
         parameters.setdefault("via", ["framewell"])
     steps = expand(workload, parameters | ({"streams": 1} if searching else {}))
-    setting, stage = _stage(**where)
+    setting, open_target = _choose_target(**where)
     out = out or Path("bench-results", f"{workload}-{datetime.now():%Y%m%d-%H%M%S}")
     out.mkdir(parents=True, exist_ok=True)
     results = Results(name=workload, setting=setting, steps=[])
     click.echo(f"{setting}. {'Searching' if searching else f'Steps: {len(steps)}'}.", err=True)
 
     def run(step: Step) -> "StepResult":
-        with stage() as target:
+        with open_target() as target:
             result = run_step(step, target, host="local")
         results.steps.append(merge(step, {result.host: result}))
         save_results(results, out / "results.json")

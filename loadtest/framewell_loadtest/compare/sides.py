@@ -33,7 +33,7 @@ def expect(got: int, wanted: int, what: str) -> None:
 
 
 def fastest(ways: dict[str, Side]) -> Side:
-    """The way that wins a first run, named in its note."""
+    """Runs each way once, and from then on uses the fastest. Its name goes in the note."""
     name = max(ways, key=lambda name: ways[name]().value)
 
     def run() -> Measure:
@@ -108,7 +108,7 @@ class Objects:
         )
 
     def download_fileobj(self, number: int) -> None:
-        """Into memory that is used again, so that it pays for no fresh pages."""
+        """Into a reused buffer, so that the baseline is not slowed by page faults."""
         sink = self._sinks.pop()
         sink.seek(0)
         self._s3.download_fileobj(self.bucket.name, self.key(number), sink, Config=self._config)

@@ -1,4 +1,4 @@
-"""What every host runs, on EC2 and with --local alike. It carries out the orders on the board."""
+"""What every host runs, on EC2 and with --local alike. It carries out the orders in the mailbox."""
 
 import os
 import signal
@@ -12,26 +12,26 @@ from pathlib import Path
 
 import click
 
-from framewell_loadtest.fleet.board import Board, Order, RunStep, StartRedis, StartService, Status
+from framewell_loadtest.fleet.mailbox import Mailbox, Order, RunStep, StartRedis, StartService, Status
 from framewell_loadtest.rig import Bucket
 from framewell_loadtest.rig.process import answers, free_port
 
-_PULSE_SECONDS = 5
+_HEARTBEAT_SECONDS = 5
 _STOP_SECONDS = 10
 
 
 class Agent:
-    def __init__(self, board: Board, name: str, address: str) -> None:
-        self._board, self._name, self._address = board, name, address
+    def __init__(self, mailbox: Mailbox, name: str, address: str) -> None:
+        self._mailbox, self._name, self._address = mailbox, name, address
         self._status = Status()
         self._changed = threading.Event()
         self._server: subprocess.Popen[bytes] | None = None
 
     def run(self) -> None:
-        threading.Thread(target=self._pulse, daemon=True).start()
+        threading.Thread(target=self._send_heartbeats, daemon=True).start()
         try:
             while True:
-                order = self._board.order(self._name)
+                order = self._mailbox.order(self._name)
                 if order and order.id != self._status.order:
                     self._carry_out(order)
                 self._pause()
@@ -41,21 +41,21 @@ class Agent:
     def _pause(self) -> None:
         if self._server and self._server.poll() is not None:
             sys.exit(f"The server of {self._name} exited with status {self._server.returncode}.")
-        time.sleep(self._board.poll_seconds)
+        time.sleep(self._mailbox.poll_seconds)
 
     def _post(self, status: Status) -> None:
         self._status = status
         self._changed.set()
 
-    def _pulse(self) -> None:
+    def _send_heartbeats(self) -> None:
         while True:
             self._changed.clear()
             try:
-                self._board.post(self._name, self._status)
+                self._mailbox.post(self._name, self._status)
             except Exception as error:
-                # A step may saturate the network. The next pulse tries again.
+                # A step may saturate the network. The next heartbeat tries again.
                 print(f"The status was not posted: {error}", flush=True)
-            self._changed.wait(_PULSE_SECONDS)
+            self._changed.wait(_HEARTBEAT_SECONDS)
 
     def _carry_out(self, order: Order) -> None:
         match order:
@@ -101,7 +101,7 @@ class Agent:
 
         def start_with_the_others() -> None:
             self._post(Status(order.id, prepared=True))
-            while not (start_at := getattr(self._board.order(self._name), "start_at", None)):
+            while not (start_at := getattr(self._mailbox.order(self._name), "start_at", None)):
                 self._pause()
             time.sleep(max(start_at - time.time(), 0))
 
@@ -118,17 +118,17 @@ def _end_when_input_closes() -> None:
 
 
 @click.command()
-@click.option("--board", required=True)
+@click.option("--mailbox", required=True)
 @click.option("--name", required=True)
 @click.option("--address", required=True)
 @click.option(
-    "--tethered", is_flag=True, help="End when standard input closes, as it does if the runner dies."
+    "--exit-with-runner", is_flag=True, help="End when standard input closes, as it does if the runner dies."
 )
-def main(board: str, name: str, address: str, tethered: bool) -> None:
+def main(mailbox: str, name: str, address: str, exit_with_runner: bool) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    if tethered:
+    if exit_with_runner:
         threading.Thread(target=_end_when_input_closes, daemon=True).start()
-    Agent(Board(board), name, address).run()
+    Agent(Mailbox(mailbox), name, address).run()
 
 
 if __name__ == "__main__":

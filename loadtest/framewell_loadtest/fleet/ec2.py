@@ -9,11 +9,11 @@ from pathlib import Path
 from botocore.exceptions import BotoCoreError, ClientError
 
 from framewell_loadtest.fleet import FleetError, build
-from framewell_loadtest.fleet.board import Board, role_of
 from framewell_loadtest.fleet.estimate import hourly
 from framewell_loadtest.fleet.experiment import Experiment, Stage
 from framewell_loadtest.fleet.leftovers import Account
-from framewell_loadtest.fleet.site import Patience
+from framewell_loadtest.fleet.mailbox import Mailbox, role_of
+from framewell_loadtest.fleet.site import Timeouts
 from framewell_loadtest.fleet.terraform import Terraform, find_terraform
 from framewell_loadtest.prices import Prices
 from framewell_loadtest.results import Fleet
@@ -37,7 +37,7 @@ class Ec2Site:
         build.find_uv()
         self._prices, self._run, self._deadline, self._say = prices, run, deadline, say
         self._account = Account(experiment.region or prices.region)
-        # Closing removes everything with this id, so it must be ours alone.
+        # Teardown deletes everything tagged with this id, so no other run may be using it.
         if self._account.leftovers(run):
             raise FleetError(f"There is a run {run} already. Give another --id, or: {self._cure}")
         kinds = sorted({kind for stage in experiment.stages for kind, _ in stage.roles.values()})
@@ -47,8 +47,8 @@ class Ec2Site:
         self._builds: dict[str, str] = {}
         self._applied = False
         self._next_look: dict[str, float] = {}
-        self.board = Board(f"{self.store()}/board")
-        self.patience = Patience()
+        self.mailbox = Mailbox(f"{self.store()}/mailbox")
+        self.timeouts = Timeouts()
         self.ports: Mapping[str, int] = {"redis": 6379, "service": 8080}
         self.setting = f"S3 through a gateway endpoint, from EC2 in {self._zone}"
 
@@ -108,7 +108,7 @@ class Ec2Site:
         if time.monotonic() < self._next_look.get(host, 0):
             return None
         self._next_look[host] = time.monotonic() + _LOG_POLL_SECONDS
-        return self.board.log(host)
+        return self.mailbox.log(host)
 
     def store(self) -> str:
         return f"s3://framewell-{self._run}"
@@ -132,7 +132,7 @@ class Ec2Site:
     def _destroy(self) -> None:
         self._say("Destroying the fleet. This takes a few minutes.")
         try:
-            # Hosts go first: they are the bill, and they would refill the bucket as it is emptied.
+            # Hosts go first: they cost the most, and they would refill the bucket as it is emptied.
             self._account.end_hosts(self._run)
             self._terraform.destroy()
         except (FleetError, OSError, BotoCoreError, ClientError) as error:

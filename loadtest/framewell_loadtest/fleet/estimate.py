@@ -17,7 +17,7 @@ from framewell_loadtest.steps import (
     Sweep,
 )
 
-# Allowances, not measurements.
+# These are estimates. None was measured.
 _STAGE_SECONDS = 240
 _STEP_SECONDS = 20
 _DEADLINE_MARGIN = 1.5
@@ -26,7 +26,7 @@ _DISK_HOURLY = 0.001
 _PART = 8 << 20
 _PREPARED_BYTES = 2e9
 _HOURS_IN_MONTH = 730
-# The bucket's lifecycle rule must not take anything from a run that is still going.
+# The bucket's lifecycle rule must not expire the objects of a run that is still going.
 _LONGEST = 24 * 3600
 
 
@@ -66,7 +66,7 @@ def estimate(experiment: Experiment, prices: Prices) -> Estimate:
         for stage in experiment.stages
         for step in experiment.steps
     )
-    # At worst the runner dies with the dearest fleet up, and that stays until the deadline.
+    # At worst the runner dies with the most expensive fleet up, which runs until the deadline.
     return Estimate(seconds, deadline, sum(rates) * each_stage / 3600, max(rates) * deadline / 3600, s3)
 
 

@@ -1,4 +1,4 @@
-"""Signals end a run, and never its teardown."""
+"""Lets a signal interrupt a run, but not its teardown."""
 
 import signal
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if
 
 @contextmanager
 def closing_whatever_happens(close: Callable[[], None]) -> Iterator[None]:
-    """The first signal raises KeyboardInterrupt in the body. From then until `close` returns, none counts."""
+    """The first signal raises KeyboardInterrupt in the body. Later ones are ignored until `close` returns."""
     closing = False
 
     def interrupt(*_: object) -> None:

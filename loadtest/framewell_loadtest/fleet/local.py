@@ -13,9 +13,9 @@ from pathlib import Path
 
 import psutil
 
-from framewell_loadtest.fleet.board import Board
 from framewell_loadtest.fleet.experiment import Experiment, Stage
-from framewell_loadtest.fleet.site import Patience
+from framewell_loadtest.fleet.mailbox import Mailbox
+from framewell_loadtest.fleet.site import Timeouts
 from framewell_loadtest.results import Fleet
 from framewell_loadtest.rig.process import family
 
@@ -38,8 +38,8 @@ class LocalSite:
         self._folder = Path(tempfile.mkdtemp(prefix="framewell-fleet-"))
         self._agents: dict[str, subprocess.Popen[bytes]] = {}
         self._stores = 0
-        self.board = Board(str(self._folder / "board"))
-        self.patience = Patience(lead=0.5)
+        self.mailbox = Mailbox(str(self._folder / "mailbox"))
+        self.timeouts = Timeouts(lead=0.5)
         self.ports: Mapping[str, int] = {"redis": 0, "service": 0}
         self.setting = f"A folder in {self._folder.parent}, with every host a process on one machine"
 
@@ -48,8 +48,15 @@ class LocalSite:
         # The user's own settings could point the service at their real Redis or bucket.
         env = {name: value for name, value in os.environ.items() if not name.startswith("FRAMEWELL_")}
         for host in hosts.keys() - self._agents.keys():
-            command = [sys.executable, "-m", "framewell_loadtest.fleet.agent", "--tethered", "--name", host]
-            command += ["--board", str(self._folder / "board"), "--address", "127.0.0.1"]
+            command = [
+                sys.executable,
+                "-m",
+                "framewell_loadtest.fleet.agent",
+                "--exit-with-runner",
+                "--name",
+                host,
+            ]
+            command += ["--mailbox", str(self._folder / "mailbox"), "--address", "127.0.0.1"]
             with (self._folder / f"{host}.log").open("wb") as log:
                 self._agents[host] = subprocess.Popen(
                     command,
@@ -86,7 +93,7 @@ class LocalSite:
         agents = [self._agents.pop(host) for host in list(hosts)]
         running = [member for agent in agents if agent.poll() is None for member in family(agent.pid)]
         for agent in agents:
-            # The group outlives an agent that was killed, and holds the server that it started.
+            # Signal the process group: a killed agent leaves the server that it started there.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(agent.pid, signal.SIGTERM)
         for agent in agents:

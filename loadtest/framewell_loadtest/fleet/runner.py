@@ -7,17 +7,19 @@ from collections.abc import Callable, Iterator, Mapping
 import msgspec
 
 from framewell_loadtest.fleet import FleetError
-from framewell_loadtest.fleet.board import Order, RunStep, StartRedis, StartService, role_of
 from framewell_loadtest.fleet.experiment import Experiment, Stage
-from framewell_loadtest.fleet.roll import Roll
+from framewell_loadtest.fleet.mailbox import Order, RunStep, StartRedis, StartService, role_of
+from framewell_loadtest.fleet.monitor import HostMonitor
 from framewell_loadtest.fleet.site import Site
 from framewell_loadtest.results import HostResult, StepResult, merge
 from framewell_loadtest.steps import Step
 
 
 class Runner:
-    def __init__(self, experiment: Experiment, site: Site, roll: Roll, say: Callable[[str], None]) -> None:
-        self._experiment, self._site, self._roll, self._say = experiment, site, roll, say
+    def __init__(
+        self, experiment: Experiment, site: Site, monitor: HostMonitor, say: Callable[[str], None]
+    ) -> None:
+        self._experiment, self._site, self._monitor, self._say = experiment, site, monitor, say
         self._token = secrets.token_hex(24)
         self._orders = itertools.count(1)
         self._serials = {role: itertools.count(1) for role in ("redis", "service", "load")}
@@ -32,12 +34,12 @@ class Runner:
             load = f"{stage.hosts} × {fleet.instance_type or 'load'}"
             service = f"{stage.service_hosts} × {fleet.service_instance_type or 'service'}"
             self._say(f"Fleet {number} of {len(stages)}: {load} against {service}")
-            self._muster(stage)
+            self._provision(stage)
             for step in self._experiment.steps:
                 results = self._run_step(step)
                 servers = self._named("redis") + self._named("service")
-                self._roll.look_in_on(servers)
-                yield merge(step, results | dict.fromkeys(self._roll.dead.intersection(servers)), fleet)
+                self._monitor.check_alive(servers)
+                yield merge(step, results | dict.fromkeys(self._monitor.dead.intersection(servers)), fleet)
                 self._require(servers)
                 if not any(results.values()):
                     raise FleetError("Every load host is dead, so the run cannot go on.")
@@ -46,24 +48,24 @@ class Runner:
         return [host for host in self._hosts if role_of(host) == role]
 
     def _require(self, hosts: list[str]) -> None:
-        if lost := sorted(self._roll.dead.intersection(hosts)):
+        if lost := sorted(self._monitor.dead.intersection(hosts)):
             raise FleetError(f"The run cannot go on without {', '.join(lost)}.")
 
-    def _muster(self, stage: Stage) -> None:
-        """Keeps the live hosts that fit. No name is used twice, so no host meets another's messages."""
+    def _provision(self, stage: Stage) -> None:
+        """Keeps live hosts of the right type. A name is never reused, or a host would find old orders."""
         hosts: dict[str, str] = {}
         for role, (kind, count) in stage.roles.items():
             fit = [host for host in self._named(role) if self._hosts[host] == kind]
-            kept = [host for host in fit if host not in self._roll.dead][:count]
+            kept = [host for host in fit if host not in self._monitor.dead][:count]
             new = [f"{role}-{next(self._serials[role])}" for _ in range(count - len(kept))]
             hosts |= dict.fromkeys(kept + new, kind)
         self._hosts = hosts
         self._site.provide(hosts)
-        self._roll.wait(hosts, lambda _: True, self._site.patience.boot)
+        self._monitor.wait(hosts, lambda _: True, self._site.timeouts.boot)
 
     def _start(self, hosts: list[str], order: Order) -> None:
-        self._roll.give(dict.fromkeys(hosts, order))
-        started = self._roll.wait(hosts, lambda status: status.order == order.id, self._site.patience.boot)
+        self._monitor.give(dict.fromkeys(hosts, order))
+        started = self._monitor.wait(hosts, lambda status: status.order == order.id, self._site.timeouts.boot)
         self._require(hosts)
         self._urls |= {host: str(status.url) for host, status in started.items()}
 
@@ -78,19 +80,19 @@ class Runner:
         return [self._urls[host] for host in services]
 
     def _run_step(self, step: Step) -> dict[str, HostResult | None]:
-        store, patience, roll = self._site.store(), self._site.patience, self._roll
+        store, timeouts, monitor = self._site.store(), self._site.timeouts, self._monitor
         urls = dict(zip(self._named("load"), itertools.cycle(self._serve(f"{store}/store"))))
         number, transfer = next(self._orders), self._experiment.transfer
 
         def order(host: str, start_at: float | None) -> RunStep:
             return RunStep(number, step, urls[host], self._token, transfer, f"{store}/direct", start_at)
 
-        roll.give({host: order(host, None) for host in urls if host not in roll.dead})
-        prepared = roll.wait(urls, lambda status: status.order == number, patience.work)
+        monitor.give({host: order(host, None) for host in urls if host not in monitor.dead})
+        prepared = monitor.wait(urls, lambda status: status.order == number, timeouts.work)
         if prepared:
-            start_at = roll.hosts_time(prepared) + patience.lead
-            roll.give({host: order(host, start_at) for host in prepared})
-        finished = roll.wait(prepared, lambda status: status.result, step.seconds + patience.work)
+            start_at = monitor.hosts_time(prepared) + timeouts.lead
+            monitor.give({host: order(host, start_at) for host in prepared})
+        finished = monitor.wait(prepared, lambda status: status.result, step.seconds + timeouts.work)
         results = {host: status.result for host, status in finished.items() if status.result}
         return dict.fromkeys(urls) | _with_whole_service_cpu(results, urls)
 
@@ -98,7 +100,7 @@ class Runner:
 def _with_whole_service_cpu(
     results: Mapping[str, HostResult], urls: Mapping[str, str]
 ) -> dict[str, HostResult]:
-    """A load host sees the CPU time of its own service host only, and a result wants that of them all."""
+    """Each load host measures only its own service host's CPU time. Gives each the sum over all."""
     seen: dict[str, float] = {}
     for host, result in results.items():
         if result.service_cpu is not None:

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from framewell_loadtest.fleet.board import Board
 from framewell_loadtest.fleet.experiment import Stage
+from framewell_loadtest.fleet.mailbox import Mailbox
 from framewell_loadtest.results import Fleet
 
 
 @dataclass(frozen=True)
-class Patience:
+class Timeouts:
     """In seconds."""
 
     boot: float = 600
@@ -22,8 +22,8 @@ class Patience:
 
 
 class Site(Protocol):
-    board: Board
-    patience: Patience
+    mailbox: Mailbox
+    timeouts: Timeouts
     setting: str
     """The store and the link, in words."""
     ports: Mapping[str, int]

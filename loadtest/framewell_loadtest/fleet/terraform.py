@@ -51,7 +51,7 @@ class Terraform:
         env = {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
         with self._log.open("ab") as log:
             start = log.tell()
-            # In a session of its own, it gets one interrupt from us. A second makes it drop its state.
+            # A new session keeps Ctrl-C from it: on a second interrupt it quits without saving state.
             child = subprocess.Popen(
                 [find_terraform(), *arguments],
                 cwd=self._folder,

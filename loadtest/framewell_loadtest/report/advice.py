@@ -67,7 +67,7 @@ def _capacity(results: Sequence[StepResult]) -> Iterator[str]:
 
 
 def _decay(results: Sequence[StepResult]) -> Iterator[str]:
-    """As a burstable instance does, once its credits are spent."""
+    """Whether throughput fell during the step, as when a burstable instance runs out of CPU credits."""
     for result in results:
         rates = [rate for _, rate in result.series]
         fifth = len(rates) // 5

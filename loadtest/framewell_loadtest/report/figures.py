@@ -38,7 +38,7 @@ def _lines(results: Sequence[StepResult], along: str, x: Metric, y: Metric) -> t
     service_grows_with_load = along == "hosts" and len(dict(fleets)) == len(fleets)
     moving = [along, "service_hosts"] if service_grows_with_load else [along]
     groups = list(grouped(results, *moving).values())
-    # A lone point belongs to some other axis of the run.
+    # A single point comes from a sweep of another setting, and is drawn in that one's chart.
     groups = [group for group in groups if len(group) > 1] or groups
     names = [name for name in varying(result for group in groups for result in group) if name not in moving]
     if len(groups) == 1:

@@ -11,7 +11,7 @@ Settings = tuple[tuple[str, Any], ...]
 
 
 def settings(result: StepResult) -> dict[str, Any]:
-    """All that tells this step from another: the workload's parameters and the fleet's."""
+    """What distinguishes this step from others: the workload's parameters and the fleet's."""
     fleet = result.fleet
     machines = ("hosts", "instance_type", "service_hosts", "service_instance_type")
     given = {name: getattr(fleet, name) for name in machines if getattr(fleet, name) is not None}

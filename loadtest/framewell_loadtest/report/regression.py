@@ -25,7 +25,7 @@ class Comparison(msgspec.Struct, frozen=True):
 
 
 def compare(results: Results, earlier: Results, tolerance: float = TOLERANCE) -> Comparison:
-    # Searches try different counts of streams, so those are compared by the most that held.
+    # Searches try different counts of streams, so those are compared by the most with no drop.
     now, before = (grouped(run.steps, "streams") for run in (results, earlier))
     regressions = [f"{title(step)}: {problem}" for step in results.steps for problem in step.problems]
     compared = 0

@@ -18,7 +18,7 @@ import msgspec
 
 _CHUNK = 1 << 18
 _CONTINUE = b"HTTP/1.1 100"
-# A connection may make up for this much oversleeping, or a busy machine would narrow the link.
+# A connection may catch up on this much late wake-up, or a busy machine would lower its bandwidth.
 _CATCH_UP_SECONDS = 0.02
 
 
@@ -85,7 +85,7 @@ class _Shaper:
                 head = source.recv(len(_CONTINUE), socket.MSG_PEEK)
                 if not head:
                     return
-                # `100 Continue` is free: S3's latency is mostly work, not distance.
+                # `100 Continue` is not delayed: S3's latency is mostly processing time, not round trips.
                 if not (replying and head == _CONTINUE):
                     asking = not asking
                     time.sleep(self._delay(replying))

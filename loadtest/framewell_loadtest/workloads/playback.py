@@ -27,8 +27,8 @@ def prepare(step: Playback, session: Session) -> Load:
     flows = [footage.record(session.flow(client, format.fps), range(count)) for _ in range(titles)]
     for flow in flows if step.cache == "warm" else ():
         list(play(flow, footage, count))
-    if step.cache == "cold" and session.target.chill:
-        session.target.chill()
+    if step.cache == "cold" and session.target.drop_caches:
+        session.target.drop_caches()
     # Each player has connections of its own, as on a machine of its own.
     seen = [session.client().flow(flows[n % titles].id) for n in range(step.streams)]
     return screening([partial(play, flow, footage, count) for flow in seen], format, step.buffer, step.warmup)

@@ -53,7 +53,7 @@ class Recorder:
         return due
 
     def pace(self, due: list[float], allowance: float) -> Iterator[tuple[int, float]]:
-        """Each frame's number and time, once that has come. It ends when the rest could only be late."""
+        """Yields each frame's number and due time when it is due. Stops once all the rest would be late."""
         for number, moment in enumerate(due):
             self.sleep_until(moment)
             if self.stopped.is_set() or now() > self.closes + allowance:

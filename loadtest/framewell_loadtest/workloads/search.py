@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 
 def most_that_hold(holds: Callable[[int], bool], most: int, first: int = 1, growth: float = 2) -> int:
-    """Grows or shrinks from `first`, then bisects to within a tenth. 0 if not even one holds."""
+    """Grows or shrinks from `first`, then bisects to within a tenth. 0 if not even one keeps up."""
     held, failed = 0, most + 1
     count = min(first, most)
     while failed - held > max(1, held // 10):

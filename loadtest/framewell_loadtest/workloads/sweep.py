@@ -62,7 +62,7 @@ def prepare(step: Sweep, session: Session) -> Load:
     if step.operation == "read":
         route.fill(range(stored))
         if step.via == "defaults":
-            # A longer flow of the same media, or the reader would be for ever starting again.
+            # Repeat the media in a longer flow, or the time would go on restarting the read.
             for _ in range(_DOUBLINGS):
                 flow.append(flow)
             return Load(step.size, [partial(_read_in_order, flow, footage, stored)])

@@ -21,7 +21,7 @@ class Target:
     """Where `sweep` goes when it bypasses Framewell."""
     service_cpu: Callable[[], float | None] | None = None
     """The service's CPU seconds so far. By default, from its /metrics."""
-    chill: Callable[[], None] | None = None
+    drop_caches: Callable[[], None] | None = None
     """Empties the caches below the service, before cold playback."""
 
     def client(self, **settings: Any) -> Client:

@@ -31,7 +31,7 @@ _WRITERS = 8
 
 
 def _one_frame(operation: str, rig: Rig, small: bool) -> Trial:
-    """The single request is a bare one on a signed URL, so it pays for no hashing."""
+    """The single request uses a signed URL, so the baseline does not hash its payload."""
     bucket, _ = rig.distant_minio()
     service, footage = rig.serve(bucket), large_scale(small)[0]
     flow, numbers = service.client().create_flow(rate=RATE), itertools.count(1)

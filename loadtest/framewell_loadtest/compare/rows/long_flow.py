@@ -16,7 +16,7 @@ from framewell_loadtest.rig import Rig
 _LOOKUPS = 1000
 
 
-class _Site:
+class _Setup:
     def __init__(self, rig: Rig, small: bool) -> None:
         url = rig.redis()
         self._redis = rig.enter(redis.Redis.from_url(url))
@@ -50,21 +50,21 @@ class _Site:
 
 
 def _lookup(rig: Rig, small: bool) -> Trial:
-    site = _Site(rig, small)
-    return Trial(site.lookups(site.longest), site.lookups(1000))
+    setup = _Setup(rig, small)
+    return Trial(setup.lookups(setup.longest), setup.lookups(1000))
 
 
 def _after_loss(
     figure: Callable[[float, int, int], float], *, against_a_tenth: bool = False
 ) -> Callable[[Rig, bool], Trial]:
     def prepare(rig: Rig, small: bool) -> Trial:
-        site = _Site(rig, small)
+        setup = _Setup(rig, small)
 
         def side(count: int) -> Callable[[], Measure]:
-            flow = site.record(count)
-            return lambda: Measure(figure(*site.rebuild(flow, count), count))
+            flow = setup.record(count)
+            return lambda: Measure(figure(*setup.rebuild(flow, count), count))
 
-        return Trial(side(site.longest), side(site.longest // 10) if against_a_tenth else None)
+        return Trial(side(setup.longest), side(setup.longest // 10) if against_a_tenth else None)
 
     return prepare
 

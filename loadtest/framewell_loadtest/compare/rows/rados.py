@@ -20,7 +20,7 @@ from framewell_loadtest.compare.sides import (
 from framewell_loadtest.footage import Footage
 from framewell_loadtest.rig import CannotRun, Rig, Service
 
-# As the service has them.
+# The same values as the service uses.
 _STRIPE = 4 << 20
 _STRIPES_AT_ONCE = 8
 

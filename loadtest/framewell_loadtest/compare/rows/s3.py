@@ -22,7 +22,7 @@ from framewell_loadtest.compare.sides import (
 from framewell_loadtest.footage import Footage
 from framewell_loadtest.rig import Bucket, CannotRun, Rig, Service
 
-# Each side moves about a second's worth, and rates are compared. Ours is more than the service caches.
+# Each side moves data for about a second, and rates are compared. Ours exceeds the service's cache.
 _OUR_FRAMES = {4_000: 50_000, 100_000: 5_000}
 _THEIR_FRAMES = 400
 _RANDOM_FRAMES = 1_000
@@ -79,7 +79,7 @@ def _read_random(rig: Rig, small: bool) -> Trial:
     chance = random.Random(0)
 
     def ours() -> Measure:
-        # No two are neighbours, so none shares a request.
+        # No two frames are adjacent, so the SDK cannot merge their reads into one request.
         numbers = chance.sample(range(0, stored, 2), min(_RANDOM_FRAMES, stored // 4))
         with Stopwatch(service) as watch:
             frames = flow.get_many(map(flow.timestamp_of, numbers))

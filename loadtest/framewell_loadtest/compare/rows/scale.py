@@ -22,7 +22,7 @@ from framewell_loadtest.workloads.run import measure
 
 _INSTANCES, _FLOWS = 3, 8
 _PREFIXES = 256
-# Chance exceeds this once in a thousand tries, with 255 degrees of freedom.
+# The χ² that evenly spread keys exceed once in a thousand runs (255 degrees of freedom).
 _CHI_SQUARED = 330.5
 
 
@@ -52,7 +52,7 @@ def _live(rig: Rig, small: bool) -> Trial:
             result = sound(measure(broadcast.load, step.warmup, step.duration, service.cpu))
         acknowledged = {n: at for n, at in broadcast.acknowledged.items() if n >= step.warmup * step.fps}
         delays = [max(at - acknowledged[n], 0) for n, at in broadcast.arrivals if n in acknowledged]
-        # A frame that never came would otherwise improve the figure.
+        # A lost frame has no latency, so losing the slow ones would improve the p99.
         delays += [step.duration] * (round(step.duration * step.fps) * step.followers - len(delays))
         delays.sort()
         note = (

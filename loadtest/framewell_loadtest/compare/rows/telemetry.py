@@ -37,7 +37,7 @@ def _sink(exported: threading.Event) -> Iterator[str]:
 def _prepare(rig: Rig, small: bool) -> Trial:
     footage, count = Footage(_FRAME_SIZE), 10 if small else 1000
     exported = threading.Event()
-    # By default spans leave every 5 s, and so a run would pay for few of its own.
+    # By default spans are exported every 5 s, so most of that cost would fall after a short run.
     exporting = {"OTEL_EXPORTER_OTLP_ENDPOINT": rig.enter(_sink(exported)), "OTEL_BSP_SCHEDULE_DELAY": "200"}
 
     def side(env: dict[str, str]) -> Callable[[], Measure]:

@@ -55,7 +55,7 @@ class Status(msgspec.Struct, frozen=True):
     clock: float = 0
 
 
-class _Shelf(Protocol):
+class _Objects(Protocol):
     def put(self, key: str, data: bytes) -> None: ...
     def get(self, key: str) -> bytes | None: ...
 
@@ -96,31 +96,31 @@ def role_of(host: str) -> str:
     return host.partition("-")[0]
 
 
-class Board:
-    """infra/terraform/roles.tf grants each role its share of these keys."""
+class Mailbox:
+    """infra/terraform/roles.tf lets each role read only its own orders, and write only its own status."""
 
     def __init__(self, location: str) -> None:
         remote = location.startswith("s3://")
-        self._shelf: _Shelf = _Prefix(Bucket.at(location)) if remote else _Folder(Path(location))
+        self._objects: _Objects = _Prefix(Bucket.at(location)) if remote else _Folder(Path(location))
         self.poll_seconds = 0.5 if remote else 0.05
 
     def give(self, host: str, order: Order) -> None:
-        self._shelf.put(f"orders/{role_of(host)}/{host}", msgspec.json.encode(order))
+        self._objects.put(f"orders/{role_of(host)}/{host}", msgspec.json.encode(order))
 
     def order(self, host: str) -> Order | None:
-        data = self._shelf.get(f"orders/{role_of(host)}/{host}")
+        data = self._objects.get(f"orders/{role_of(host)}/{host}")
         order: Order | None = msgspec.json.decode(data, type=Order) if data else None
         return order
 
     def post(self, host: str, status: Status) -> None:
         stamped = msgspec.structs.replace(status, clock=time.time())
-        self._shelf.put(f"hosts/{host}/status", msgspec.json.encode(stamped))
+        self._objects.put(f"hosts/{host}/status", msgspec.json.encode(stamped))
 
     def status(self, host: str) -> Status | None:
-        data = self._shelf.get(f"hosts/{host}/status")
+        data = self._objects.get(f"hosts/{host}/status")
         return msgspec.json.decode(data, type=Status) if data else None
 
     def log(self, host: str) -> str | None:
         """What a host printed. The start-up script leaves it here as the host ends."""
-        data = self._shelf.get(f"hosts/{host}/log")
+        data = self._objects.get(f"hosts/{host}/log")
         return None if data is None else data.decode(errors="replace")

@@ -7,7 +7,7 @@ from framewell_loadtest.prices import Prices
 from framewell_loadtest.results import Results, StepResult, save_results
 
 
-class Record:
+class RunOutput:
     def __init__(self, folder: Path, name: str, setting: str, say: Callable[[str], None]) -> None:
         self._folder, self._say = folder, say
         self.results = Results(name=name, setting=setting, steps=[])

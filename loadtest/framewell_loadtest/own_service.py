@@ -29,8 +29,8 @@ def own_service(
         if store == "folder":
             files = rig.folder()
             service = rig.serve(files)
-            chill = partial(_drop_from_page_cache, files)
-            yield Target(service.url, None, transfer, rig.folder("files"), service.cpu, chill)
+            drop_caches = partial(_drop_from_page_cache, files)
+            yield Target(service.url, None, transfer, rig.folder("files"), service.cpu, drop_caches)
             return
         if store == "minio":
             bucket = rig.distant_minio(shape)[0] if shape else rig.minio()
