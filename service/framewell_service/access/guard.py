@@ -22,7 +22,7 @@ _access_token = re.compile(rb"(?:^|&)access_token=([^&]+)").search
 
 
 class Guard:
-    """Sets `principal` in the request's state to the caller's name, or None with no authentication."""
+    """Puts `caller` and its name, `principal`, in the request's state: None with no authentication."""
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         policy = read_policy(settings)
@@ -46,7 +46,7 @@ class Guard:
         if from_browser:
             added = [(b"vary", b"Origin"), *self._origins.reply_headers(origin)]
             if need and not (self._authenticates and _access_token(scope["query_string"])):
-                # Over plain HTTP, a foreign <img> or <video> comes with no header to refuse it by.
+                # Over plain HTTP another site's <img> sends no Sec-Fetch-Site, so the browser must refuse.
                 added.append((b"cross-origin-resource-policy", b"same-origin"))
             send = _adding(added, send)
         app = self._app
@@ -74,7 +74,7 @@ class Guard:
         if scheme.lower() == b"bearer":
             token = credentials.strip()
         elif in_url := _access_token(query):
-            # Before Basic, which the TAMS example clients send even when they have no password.
+            # This wins over Basic, which the TAMS example clients send even with no password.
             token = unquote_to_bytes(in_url[1])
         elif scheme.lower() == b"basic":
             self._origins.check_page(headers)

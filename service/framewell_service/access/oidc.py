@@ -17,8 +17,9 @@ from framewell_service.errors import Unauthorized, Unavailable
 
 log = logging.getLogger(__name__)
 
-# Never HMAC, whose key would be the public one, and never "none".
+# Never "none", and never HMAC, with which anyone could sign a token using the public key as the secret.
 _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
+# The rest are seconds.
 _CLOCK_SKEW = 30
 _REFRESH_AFTER = 300
 _TRUST_FOR = 86400

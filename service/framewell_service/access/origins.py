@@ -60,7 +60,7 @@ class Origins:
                 raise _foreign()
 
     def check_host(self, host: bytes | None) -> None:
-        """A page whose own name has been pointed at this address looks same-origin. Its Host betrays it."""
+        """Stops DNS rebinding: such a page looks same-origin, but sends its own site's name as Host."""
         if host is not None and not self._is_ours(host):
             raise Forbidden(
                 f"With no authentication, the service does not answer to {host[:100].decode('latin-1')!r}. "

@@ -98,7 +98,7 @@ def _tokens(admin: SecretStr | None, listed: SecretStr | None) -> dict[bytes, Pr
 
 
 def is_trusted_url(url: str) -> bool:
-    """Whoever can alter keys on their way here can mint tokens."""
+    """HTTPS or loopback. Anyone who could alter an issuer's keys in transit could forge tokens."""
     try:
         parts = urlsplit(url)
     except ValueError:

@@ -14,6 +14,8 @@ RETENTION_TAGS = (SEGMENT_RETENTION, FLOW_RETENTION)
 
 @dataclass(frozen=True, slots=True)
 class Need:
+    """The scopes that a request needs: all of them, or any one if not `every`."""
+
     scopes: tuple[str, ...]
     every: bool = True
 
@@ -64,7 +66,7 @@ def need_of(method: str, path: str) -> Need | None:
     if method not in _BY_METHOD:
         return UNLISTED
     paths, needs = _BY_METHOD[method]
-    # The router overlooks a last slash or newline, so neither may lead to a weaker rule here.
+    # FastAPI can match a path despite a trailing slash or newline, so that must get the same rule.
     match = paths.fullmatch(path.rstrip("/\n"))
     return needs[match.lastindex - 1] if match and match.lastindex else UNLISTED
 

@@ -1,4 +1,4 @@
-"""Replies that carry stored bytes: ranges, validators, digests and headers that keep them inert."""
+"""Replies that carry stored bytes: ranges, validators, digests and headers that stop scripts."""
 
 import re
 
@@ -63,7 +63,7 @@ async def send_content(
 
 
 def _range(exchange: Exchange, etag: bytes, size: int) -> tuple[int, int] | None:
-    """As HTTP says, a range that we do not understand means the whole."""
+    """None for a Range that we do not understand, which HTTP says to answer with the whole body."""
     match = _split_range(exchange.headers.get(b"range", b""))
     if not match or exchange.headers.get(b"if-range", etag) != etag:
         return None

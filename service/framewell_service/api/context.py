@@ -14,7 +14,7 @@ from framewell_service.services import Services
 from framewell_service.timeline.flow import Flow
 
 
-class Limit:
+class ConcurrencyLimit:
     def __init__(self, most: int, what: str) -> None:
         self._left = most
         self._refusal = f"This instance is at its limit of {most} {what}. Try again in a moment."
@@ -33,7 +33,7 @@ class Limit:
 class Context:
     def __init__(self, services: Services) -> None:
         self.services = services
-        self.streams = Limit(services.settings.max_streams, "open streams (FRAMEWELL_MAX_STREAMS)")
+        self.streams = ConcurrencyLimit(services.settings.max_streams, "open streams (FRAMEWELL_MAX_STREAMS)")
         self.reservations = Reservations(services.transfer.budget)
 
 

@@ -28,6 +28,8 @@ _logger = logging.getLogger(__name__)
 
 
 class Exchange:
+    """One request to a raw route, and its reply."""
+
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
         self.context = context_of(scope)
@@ -66,7 +68,7 @@ class Exchange:
     async def stream(self, status: int, headers: Headers, chunks: AsyncGenerator[Bytes | FileRange]) -> None:
         """Send `chunks` until they end or the client leaves. If the first fails, the reply is an error."""
         with self.context.streams.holding():
-            # The server drops what is sent to a closed connection in silence.
+            # `send` does not fail on a closed connection, so a task watches for the client leaving.
             left = asyncio.create_task(self._until_disconnect())
             try:
                 async with aclosing(chunks):
@@ -90,7 +92,7 @@ class Exchange:
                 error = internal_error()
             elif error.status == 500:
                 _logger.error("%s", error)
-            # Once a reply has begun, ending it short of its length or its end record is the only signal.
+            # Once a reply has begun, the only way to report an error is to end it early.
             if not self._started:
                 await error_response(error)(self.scope, self._receive, self._send)
         if self._json:

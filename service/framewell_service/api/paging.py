@@ -30,6 +30,7 @@ def limit_for(request: Request, asked: int) -> int:
 
 
 def place(page: str | None) -> str | None:
+    """The page key, checked: the position in a list after which to go on."""
     if page is not None and not _is_place(page):
         raise BadRequest("page is not a page key. Give the X-Paging-NextKey of the previous page.")
     return page
@@ -75,7 +76,7 @@ async def page_of(
     reverse: bool = False,
     show: Show = _as_stored,
 ) -> Response:
-    """One more than a page is looked for, so that no link leads to an empty one."""
+    """Looks for one record more than a page, so that a `next` link never leads to an empty page."""
     limit = limit_for(request, limit)
     await reserve(request, _PAGE_BYTES + DOCUMENT_BYTES)
     shown: list[Any] = []

@@ -40,7 +40,7 @@ def boolean(name: str, text: str) -> bool:
 
 
 def resumed(stretch: tuple[int, int], page: str | None, reverse: bool) -> tuple[int, int]:
-    """What is left of a stretch after the pages so far."""
+    """The part of a range that comes after the page key."""
     if page is None:
         return stretch
     (start, end), resume = stretch, min(max(timestamp("page", page), MIN_NS), MAX_NS + 1)

@@ -35,7 +35,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def unpace_loopback(listener: socket.socket) -> None:
-    """Where BBR is the default, its timers take a quarter of a send's time, for a path that has no queue."""
+    """Use Reno on loopback. BBR's pacing timers take a quarter of a send's time, and do no good there."""
     if ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
         with contextlib.suppress(AttributeError, OSError):  # Not Linux.
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")

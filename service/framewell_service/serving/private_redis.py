@@ -34,7 +34,7 @@ class PrivateRedis:
         log = self._directory / "redis.log"
         options = ["--port", "0", "--unixsocket", str(self._directory / SOCKET), "--unixsocketperm", "700"]
         try:
-            # A cleaner of old temporary files may have been here.
+            # systemd-tmpfiles and the like remove old folders, even from under a running service.
             self._directory.mkdir(mode=0o700, exist_ok=True)
             with log.open("wb") as output:
                 self._process = subprocess.Popen(
@@ -64,7 +64,7 @@ class PrivateRedis:
 
 
 def shut_down_orphan(directory: Path) -> None:
-    """For systems that cannot tie a process's life to its parent's."""
+    """A worker calls this when the supervisor has died. Only Linux kills the Redis by itself."""
     _tell(directory, b"SHUTDOWN NOSAVE")
 
 

@@ -1,7 +1,7 @@
-"""Starts the workers, deals connections to them in turn, replaces those that die, and stops them in order.
+"""Starts the workers, hands them connections in turn, replaces those that die, and stops them in order.
 
 Workers that accept from a shared socket get uneven shares, and a client's few parallel connections often
-all land on one. Dealing costs one hop for each connection, and none for each request.
+all land on one. Handing them out costs one message for each connection, and none for each request.
 """
 
 import contextlib
@@ -87,7 +87,7 @@ class _Supervisor:
         self._workers: deque[_Worker] = deque()
         self._selector = selectors.PollSelector()
         self._signals, self._signal_writer = socket.socketpair()
-        self._undealt: socket.socket | None = None
+        self._unassigned: socket.socket | None = None
         self._checked = False
         self._announced = False
         self._next_worker_at = self._next_redis_at = 0.0
@@ -104,8 +104,8 @@ class _Supervisor:
         self._selector.register(self._signals, selectors.EVENT_READ, self._on_signals)
         while self._stop_by is None or (self._workers and time.monotonic() < self._stop_by):
             self._start_what_is_missing()
-            self._listen_if(self._stop_by is None and self._announced and self._deal())
-            for key, _ in self._selector.select(0.01 if self._undealt else _RESTART_SECONDS / 2):
+            self._listen_if(self._stop_by is None and self._announced and self._distribute())
+            for key, _ in self._selector.select(0.01 if self._unassigned else _RESTART_SECONDS / 2):
                 key.data()
 
     def kill_workers(self) -> None:
@@ -132,7 +132,9 @@ class _Supervisor:
         ours, theirs = socket.socketpair()
         # Forking shares the imports. It is safe because this process has no threads and opens no store.
         inherited = [ours, self._listener, self._signals, self._signal_writer]
-        inherited += [worker.channel for worker in self._workers] + ([self._undealt] if self._undealt else [])
+        inherited += [worker.channel for worker in self._workers] + (
+            [self._unassigned] if self._unassigned else []
+        )
         arguments = (self._job, theirs, not self._checked)
         process: BaseProcess
         if sys.platform == "linux":
@@ -183,18 +185,18 @@ class _Supervisor:
         else:
             self._selector.unregister(self._listener)
 
-    def _deal(self) -> bool:
+    def _distribute(self) -> bool:
         """Hands out waiting connections. False if no worker can take one, so they wait in the backlog."""
         for _ in range(256):
-            if self._undealt is None:
+            if self._unassigned is None:
                 try:
-                    self._undealt = self._listener.accept()[0]
+                    self._unassigned = self._listener.accept()[0]
                 except OSError:
                     return True
-            if not self._hand_over(self._undealt):
+            if not self._hand_over(self._unassigned):
                 return False
-            self._undealt.close()
-            self._undealt = None
+            self._unassigned.close()
+            self._unassigned = None
         return True
 
     def _hand_over(self, client: socket.socket) -> bool:
@@ -212,13 +214,13 @@ class _Supervisor:
                 continue
             if self._stop_by is None and self._announced:
                 self._drain()
-            # `make` and `uv run` repeat a SIGTERM that their whole group got, so only Ctrl-C hurries.
+            # `make` and `uv run` repeat a SIGTERM that their whole group got, so only Ctrl-C ends a drain.
             elif number == signal.SIGINT or not self._announced:
                 self._stop_by = 0.0
 
     def _drain(self) -> None:
         self._stop_by = time.monotonic() + self._job.settings.drain_timeout + _EXIT_SECONDS
-        self._deal()
+        self._distribute()
         self._listen_if(False)
         self._listener.close()
         for worker in self._workers:

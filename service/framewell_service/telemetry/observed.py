@@ -13,9 +13,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from framewell_service.telemetry.logs import ACCESS_LOG
 from framewell_service.telemetry.providers import start_providers
-from framewell_service.telemetry.requests import Requests
+from framewell_service.telemetry.requests import RequestMetrics
 
-# FastAPI's own would count its routes twice, and miss the raw ones.
+# FastAPI's built-in telemetry would count its routes a second time, and miss the raw routes.
 FASTAPI_TELEMETRY_OFF: Any = dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)
 
 _METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS"))
@@ -23,7 +23,9 @@ _CLIENT_LEFT = 499
 _FLUSH_SECONDS = 3
 
 
-class _Exchange:
+class _Traffic:
+    """Wraps a request's `receive` and `send`, to count its bytes and note its status."""
+
     __slots__ = ("_receive", "_send", "received", "sent", "status")
 
     def __init__(self, receive: Receive, send: Send) -> None:
@@ -48,7 +50,7 @@ class _Exchange:
 
 
 def _labels(scope: Scope) -> tuple[str, str]:
-    """Both come from fixed sets. A path never does: it holds ids, and may be a signed URL."""
+    """The method and the route's pattern. Never the path, which holds ids and may be a signed URL."""
     route = scope.get("route_name") or getattr(scope.get("route"), "path", None) or "other"
     return scope["method"] if scope["method"] in _METHODS else "_OTHER", route
 
@@ -57,9 +59,9 @@ class Observed:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
         self._providers = providers = start_providers()
-        self._requests = providers.requests if providers else Requests()
-        self._board = providers.board if providers else None
-        self._share = providers.share if providers else 0.0
+        self._requests = providers.requests if providers else RequestMetrics()
+        self._worker_metrics = providers.worker_metrics if providers else None
+        self._traced_share = providers.traced_share if providers else 0.0
         self._tracer = providers.tracers.get_tracer("framewell") if providers and providers.tracers else None
         self._logs_requests = ACCESS_LOG.isEnabledFor(logging.INFO)
         self._is_off = providers is None and not self._logs_requests
@@ -69,49 +71,49 @@ class Observed:
             return self._app(scope, receive, self._flushing_first(send))
         if self._is_off:
             return self._app(scope, receive, send)
-        scope["metrics_board"] = self._board
-        exchange = _Exchange(receive, send)
+        scope["worker_metrics"] = self._worker_metrics
+        traffic = _Traffic(receive, send)
         for name, _ in scope["headers"]:
             if name == b"traceparent":
-                return self._trace(scope, exchange)
-        return self._trace(scope, exchange) if random() < self._share else self._time(scope, exchange)
+                return self._trace(scope, traffic)
+        return self._trace(scope, traffic) if random() < self._traced_share else self._time(scope, traffic)
 
-    async def _time(self, scope: Scope, exchange: _Exchange) -> None:
+    async def _time(self, scope: Scope, traffic: _Traffic) -> None:
         requests = self._requests
         requests.active += 1
         began = perf_counter()
         try:
-            await self._app(scope, exchange.receive, exchange.send)
+            await self._app(scope, traffic.receive, traffic.send)
         except Exception:
-            if exchange.status == _CLIENT_LEFT:
-                exchange.status = 500
+            if traffic.status == _CLIENT_LEFT:
+                traffic.status = 500
             raise
         finally:
             seconds = perf_counter() - began
             requests.active -= 1
             method, route = _labels(scope)
-            requests.record(method, route, exchange.status, seconds, exchange.received, exchange.sent)
+            requests.record(method, route, traffic.status, seconds, traffic.received, traffic.sent)
             if self._logs_requests:
-                _log_request(scope, exchange, seconds)
+                _log_request(scope, traffic, seconds)
 
-    async def _trace(self, scope: Scope, exchange: _Exchange) -> None:
+    async def _trace(self, scope: Scope, traffic: _Traffic) -> None:
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
         # Never detached: each request has a task of its own, and uvicorn logs a failure after this returns.
         context.attach(propagate.extract(headers, context.Context()))
         if self._tracer is None:
-            await self._time(scope, exchange)
+            await self._time(scope, traffic)
             return
         span = self._tracer.start_span("HTTP", kind=trace.SpanKind.SERVER)
         context.attach(trace.set_span_in_context(span))
         try:
-            await self._time(scope, exchange)
+            await self._time(scope, traffic)
         except Exception as error:
             span.record_exception(error)
             span.set_status(trace.StatusCode.ERROR)
             raise
         finally:
             if span.is_recording():
-                _describe(span, scope, exchange)
+                _describe(span, scope, traffic)
             span.end()
 
     def _flushing_first(self, send: Send) -> Send:
@@ -138,7 +140,7 @@ def _safe_path(scope: Scope) -> str:
     return f"{before[:500]}{media}REDACTED" if media else path[:500]
 
 
-def _describe(span: trace.Span, scope: Scope, exchange: _Exchange) -> None:
+def _describe(span: trace.Span, scope: Scope, traffic: _Traffic) -> None:
     method, route = _labels(scope)
     span.update_name(f"{method} {route}")
     span.set_attributes(
@@ -147,25 +149,25 @@ def _describe(span: trace.Span, scope: Scope, exchange: _Exchange) -> None:
             "http.route": route,
             "url.path": _safe_path(scope),
             "url.scheme": scope["scheme"],
-            "http.response.status_code": exchange.status,
-            "http.request.body.size": exchange.received,
-            "http.response.body.size": exchange.sent,
+            "http.response.status_code": traffic.status,
+            "http.request.body.size": traffic.received,
+            "http.response.body.size": traffic.sent,
         }
     )
-    if exchange.status >= 500:
+    if traffic.status >= 500:
         span.set_status(trace.StatusCode.ERROR)
 
 
-def _log_request(scope: Scope, exchange: _Exchange, seconds: float) -> None:
+def _log_request(scope: Scope, traffic: _Traffic, seconds: float) -> None:
     principal = scope.get("state", {}).get("principal")
     fields = {
         "client": (scope.get("client") or ["-"])[0],
         "principal": principal,
         "method": scope["method"],
         "path": _safe_path(scope),
-        "status": exchange.status,
-        "received": exchange.received,
-        "sent": exchange.sent,
+        "status": traffic.status,
+        "received": traffic.received,
+        "sent": traffic.sent,
         "seconds": round(seconds, 6),
     }
     line = (

@@ -39,7 +39,7 @@ class _Family(msgspec.Struct, array_like=True):
     name: str
     kind: str
     description: str
-    # The name's ending, the labels and the value.
+    # Each is the name's suffix, the labels and the value.
     samples: list[tuple[str, dict[str, str], float]]
 
 
@@ -66,7 +66,9 @@ def _family(instrument: Instrument) -> _Family:
     return _Family(name.removesuffix(unit) + unit, kind, instrument.description or "", samples)
 
 
-class Board(Collector):
+class WorkerMetrics(Collector):
+    """Publishes this worker's metrics to the shared folder, and collects the sum of every worker's."""
+
     def __init__(self, reader: InMemoryMetricReader) -> None:
         shared = os.environ.get("FRAMEWELL_RUNTIME_DIR")
         self._reader = reader
@@ -116,8 +118,8 @@ class Board(Collector):
 def add_metrics(app: FastAPI) -> None:
     @app.get("/metrics", summary="Metrics, for Prometheus", response_class=Response, tags=["Health"])
     async def metrics(request: Request) -> Response:
-        board: Board | None = request.scope.get("metrics_board")
-        if board is None:
+        worker_metrics: WorkerMetrics | None = request.scope.get("worker_metrics")
+        if worker_metrics is None:
             raise NotFound("There are no metrics, as OTEL_SDK_DISABLED is set.")
-        text = await asyncio.to_thread(generate_latest, board)
+        text = await asyncio.to_thread(generate_latest, worker_metrics)
         return Response(text, media_type="text/plain; version=0.0.4")

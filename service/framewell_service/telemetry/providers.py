@@ -28,9 +28,9 @@ from opentelemetry.sdk.trace.export import (
 
 from framewell_service.errors import CannotStart
 from framewell_service.telemetry.process import observe_process
-from framewell_service.telemetry.prometheus import Board
+from framewell_service.telemetry.prometheus import WorkerMetrics
 from framewell_service.telemetry.redaction import redact
-from framewell_service.telemetry.requests import Requests
+from framewell_service.telemetry.requests import RequestMetrics
 
 _DEFAULT_SHARE = 0.01
 _PROTOCOLS = {"grpc": "grpc", "http/protobuf": "http"}
@@ -38,12 +38,12 @@ _PROTOCOLS = {"grpc": "grpc", "http/protobuf": "http"}
 
 @dataclass(frozen=True)
 class Providers:
-    requests: Requests
-    board: Board
+    requests: RequestMetrics
+    worker_metrics: WorkerMetrics
     meters: MeterProvider
     tracers: TracerProvider | None
-    # The share of requests with no traceparent that are shown to the SDK at all.
-    share: float
+    # The share of requests with no traceparent for which a span is started.
+    traced_share: float
 
     def flush(self) -> None:
         if self.tracers:
@@ -68,7 +68,7 @@ def start_providers() -> Providers | None:
         "process.pid": os.getpid(),
     }
     resource = Resource.create(ours).merge(OTELResourceDetector().detect())
-    requests = Requests()
+    requests = RequestMetrics()
     scraped = InMemoryMetricReader(metric_producers=[requests])
     tracers, share = None, 0.0
     try:
@@ -87,11 +87,11 @@ def start_providers() -> Providers | None:
     meters = MeterProvider([scraped, *readers], resource, AlwaysOffExemplarFilter(), shutdown_on_exit=False)
     metrics.set_meter_provider(meters)
     observe_process(meters.get_meter("framewell.process"))
-    return Providers(requests, Board(scraped), meters, tracers, share)
+    return Providers(requests, WorkerMetrics(scraped), meters, tracers, share)
 
 
 def _sampling() -> tuple[sampling.Sampler | None, float]:
-    """Even a span that the SDK drops is dear beside a small request, so a ratio is applied before it."""
+    """Even an unsampled span is slow beside a small request, so we apply the ratio before the SDK does."""
     name, argument = _variable("OTEL_TRACES_SAMPLER"), _variable("OTEL_TRACES_SAMPLER_ARG")
     if name not in ("", "parentbased_traceidratio"):
         return None, 1.0
@@ -127,7 +127,7 @@ def _exporters(signal: str, noun: str, console: type) -> list[Any]:
 
 
 class _Redacting(SpanExporter):
-    """A recorded exception can quote a signed URL."""
+    """Takes credentials out of spans. A recorded exception can quote a signed URL."""
 
     def __init__(self, inner: SpanExporter) -> None:
         self._inner = inner

@@ -1,4 +1,4 @@
-"""Latency and bytes by route. Plain tallies, since the SDK's instruments are dear beside a small request."""
+"""Latency and bytes by route. Plain counters, as the SDK's instruments would slow a small request."""
 
 import time
 from bisect import bisect_left
@@ -30,7 +30,7 @@ class _Tally:
         self.received = self.sent = 0
 
 
-class Requests(MetricProducer):
+class RequestMetrics(MetricProducer):
     def __init__(self) -> None:
         self.active = 0
         self._since = time.time_ns()
