@@ -116,12 +116,15 @@ async def read_json(request: Request, shape: type[T], *, limit: int | None = Non
     settings = context_of(request.scope).services.settings
     limit = min(limit or settings.max_json_size, settings.max_json_size)
     body, data, reservation = Body(request.scope, request.receive), bytearray(), reservation_of(request)
+    if WINDOW < (body.size or 0) <= limit:
+        # Before reading, so that the body of a request that has to wait stays in the socket.
+        await reservation.wait_for((body.size or 0) * _PARSED_PER_BYTE)
     async with reservation.waiting_for_client():
         while (body.size or len(data)) <= limit and (chunk := await anext(body, None)):
             reservation.moved(len(chunk))
             data += chunk
-            if len(data) > WINDOW:
-                await reservation.wait_for((body.size or limit) * _PARSED_PER_BYTE)
+            if body.size is None and len(data) > WINDOW:
+                await reservation.wait_for(limit * _PARSED_PER_BYTE)
     if (body.size or len(data)) > limit:
         raise TooLarge(f"This JSON body may have at most {limit} bytes. Split the request.")
     check_body(request.scope, data)
