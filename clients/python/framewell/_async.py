@@ -42,8 +42,15 @@ class _Face:
         lanes: Lanes = self._sync._service.async_calls
         return lanes
 
+    def _submit(self, function: Callable[[], T]) -> Future[T]:
+        # Threads start after the loop's present turn. When that turn makes thousands of calls, they would
+        # otherwise compete with it for the interpreter, and make it several times as long.
+        lanes = self._lanes
+        asyncio.get_running_loop().call_soon(lanes.start)
+        return lanes.queue(function)
+
     async def _off_loop(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await asyncio.wrap_future(self._lanes.submit(functools.partial(function, *args, **kwargs)))
+        return await asyncio.wrap_future(self._submit(functools.partial(function, *args, **kwargs)))
 
     async def _write_copy(self, pieces: Sequence[BytesLike], write: Callable[..., None]) -> None:
         """Call `write` with copies of `pieces`, since a caller who cancels may reuse them at once.
@@ -58,7 +65,7 @@ class _Face:
             if not (awaited and awaited[0].cancelled()):
                 write(*copies)
 
-        awaited.append(asyncio.wrap_future(self._lanes.submit(copy_and_write)))
+        awaited.append(asyncio.wrap_future(self._submit(copy_and_write)))
         await awaited[0]
 
 
@@ -94,7 +101,7 @@ def _iterated(
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> AsyncReader[T]:
         opened: Future[Reader[T]] = Future()
         opened.set_result(method(self._sync, *args, **kwargs))  # no I/O until the first item
-        return AsyncReader(opened, self._lanes.submit)
+        return AsyncReader(opened, self._submit)
 
     functools.update_wrapper(call, method)
     return call

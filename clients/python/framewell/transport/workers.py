@@ -115,19 +115,24 @@ class Lanes:
         self._pid = os.getpid()
 
     def submit(self, function: Callable[..., T], *args: Any) -> Future[T]:
-        future: Future[T] = Future()
-        self._enqueue(_task(future, function, args))
+        future = self.queue(function, *args)
+        self.start()
         return future
 
-    def _enqueue(self, task: Callable[[], None]) -> None:
+    def queue(self, function: Callable[..., T], *args: Any) -> Future[T]:
+        """Like `submit`, but it takes no new thread until `start`."""
+        future: Future[T] = Future()
         if self._pid != os.getpid():  # a forked child has none of the threads that were busy
             self._reset()
+        self._waiting.append(_task(future, function, args))
+        return future
+
+    def start(self) -> None:
         with self._lock:
-            self._waiting.append(task)
             more = max(min(self._width() - self._busy, len(self._waiting)), 0)
             self._busy += more
         for _ in range(more):
-            (self._within._enqueue if self._within else _threads.start)(self._drain)
+            (self._within.submit if self._within else _threads.start)(self._drain)
 
     def _drain(self) -> None:
         while True:
@@ -140,5 +145,5 @@ class Lanes:
                 task = self._waiting.popleft()
             task()
             if self._within and self._within._waiting:
-                self._within._enqueue(self._drain)  # behind the others, so that a long read starves none
+                self._within.submit(self._drain)  # behind the others, so that a long read starves none
                 return
