@@ -10,9 +10,9 @@ from itertools import pairwise
 import pytest
 
 from framewell import Client, Timestamp
-from framewell.media import _cutter
-from framewell.media._clock import TransportClock
 from framewell.media.export import export_media
+from framewell.media.ingest import cutter
+from framewell.media.ingest.clock import TransportClock
 from tests.cli.running import Command
 from tests.media.clips import VIDEO, ffmpeg, framemd5, hashes, probe
 from tests.servers import Service
@@ -136,7 +136,7 @@ def test_a_feed_joined_mid_gop_starts_at_a_keyframe(clip, framewell, tmp_path):
 
 
 def test_a_gop_too_long_for_memory_is_cut_and_still_decodes(clip, stored, tmp_path, monkeypatch):
-    monkeypatch.setattr(_cutter, "_MOST_SAMPLES", 8)
+    monkeypatch.setattr(cutter, "_MOST_SAMPLES", 8)
     flow = stored("h264.mp4")
     assert len({info.object_id for info in flow.tracks()[0].frames()}) > 6
     export_media(flow, tmp_path / "out.mp4")

@@ -11,9 +11,8 @@ import uuid
 import pytest
 
 from framewell import Client, Timestamp
-from framewell.media import _backlog
 from framewell.media.export import export_media
-from framewell.media.ingest import ingest_media
+from framewell.media.ingest import backlog, ingest_media
 from tests.media.clips import framemd5, hashes, probe
 from tests.servers.process import wait_until
 
@@ -132,7 +131,7 @@ def test_restarts_of_the_service_and_the_encoder_lose_nothing(feed, start_servic
 
 def test_a_long_outage_is_outlasted_and_what_it_drops_is_counted(feed, start_service, tmp_path, monkeypatch):
     data, starts = feed
-    monkeypatch.setattr(_backlog, "_RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(backlog, "_RETRY_SECONDS", 0.1)
     service, said, results = start_service(), [], []
     os.mkfifo(tmp_path / "feed")
     with Client(service.url, retry_for=0.1) as client:
@@ -145,7 +144,7 @@ def test_a_long_outage_is_outlasted_and_what_it_drops_is_counted(feed, start_ser
         with (tmp_path / "feed").open("wb", buffering=0) as pipe:
             pipe.write(data[: starts[40]])
             flow = wait_until(lambda: with_frames(client, "long", 30), "the first GOP")
-            monkeypatch.setattr(_backlog, "MOST_BYTES", 1)
+            monkeypatch.setattr(backlog, "MOST_BYTES", 1)
             service.kill()
             pipe.write(data[starts[40] :])
             wait_until(lambda: any("Dropping frames" in line for line in said), "a drop")

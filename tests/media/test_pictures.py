@@ -7,7 +7,7 @@ import numpy
 import pytest
 
 from framewell import Client, Damaged, FrameNotFound, FramewellError
-from framewell.media import pictures as decoding
+from framewell.media.decoding import pictures as decoding
 from framewell.media.ingest import ingest_media
 from tests.media.clips import VIDEO, ffmpeg, hashes
 

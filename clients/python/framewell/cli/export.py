@@ -11,9 +11,9 @@ from framewell.cli.connection import find_flow, with_client
 from framewell.cli.progress import progress
 from framewell.cli.ranges import Selection, with_range
 from framewell.model.words import counted
-from framewell.sequences._export import plan_export
-from framewell.sequences._formats import picture_type
-from framewell.sequences._names import Pattern
+from framewell.sequences.export import plan_export
+from framewell.sequences.formats import picture_type
+from framewell.sequences.names import Pattern
 
 
 @click.command()

@@ -9,7 +9,7 @@ import click
 from framewell import Client, Flow, FrameNotFound
 from framewell.cli.connection import find_flow, main_track, with_client
 from framewell.cli.ranges import resolve_time
-from framewell.sequences._formats import picture_type
+from framewell.sequences.formats import picture_type
 
 
 @click.command()

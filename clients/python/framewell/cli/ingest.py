@@ -14,8 +14,8 @@ from framewell.cli.progress import progress
 from framewell.cli.ranges import RATE, TIMESTAMP
 from framewell.cli.report import describe_flows
 from framewell.model.words import counted
-from framewell.sequences._ingest import SequenceIngest
-from framewell.sequences._scan import names_a_sequence, scan, some
+from framewell.sequences.ingest import SequenceIngest
+from framewell.sequences.scan import names_a_sequence, scan, some
 
 _SEQUENCE_RATE = Fraction(24)
 

@@ -9,7 +9,7 @@ from framewell import Client, Flow, FlowNotFound, FlowSummary, Source, TimeRange
 from framewell.cli.connection import find_flow, with_client
 from framewell.cli.ranges import Selection, with_range
 from framewell.cli.report import FRAME_HEADINGS, frame_fields, frame_line, print_table, size_text
-from framewell.sequences._layout import Layout
+from framewell.sequences.layout import Layout
 from framewell.transport.workers import Lanes
 
 

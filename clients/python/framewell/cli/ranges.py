@@ -14,7 +14,7 @@ import click
 from framewell.model.rate import frame_start_ns, parse_rate
 from framewell.model.time import TimeRange, Timestamp
 from framewell.model.timecode import parse_timecode
-from framewell.sequences._layout import Layout
+from framewell.sequences.layout import Layout
 
 if TYPE_CHECKING:
     from framewell import Flow

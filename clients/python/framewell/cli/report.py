@@ -7,7 +7,7 @@ import click
 from tqdm import tqdm
 
 from framewell import Flow, Frame, FrameInfo
-from framewell.sequences._layout import Layout
+from framewell.sequences.layout import Layout
 
 _FRAME_COLUMNS = "{:<20}  {:>11}  {:<12}  {:>10}  {}"
 FRAME_HEADINGS = _FRAME_COLUMNS.format("TIMESTAMP", "FRAME", "DURATION", "BYTES", "KEY")

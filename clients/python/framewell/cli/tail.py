@@ -10,7 +10,7 @@ from framewell import Client
 from framewell.cli.connection import find_flow, main_track, with_client
 from framewell.cli.ranges import Selection, with_range
 from framewell.cli.report import FRAME_HEADINGS, frame_fields, frame_line
-from framewell.sequences._layout import Layout
+from framewell.sequences.layout import Layout
 
 
 @click.command()

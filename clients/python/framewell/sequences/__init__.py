@@ -1,1 +1,4 @@
-"""Image sequences: numbered files, stored one to an object and given back under the same names."""
+"""Image sequences: numbered files, stored one to an object and given back under the same names.
+
+Internal: programs use `framewell ingest` and `framewell export`.
+"""

@@ -1,0 +1,56 @@
+"""The framing of packets, which differs between MPEG-TS and MP4. No coded data is changed."""
+
+from collections.abc import Iterator
+
+_START_CODE = b"\0\0\1"
+
+
+def is_annex_b(extradata: bytes | None) -> bool:
+    """Whether H.264 or HEVC packets separate their NAL units by start codes, not by lengths as in MP4."""
+    return not extradata or extradata.startswith((_START_CODE, b"\0" + _START_CODE))
+
+
+def length_prefixed(annex_b: bytes) -> bytes:
+    units = filter(None, (unit.rstrip(b"\0") for unit in annex_b.split(_START_CODE)[1:]))
+    return b"".join(part for unit in units for part in (len(unit).to_bytes(4), unit))
+
+
+def is_adts(packet: bytes) -> bool:
+    return len(packet) > 7 and packet[0] == 0xFF and packet[1] & 0xF6 == 0xF0
+
+
+def adts_length(packet: bytes) -> int:
+    return int.from_bytes(packet[3:6]) >> 5 & 0x1FFF
+
+
+def split_adts(packet: bytes) -> tuple[bytes, bytes]:
+    """An AAC packet's AudioSpecificConfig, and its payload."""
+    fields = int.from_bytes(packet[2:4])
+    profile, rate, channels = fields >> 14, fields >> 10 & 15, fields >> 6 & 7
+    config = (profile + 1) << 11 | rate << 7 | channels << 3
+    return config.to_bytes(2), packet[7 if packet[1] & 1 else 9 :]
+
+
+def length_size(codec: str, record: bytes) -> int:
+    """How many bytes state each NAL unit's length."""
+    return (record[4 if codec == "h264" else 21] & 3) + 1
+
+
+def parameter_sets(codec: str, record: bytes) -> bytes:
+    """The NAL units of an avcC or hvcC record, framed as in a packet."""
+    at = 5 if codec == "h264" else 23
+
+    def take(size: int) -> bytes:
+        nonlocal at
+        at += size
+        return record[at - size : at]
+
+    def counts() -> Iterator[int]:
+        if codec == "h264":
+            yield take(1)[0] & 31
+            yield take(1)[0]
+        else:
+            yield from (int.from_bytes(take(3)[1:]) for _ in range(record[22]))
+
+    units = [take(int.from_bytes(take(2))) for count in counts() for _ in range(count)]
+    return b"".join(len(unit).to_bytes(length_size(codec, record)) + unit for unit in units)

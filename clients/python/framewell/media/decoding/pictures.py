@@ -1,0 +1,186 @@
+"""Decoding pictures, from only the frames that they need."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from fractions import Fraction
+from pathlib import Path
+from threading import Semaphore
+from typing import Any
+
+import av
+
+from framewell import Flow, FrameInfo, FrameNotFound, FramewellError, Timestamp
+from framewell.media import _tags
+from framewell.media._stored_headers import headers
+from framewell.media.containers.header import open_mp4, packet_of
+from framewell.media.containers.segment import header_of
+from framewell.media.decoding.stills import decode_still, save_still, still_decoder
+from framewell.model.buffers import KIB, MIB, Chunk
+from framewell.model.crc import crc32c
+from framewell.transport.workers import Lanes, spawn
+
+_HELD_BYTES = 512 * MIB
+"""Pictures decoded before their turn wait in memory. This bounds them."""
+_MOST_AT_ONCE = 2000
+_LOOKUP = 32
+_MOST_SKIPPED_BYTES = 64 * KIB
+"""A GOP that starts this early in its object is fetched in one request with the object's header."""
+_DEEPEST_REORDER = 16
+_NANOSECOND = Fraction(1, 1_000_000_000)
+
+
+@dataclass(slots=True)
+class _Gop:
+    """The frames from a keyframe to the last one wanted, in decode order."""
+
+    frames: list[FrameInfo]
+    wanted: set[int] = field(default_factory=set)
+    decoded: Future[dict[int, av.VideoFrame]] | None = None
+
+
+def pictures(flow: Flow, timestamps: Iterable[str | Timestamp]) -> Iterator[av.VideoFrame]:
+    """The picture shown at each time, in the order asked. A multi flow means its first video track."""
+    track = next((track for track in flow.tracks() if _has_pictures(track)), None)
+    if track is None:
+        raise FramewellError(
+            f"Flow {flow.id} holds neither video from `framewell ingest` nor images, so it has no pictures "
+            "to decode. `get` gives a frame's bytes."
+        )
+    essence = track.metadata.get("essence_parameters") or {}
+    size = essence.get("frame_width", 4096) * essence.get("frame_height", 2160)
+    size *= 2 if _tags.CODEC in track.tags and essence.get("bit_depth") == 8 else 6
+    lanes = Lanes(flow._service.tuning.concurrency)
+    cores = Semaphore(os.cpu_count() or 1)  # more decoders at once would only cost memory
+    started: list[Future[Any]] = []
+    try:
+        for batch in _batches(track, list(timestamps), max(min(_HELD_BYTES // size, _MOST_AT_ONCE), 1)):
+            started = []
+            for gop, _ in batch:
+                if gop.decoded is None:
+                    gop.decoded = lanes.submit(_decode, track, gop.frames, gop.wanted, cores)
+                    started.append(gop.decoded)
+            while batch:
+                gop, index = batch.popleft()
+                assert gop.decoded
+                yield gop.decoded.result()[index]
+    finally:
+        for future in started:
+            future.cancel()
+
+
+def save_picture(picture: av.VideoFrame, path: str | os.PathLike[str]) -> None:
+    """Write a picture, turned upright, in the format that the name's extension gives."""
+    save_still(picture, Path(path))
+
+
+def _has_pictures(flow: Flow) -> bool:
+    return (_tags.CODEC in flow.tags and flow.format.endswith(":video")) or still_decoder(flow) is not None
+
+
+def _look_up_gops(flow: Flow, timestamps: list[str | Timestamp]) -> Iterator[list[FrameInfo] | None]:
+    asking: deque[Future[list[list[FrameInfo] | None]]] = deque()
+    for at in range(0, len(timestamps), _LOOKUP):
+        asking.append(spawn(flow.lookup_decodable, timestamps[at : at + _LOOKUP]))
+        if len(asking) > 4:
+            yield from asking.popleft().result()
+    while asking:
+        yield from asking.popleft().result()
+
+
+def _batches(flow: Flow, timestamps: list[str | Timestamp], most: int) -> Iterator[deque[tuple[_Gop, int]]]:
+    """For each picture, its GOP and its place there. A batch never ends inside a run of one GOP."""
+    gops: dict[tuple[str, int, int], _Gop] = {}
+    batch: deque[tuple[_Gop, int]] = deque()
+    for timestamp, frames in zip(timestamps, _look_up_gops(flow, timestamps), strict=True):
+        if not frames:
+            yield batch
+            raise FrameNotFound(f"Flow {flow.id} has no frame at {timestamp}.", 404)
+        key = frames[0].object_id, frames[0].offset, frames[0].timestamp.ns
+        if len(batch) >= most and gops.get(key) is not batch[-1][0]:
+            yield batch
+            gops, batch = {}, deque()
+        gop = gops.setdefault(key, _Gop(frames))
+        gop.frames = max(gop.frames, frames, key=len)
+        gop.wanted.add(len(frames) - 1)
+        batch.append((gop, len(frames) - 1))
+    yield batch
+
+
+def _fetch(flow: Flow, frames: list[FrameInfo]) -> tuple[bytes, list[Chunk]]:
+    first, last = frames[0], frames[-1]
+    if first.offset <= _MOST_SKIPPED_BYTES and first.object_id == last.object_id:
+        [block] = flow.fetch_ranges([(first, 0, last.offset + last.size)])
+        packets: list[Chunk] = [block[info.offset : info.offset + info.size] for info in frames]
+        intact = all(crc32c(data) == info.crc32c for data, info in zip(packets, frames, strict=True))
+        if intact and (header := header_of(block, first.object_id)):
+            return header, packets
+    coming = spawn(lambda: next(headers(flow, [first])))
+    packets = [frame.data for frame in flow.fetch(frames)]
+    return coming.result(), packets
+
+
+def _decode(
+    flow: Flow, frames: list[FrameInfo], wanted: set[int], cores: Semaphore
+) -> dict[int, av.VideoFrame]:
+    try:
+        if _tags.CODEC in flow.tags:
+            header, packets = _fetch(flow, frames)
+            with cores:
+                found = _decode_video(header, packets, wanted, _reorder_depth(frames))
+        else:
+            stills = zip(sorted(wanted), flow.fetch(frames[index] for index in sorted(wanted)), strict=True)
+            found = {index: decode_still(flow, frame.data) for index, frame in stills}
+    except av.FFmpegError as error:
+        raise FramewellError(
+            f"The picture at {frames[-1].timestamp} of flow {flow.id} cannot be decoded: {error.strerror}."
+        ) from None
+    for index in wanted:
+        if index not in found:
+            raise FramewellError(
+                f"The frame at {frames[index].timestamp} of flow {flow.id} gives no picture: "
+                "it depends on frames that were never stored, or have been deleted."
+            )
+        found[index].pts, found[index].time_base = frames[index].timestamp.ns, _NANOSECOND
+    return found
+
+
+def _reorder_depth(frames: list[FrameInfo]) -> int:
+    """The most pictures that are decoded before one and shown after it."""
+    times = [info.timestamp.ns for info in frames]
+    return max(
+        sum(earlier > time for earlier in times[max(n - _DEEPEST_REORDER, 0) : n])
+        for n, time in enumerate(times)
+    )
+
+
+def _decode_video(
+    header: bytes, packets: list[Chunk], wanted: set[int], reorder_depth: int
+) -> dict[int, av.VideoFrame]:
+    found: dict[Any, av.VideoFrame] = {}
+    with open_mp4(header) as template:
+        decoder = template.streams.video[0].codec_context
+        if len(packets) == 1:
+            decoder.thread_type = "SLICE"
+        else:
+            decoder.thread_count = 1  # GOPs are decoded side by side
+        skips = decoder.name in ("h264", "mpeg2video")
+        if decoder.name == "h264":
+            decoder.reorder_depth = reorder_depth  # or it drops pictures while it learns the depth
+        for index, data in enumerate([*packets, None]):
+            packet = None
+            if data is not None:
+                packet = packet_of(data)
+                packet.pts = index
+                if skips:
+                    decoder.skip_frame = "DEFAULT" if index in wanted else "NONREF"
+            try:
+                decoded = decoder.decode(packet)
+            except av.InvalidDataError:
+                if index in wanted:
+                    raise
+                continue  # an open GOP's leading pictures lack their references, and nothing needs them
+            found |= {picture.pts: picture for picture in decoded if picture.pts in wanted}
+    return found

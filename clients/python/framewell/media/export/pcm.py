@@ -1,0 +1,43 @@
+"""PCM on its way out. Containers play it end to end whatever its times, so it must have no gaps."""
+
+from collections.abc import Iterable, Iterator
+
+from framewell import Frame
+from framewell.media.containers.codecs import pcm_bits
+from framewell.media.containers.segment import Sample
+from framewell.media.export.excerpt import Excerpt
+from framewell.model.buffers import Chunk
+from framewell.model.time import SECOND
+
+_CLOCK_SLACK = SECOND // 500
+
+
+def gapless_pcm(
+    frames: Iterable[Frame], excerpt: Excerpt, start: int, rate: int, channels: int
+) -> Iterator[Sample]:
+    """The excerpt, cut to the sample, with silence in its gaps and from `start`. Times are nanoseconds."""
+    width = pcm_bits(excerpt.codec) // 8 * channels
+    silence = b"\x80" if excerpt.codec == "pcm_u8" else b"\0"
+    at, count = start, 0
+
+    def next_sample(data: Chunk) -> Sample:
+        nonlocal at, count
+        begins, count = at, count + len(data) // width
+        at = start + count * SECOND // rate
+        return Sample(begins, begins, at - begins, True, False, data)
+
+    def samples_in(ns: int) -> int:
+        return (2 * ns * rate + SECOND) // (2 * SECOND)
+
+    for frame in frames:
+        begins = frame.timestamp.ns
+        if frame.discard:
+            continue
+        if begins - at > (_CLOCK_SLACK if count else 0):
+            missing = samples_in(begins - at)
+            for done in range(0, missing, rate):
+                yield next_sample(silence * (min(missing - done, rate) * width))
+        head = samples_in(max(excerpt.start - begins, 0))
+        cut_short = begins + frame.duration.ns > excerpt.end
+        if data := frame.data[head * width : samples_in(excerpt.end - begins) * width if cut_short else None]:
+            yield next_sample(data)

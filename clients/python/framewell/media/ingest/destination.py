@@ -1,0 +1,98 @@
+"""Making an ingest's flows in the service, and writing to them."""
+
+import contextlib
+from typing import Any
+
+from framewell import Client, Damaged, Flow, FlowNotFound, FramewellError, Writer
+from framewell.media.ingest.plan import Delivery
+from framewell.media.ingest.segment_writer import HeapTrimmer, segment_writer
+from framewell.model.crc import crc32c
+
+
+class Destination:
+    """Flows are made only when there is a segment to store. Any write is safe to repeat."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._documents: dict[str, dict[str, Any]] = {}
+        self._writers: dict[str, Writer] = {}
+        self._heap = HeapTrimmer()
+        self._resumed: set[str] = set()
+        self.flows: dict[str, Flow] = {}
+        self.already_stored = 0
+
+    def write(self, delivery: Delivery) -> None:
+        for id, document in delivery.documents.items():
+            if self._documents.get(id) is not document:
+                self._ensure(id, document)
+        flow, segment = self.flows[delivery.flow_id], delivery.segment
+        if flow.id in self._resumed:
+            held = [(info.timestamp.ns, info.crc32c) for info in flow.frames(segment.timerange)]
+            if held and held == [(ns, crc32c(data)) for ns, data in segment.frames]:
+                self.already_stored += len(held)
+                return
+        if flow.id not in self._writers:
+            self._writers[flow.id] = segment_writer(flow)
+        segment.write_to(self._writers[flow.id])
+        self._heap.note_written(segment.size)
+
+    def _ensure(self, id: str, document: dict[str, Any]) -> None:
+        flow = self.flows.get(id)
+        if flow is None:
+            try:
+                self.flows[id] = flow = self._client.flow(id)
+                self._resumed.add(id)
+            except FlowNotFound:
+                self.flows[id] = flow = self._client.create_flow(id=id, **document)
+        # An ingest changes only the list of tracks and a rate that turns out to vary.
+        # Other fields are left alone, since a user may have edited them.
+        changes = {}
+        members = document.get("flow_collection", ())
+        if {item["id"] for item in members} - {
+            item["id"] for item in flow.metadata.get("flow_collection", ())
+        }:
+            changes["flow_collection"] = members
+        if document.get("essence_parameters", {}).get("vfr") and not flow.metadata["essence_parameters"].get(
+            "vfr"
+        ):
+            changes["essence_parameters"] = document["essence_parameters"]
+        if changes:
+            flow.update(**changes)
+        self._documents[id] = document
+
+    def flush(self) -> None:
+        """Wait until all is durable. Every writer is flushed before the first failure is raised."""
+        failures = []
+        for writer in self._writers.values():
+            try:
+                writer.flush()
+            except FramewellError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
+    def abandon(self) -> None:
+        for writer in self._writers.values():
+            writer._abandon()
+
+    def remove_empty(self) -> None:
+        with contextlib.suppress(FramewellError):
+            tracks = [flow for flow in self.flows.values() if not flow.format.endswith(":multi")]
+            empty = {flow.id for flow in tracks if not flow.frame_count()}
+            for flow in list(self.flows.values()):
+                members = flow.metadata.get("flow_collection") or []
+                kept = [item for item in members if item["id"] not in empty]
+                if kept and kept != members:
+                    flow.update(flow_collection=kept)
+                elif members and not kept:
+                    self.flows.pop(flow.id).destroy()
+            for id in empty:
+                self.flows.pop(id).destroy()
+
+    def verify(self, delivery: Delivery) -> None:
+        segment = delivery.segment
+        held = [(f.timestamp.ns, f.data) for f in self.flows[delivery.flow_id].read(segment.timerange)]
+        if [(ns, bytes(data)) for ns, data in held] != [(ns, bytes(data)) for ns, data in segment.frames]:
+            raise Damaged(
+                f"Flow {delivery.flow_id} differs from the file in {segment.timerange}. Keep the file."
+            )

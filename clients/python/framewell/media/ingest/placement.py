@@ -1,0 +1,89 @@
+"""Where an input's ticks fall on the flows' timeline, and segments ready to store."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+from framewell import FrameRow, TimeRange, Timestamp, Writer
+from framewell.media.containers.segment import segment_head
+from framewell.media.ingest.cutter import Cut
+from framewell.model.buffers import Chunk
+from framewell.model.time import MAX_NS, MIN_NS, SECOND
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    pieces: list[Chunk]
+    rows: list[FrameRow]
+    timerange: TimeRange
+    ts_offset: Timestamp
+    frames: list[tuple[int, Chunk]]
+    """Those that it puts on the timeline, with their times in nanoseconds, in time order."""
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.pieces))
+
+    def write_to(self, writer: Writer) -> None:
+        if self.rows:
+            writer.write_object(self.pieces, self.rows, timerange=self.timerange, ts_offset=self.ts_offset)
+            return
+        start, end = self.timerange.bounds_ns()
+        duration = Timestamp.from_ns(end - start if end - start > 1 else 0)
+        writer.write(Timestamp.from_ns(start), self.pieces[0], duration=duration)
+
+
+class Placement:
+    """For one track. `shift` is the seconds that are added to the input's own times."""
+
+    def __init__(self, timescale: int, shift: Fraction) -> None:
+        self._timescale = timescale
+        self._ticks = math.floor(shift * timescale)
+        self._rest = math.ceil((shift - Fraction(self._ticks, timescale)) * SECOND)
+        self._zero: int | None = None if shift else 0
+        """The second of the timeline that is the objects' time zero. MP4 has no times before that."""
+        self._count = 0
+        self._free = MIN_NS
+
+    def ns(self, ticks: int) -> int:
+        ns = (ticks + self._ticks) * SECOND // self._timescale + self._rest
+        if not MIN_NS // 100 * 99 <= ns <= MAX_NS // 100 * 99:
+            raise ValueError("The frames lie beyond the 292 years that a timestamp holds. Give --start 0:0.")
+        return ns
+
+    def segment(self, cut: Cut) -> Segment:
+        samples = cut.samples
+        if not cut.header:
+            return self._lone_packet(cut)
+        second = (samples[0].dts + self._ticks) // self._timescale
+        self._zero = second if self._zero is None else min(self._zero, second)
+        self._count += 1
+        first = segment_head(cut.header, samples, self._zero * self._timescale - self._ticks, self._count)
+        ts_offset = self._zero * SECOND + self._rest
+        reordered = any(sample.dts != sample.pts for sample in samples)
+        rows, offset, stamp = [], len(first), Timestamp.from_ns
+        for sample in samples:
+            start, size = self.ns(sample.pts), len(sample.data)
+            duration = stamp(self.ns(sample.pts + sample.duration) - start)
+            dts = stamp(self.ns(sample.dts) - ts_offset) if reordered else None
+            rows.append(
+                FrameRow(
+                    stamp(start - ts_offset), offset, size, duration, sample.keyframe, dts, sample.discard
+                )
+            )
+            offset += size
+        return Segment(
+            [first, *(sample.data for sample in samples)],
+            rows,
+            TimeRange.from_ns(self.ns(cut.start), self.ns(cut.end)),
+            stamp(ts_offset),
+            [(self.ns(sample.pts), sample.data) for sample in cut.placed()],
+        )
+
+    def _lone_packet(self, cut: Cut) -> Segment:
+        """One data packet. Frames cannot share a time as SCTE-35 packets do, so the second is delayed."""
+        [sample] = cut.samples
+        start = max(self.ns(sample.pts), self._free)
+        self._free = max(self.ns(sample.pts + sample.duration), start + 1)
+        extent = TimeRange.from_ns(start, self._free)
+        return Segment([sample.data], [], extent, Timestamp.from_ns(0), [(start, sample.data)])

@@ -1,0 +1,201 @@
+"""The flows that an input becomes, and the segments that go in each. It needs no service."""
+
+import contextlib
+import json
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from framewell import TimeRange, Timestamp
+from framewell._catalogue import format_urn
+from framewell.media import _tags
+from framewell.media.containers.pyav import fraction, valid_text
+from framewell.media.containers.segment import Sample
+from framewell.media.ingest.cutter import Cut
+from framewell.media.ingest.demux import Demuxer
+from framewell.media.ingest.describe import describe, metadata_tag, source_timecode
+from framewell.media.ingest.placement import Placement, Segment
+from framewell.media.ingest.track import Track
+from framewell.model.rate import frame_start_ns, nearest_frame
+from framewell.model.time import SECOND, format_ns
+from framewell.model.timecode import format_timecode, parse_timecode
+from framewell.model.words import counted
+
+_MOST_EARLY_PACKETS = 10_000
+_MOST_CHAPTERS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """A segment to store, with the metadata that the flows must have first."""
+
+    flow_id: str
+    segment: Segment
+    documents: dict[str, dict[str, Any]]
+    """Every flow as it should now be, by id, with the multi flow last. Never changed once delivered."""
+
+
+@dataclass(slots=True)
+class _PlannedFlow:
+    id: str
+    placement: Placement
+    frames: int = 0
+    start: int = 0
+    end: int = 0
+
+
+class Plan:
+    """`start` is the first frame's time. One taken `by_clock` is rounded to a whole frame number."""
+
+    def __init__(
+        self, demuxer: Demuxer, id: str, label: str, start: Timestamp | None, by_clock: bool
+    ) -> None:
+        self._demuxer, self.id, self._label, self._start, self._by_clock = demuxer, id, label, start, by_clock
+        self._tracks = list(demuxer.tracks.values())
+        self._shift: Fraction | None = None
+        self._timecode: str | None = None
+        self._timecode_rate: Fraction | None = None
+        self._flows: dict[Track, _PlannedFlow] = {}
+        self._documents: dict[str, dict[str, Any]] = {}
+
+    def deliveries(self, progress: Callable[[int], object]) -> Iterator[Delivery]:
+        early: list[tuple[Track, Cut]] = []
+        for track, cut in self._demuxer.cuts(progress):
+            early.append((track, cut))
+            if self._shift is None:
+                if track.kind == "data" and len(early) < _MOST_EARLY_PACKETS:
+                    continue
+                self._fix_times(track, cut)
+            yield from (self._deliver(*item) for item in early)
+            early.clear()
+
+    def _fix_times(self, cut_track: Track, cut: Cut) -> None:
+        """Choose the shift that puts the first picture at `start`, or with no video, the first sound."""
+        videos = (track for track in self._tracks if track.kind == "video" and track.cutter.pending)
+        lead = cut_track if cut_track.kind == "video" else next(videos, cut_track)
+        samples = cut.samples if lead is cut_track else lead.cutter.pending
+        first = Fraction(_shown_from(lead, samples), lead.timescale)
+        rate = lead.rate(samples)
+        target = first
+        if self._start is not None:
+            start = self._start.ns
+            if self._by_clock:
+                # The feed may have begun, and waited in the pipe, while this program was starting.
+                so_far = Fraction(max(sample.pts for sample in samples), lead.timescale) - first
+                start = min(start, Timestamp.now().ns - int(so_far * SECOND))
+            target = Fraction(start, SECOND)
+            if rate:
+                number = nearest_frame(start, rate)
+                if self._by_clock or frame_start_ns(number, rate) == start >= 0:
+                    target = number / rate
+        self._shift = target - first
+        container = self._demuxer.container
+        timecode = source_timecode(list(container.streams), container.metadata)
+        # Timecode counts at the nominal rate even where the true one varies.
+        self._timecode_rate = rate = rate or (
+            fraction(lead.stream.guessed_rate) if lead.kind == "video" else None
+        )
+        if timecode and rate:
+            with contextlib.suppress(ValueError):
+                number = parse_timecode(timecode, rate) - round(target * rate)
+                self._timecode = format_timecode(number, rate, ";" in timecode)
+
+    def _deliver(self, track: Track, cut: Cut) -> Delivery:
+        track.check_rate(cut)
+        if track not in self._flows:
+            # Create the flows of all tracks that have begun, so that the multi flow lists them all at once.
+            for other in self._tracks:
+                if other not in self._flows and (other is track or other.cutter.pending):
+                    self._add_flow(other, cut.samples if other is track else other.cutter.pending)
+        planned = self._flows[track]
+        document = self._documents[planned.id]
+        if track.variable and "frame_rate" in (essence := document["essence_parameters"]):
+            essence = {name: value for name, value in essence.items() if name != "frame_rate"} | {"vfr": True}
+            self._documents = self._documents | {planned.id: document | {"essence_parameters": essence}}
+        segment = planned.placement.segment(cut)
+        start, planned.end = segment.timerange.bounds_ns()
+        planned.start = planned.start if planned.frames else start
+        planned.frames += len(segment.frames)
+        return Delivery(planned.id, segment, self._documents)
+
+    def _add_flow(self, track: Track, samples: list[Sample]) -> None:
+        assert self._shift is not None
+        alone = len(self._tracks) == 1
+        placement = Placement(track.timescale, self._shift)
+        planned = self._flows[track] = _PlannedFlow(
+            self.id if alone else _track_flow_id(self.id, track.stream.index), placement
+        )
+        document = describe(track, track.rate(samples))
+        document["tags"][_tags.START] = format_ns(placement.ns(_shown_from(track, samples)))
+        if track.kind == "video" and self._timecode:
+            document["tags"] |= {
+                _tags.TIMECODE: self._timecode,
+                _tags.TIMECODE_RATE: str(self._timecode_rate),
+            }
+        documents = {id: other for id, other in self._documents.items() if id != self.id}
+        if alone:
+            document["tags"] |= self._file_tags()
+            documents[planned.id] = document | {"label": self._label}
+        else:
+            alike = [other for other in self._tracks if other.kind == track.kind]
+            role = track.kind if len(alike) == 1 else f"{track.kind} {alike.index(track) + 1}"
+            documents[planned.id] = document | {"label": f"{self._label} ({role})"}
+            members = [{"id": self._flows[t].id, "role": t.kind} for t in self._tracks if t in self._flows]
+            multi = {"format": format_urn("multi"), "flow_collection": members, "tags": self._file_tags()}
+            documents[self.id] = multi | {"label": self._label}
+        self._documents = documents
+
+    def _file_tags(self) -> dict[str, str]:
+        assert self._shift is not None
+        container, shift = self._demuxer.container, self._shift
+        tags = {_tags.FILE_METADATA: metadata_tag(container.metadata)}
+        if self._timecode:
+            tags[_tags.TIMECODE] = self._timecode
+        chapters = [
+            {
+                "start": format_ns(int((chapter["start"] * tick + shift) * SECOND)),
+                "end": format_ns(int((chapter["end"] * tick + shift) * SECOND)),
+                "title": valid_text(chapter["metadata"]).get("title", "")[:100],
+            }
+            for chapter in container.chapters()[:_MOST_CHAPTERS]
+            if (tick := fraction(chapter["time_base"]))
+        ]
+        return tags | ({_tags.CHAPTERS: json.dumps(chapters)} if chapters else {})
+
+    def summary(self) -> list[str]:
+        lines = []
+        for track in self._tracks:
+            if (planned := self._flows.get(track)) and planned.frames:
+                essence = self._documents[planned.id]["essence_parameters"]
+                facts = [
+                    counted(planned.frames, "frame"),
+                    *_facts(essence),
+                    str(TimeRange.from_ns(planned.start, planned.end)),
+                ]
+                lines.append(f"{track.name}: {', '.join(facts)}")
+        return lines
+
+
+def _facts(essence: dict[str, Any]) -> list[str]:
+    if "sample_rate" in essence:
+        return [
+            f"{essence['sample_rate']} Hz",
+            "mono" if essence["channels"] == 1 else f"{essence['channels']} channels",
+        ]
+    if "frame_width" not in essence:
+        return []
+    rate = essence.get("frame_rate")
+    pace = f"{Fraction(rate['numerator'], rate['denominator'])} a second" if rate else "variable rate"
+    return [f"{essence['frame_width']}x{essence['frame_height']}", pace]
+
+
+def _shown_from(track: Track, samples: list[Sample]) -> int:
+    if track.skipped:
+        return samples[0].pts + track.skipped
+    return min((sample.pts for sample in samples if not sample.discard), default=max(samples[0].pts, 0))
+
+
+def _track_flow_id(id: str, index: int) -> str:
+    return str(uuid.UUID(bytes=uuid.uuid5(uuid.UUID(id), f"track {index}").bytes, version=4))

@@ -1,0 +1,127 @@
+"""Writing a flow's frames as numbered files."""
+
+import os
+import uuid
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+from framewell import Flow, Frame, FrameInfo, TimeRange
+from framewell.model.crc import crc32c
+from framewell.sequences.formats import extension_of, picture_type
+from framewell.sequences.layout import NAMES_TAG, Layout
+from framewell.sequences.names import Pattern
+from framewell.sequences.scan import some
+
+_WRITERS = 4
+
+
+@dataclass(frozen=True)
+class SequenceExport:
+    flow: Flow
+    folder: Path
+    frames: list[tuple[Path, FrameInfo]]
+
+    @property
+    def size(self) -> int:
+        return sum(info.size for _, info in self.frames)
+
+    def write(self, force: bool, advance: Callable[[int], object]) -> None:
+        if not force and (taken := [path.name for path, info in self.frames if _holds_other(path, info)]):
+            raise _refusal(self.folder, taken)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        fetched = self.flow.fetch(info for _, info in self.frames)
+        pending: deque[Future[int]] = deque()
+        with ThreadPoolExecutor(_WRITERS) as pool:
+            for (path, _), frame in zip(self.frames, fetched, strict=True):
+                if len(pending) == _WRITERS:
+                    advance(pending.popleft().result())
+                pending.append(pool.submit(_place, path, frame, force))
+            for written in pending:
+                advance(written.result())
+        if os.name == "posix":
+            descriptor = os.open(self.folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def is_sequence(flow: Flow) -> bool:
+    return NAMES_TAG in flow.tags
+
+
+def plan_export(flow: Flow, timerange: TimeRange, folder: Path, pattern: Pattern | None) -> SequenceExport:
+    extension = _extension(flow, pattern)
+    infos = list(flow.frames(timerange))
+    if not infos:
+        raise ValueError(f"Flow {flow.id} has no frames in {timerange}. `framewell ls {flow.id}` lists them.")
+    layout = Layout.of_flow(flow)
+    if not (layout and layout.runs):
+        layout = Layout(flow.rate or Fraction(1), [(0, Pattern("frame.", 6, extension))])
+    numbers = [layout.number_at(info.timestamp.ns) for info in infos]
+    if not flow.rate or len(set(numbers)) < len(numbers):
+        # With no rate, or two frames nearest to one number, the files are numbered from zero.
+        numbers = list(range(len(infos)))
+    name_of = pattern.name if pattern else layout.name_of
+    paths = [folder / name_of(number) for number in numbers]
+    if len(set(paths)) < len(paths):
+        raise ValueError(f"The flow's tag {NAMES_TAG} gives two frames one name. Export to a pattern.")
+    return SequenceExport(flow, folder, list(zip(paths, infos, strict=True)))
+
+
+def _extension(flow: Flow, pattern: Pattern | None) -> str:
+    """The frames' file extension. They are never converted, so a pattern with another one is refused."""
+    codec, container = flow.metadata.get("codec"), flow.metadata.get("container", "")
+    extension = extension_of(container) or extension_of(codec)
+    is_track = container.startswith(("video/", "audio/")) and not is_sequence(flow)
+    if flow.format.endswith(":multi") or is_track:
+        raise ValueError(
+            f"Flow {flow.id} holds video or audio tracks, not one file per frame. "
+            "Export it to a media file, such as out.mov."
+        )
+    claimed = extension_of(picture_type(pattern.suffix)) if pattern else None
+    if claimed and extension and claimed != extension:
+        raise ValueError(
+            f"The frames are {extension} files, and export converts nothing. End OUT in {extension}"
+        )
+    return extension or ".bin"
+
+
+def _holds_other(path: Path, info: FrameInfo) -> bool:
+    if not os.path.lexists(path):
+        return False
+    if not path.is_file() or path.stat().st_size != info.size:
+        return True
+    return info.crc32c is not None and crc32c(path.read_bytes()) != info.crc32c
+
+
+def _refusal(folder: Path, names: list[str]) -> ValueError:
+    return ValueError(
+        f"{folder} already holds other bytes as {some(names)}. Export elsewhere, or overwrite with --force."
+    )
+
+
+def _place(path: Path, frame: Frame, force: bool) -> int:
+    """The name appears only once the whole file is on disk. A link is replaced, never written through."""
+    size = len(frame.data)
+    if not force and os.path.lexists(path):
+        present = path.read_bytes()
+        if len(present) != size or not present.startswith(frame.data):
+            raise _refusal(path.parent, [path.name])
+        return size
+    partial = path.with_name(f".framewell-{uuid.uuid4().hex}.part")
+    try:
+        with partial.open("xb") as file:
+            file.write(frame.data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        partial.unlink(missing_ok=True)
+    return size

@@ -1,0 +1,149 @@
+"""Storing a sequence, and resuming an earlier ingest of it."""
+
+import hashlib
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+from framewell import Client, Damaged, Flow, FlowNotFound, FrameInfo, TimeRange, Timestamp
+from framewell.model.crc import crc32c
+from framewell.model.time import MAX_NS, MIN_NS
+from framewell.sequences.formats import media_type, picture_size
+from framewell.sequences.layout import Layout
+from framewell.sequences.scan import FrameFile, Sequence, some
+
+_LISTING_TAG = "framewell_sequence_listing"
+
+Advance = Callable[[int], object]
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """What an earlier ingest left: its flow, the files in it, and the files still to store."""
+
+    flow: Flow | None
+    stored: list[tuple[FrameFile, FrameInfo]]
+    missing: list[FrameFile]
+
+
+class SequenceIngest:
+    def __init__(
+        self, sequence: Sequence, rate: Fraction, start: Timestamp | None, label: str | None
+    ) -> None:
+        self.sequence = sequence
+        self.layout = Layout.of((file.name for file in sequence.files), rate, start)
+        first, last = sequence.files[0], sequence.files[-1]
+        folder = sequence.folder.resolve()
+        self.label = label or first.name.prefix.strip("._- ") or folder.name
+        self.media_type = media_type(first.path.name)
+        begin, end = self.layout.time_of(first.number), self.layout.time_of(last.number + 1)
+        if begin < MIN_NS or end > MAX_NS:
+            raise ValueError(
+                f"At {rate} frames a second, {first.name} to {last.name} lie beyond the 292 years "
+                "that a timestamp holds. Give --start 0:0, or a higher --rate."
+            )
+        self.timerange = TimeRange.from_ns(begin, end)
+        # The flow's id is a hash of the arguments, so a repeated command resumes the same flow.
+        # Changing what is hashed would make an ingest begun by an earlier release start a second flow.
+        placing = f"{rate} {self.layout.number} {self.layout.start_ns}"
+        identity = "\0".join((str(folder), *first.name.family, placing, self.label))
+        digest = hashlib.sha256(identity.encode(errors="surrogateescape")).digest()
+        self.flow_id = str(uuid.UUID(bytes=digest[:16], version=4))
+
+    @cached_property
+    def picture_size(self) -> tuple[int, int] | None:
+        return picture_size(self.media_type, self.sequence.files[0].read())
+
+    def remainder(self, client: Client) -> Remainder:
+        try:
+            flow = client.flow(self.flow_id)
+        except FlowNotFound:
+            return Remainder(None, [], self.sequence.files)
+        held = {info.timestamp.ns: info for info in flow.frames()}
+        stored, missing = [], []
+        for file in self.sequence.files:
+            if info := held.pop(self.layout.time_of(file.number), None):
+                stored.append((file, info))
+            else:
+                missing.append(file)
+        if held and missing:
+            absent = some([str(self.layout.number_at(ns)) for ns in held])
+            raise self._mismatch(f"has frames that are not among these files ({absent})")
+        return Remainder(flow, stored, missing)
+
+    def confirm(self, remainder: Remainder, advance: Advance) -> None:
+        """Refuse to go on unless the frames already stored are these files."""
+        flow = remainder.flow
+        if flow is None:
+            return
+        # Compare CRCs if no file has changed since the first ingest. Otherwise download and compare bytes.
+        untouched = flow.tags.get(_LISTING_TAG) == self.sequence.fingerprint
+        different = next((file for file, info in remainder.stored if file.size != info.size), None)
+        if different is None and not untouched:
+            different = _first_different(flow, remainder.stored, advance)
+        elif different is None:
+            for file, info in remainder.stored:
+                if crc32c(file.read()) != info.crc32c:
+                    different = file
+                    break
+                advance(file.size)
+        if different:
+            raise self._mismatch(
+                f"holds other bytes for {different.name}",
+                f" To replace that frame, run `framewell rm {flow.id} --timerange "
+                f"'{self._range_of(different)}'` and ingest again.",
+            )
+
+    def store(self, client: Client, remainder: Remainder, advance: Advance) -> Flow:
+        flow = remainder.flow
+        tags = self.layout.tags() | {_LISTING_TAG: self.sequence.fingerprint}
+        if flow is None:
+            size = self.picture_size
+            flow = client.create_flow(
+                id=self.flow_id,
+                label=self.label,
+                rate=self.layout.rate,
+                codec=self.media_type,
+                container=self.media_type,
+                tags=tags,
+                **({"width": size[0], "height": size[1]} if size else {}),
+            )
+        elif remainder.missing and flow.tags.get(_LISTING_TAG) != tags[_LISTING_TAG]:
+            flow.update(tags={**flow.tags, **tags})
+        with flow.writer() as writer:
+            for file in remainder.missing:
+                begin, end = self.layout.time_of(file.number), self.layout.time_of(file.number + 1)
+                writer.write(Timestamp.from_ns(begin), file.read(), duration=Timestamp.from_ns(end - begin))
+                advance(file.size)
+        return flow
+
+    def verify(self, client: Client, advance: Advance) -> None:
+        """Read every frame back, and compare it with its file."""
+        remainder = self.remainder(client)
+        if remainder.flow is None or remainder.missing:
+            absent = some([str(file.name) for file in remainder.missing])
+            raise Damaged(f"Flow {self.flow_id} lacks {absent}. Keep the files, and ingest again.")
+        if different := _first_different(remainder.flow, remainder.stored, advance):
+            raise Damaged(f"Flow {self.flow_id} gives other bytes than {different.path}. Keep the files.")
+
+    def _range_of(self, file: FrameFile) -> TimeRange:
+        return TimeRange.from_ns(self.layout.time_of(file.number), self.layout.time_of(file.number + 1))
+
+    def _mismatch(self, finding: str, cure: str = "") -> ValueError:
+        return ValueError(
+            f"Flow {self.flow_id}, from an earlier ingest of {self.sequence.folder}, {finding}. "
+            f"Nothing was changed. To store these files as a new flow, give another --label.{cure}"
+        )
+
+
+def _first_different(
+    flow: Flow, stored: list[tuple[FrameFile, FrameInfo]], advance: Advance
+) -> FrameFile | None:
+    for (file, _), frame in zip(stored, flow.fetch(info for _, info in stored), strict=True):
+        # Comparing a memoryview goes byte by byte; this is one memcmp.
+        if len(frame.data) != file.size or not file.read().startswith(frame.data):
+            return file
+        advance(file.size)
+    return None
