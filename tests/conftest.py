@@ -11,6 +11,8 @@ from hypothesis import HealthCheck, settings
 from tests.servers import ROOT, Ceph, LocalStack, MinIO, RadosGateway, Redis, Service, StoreLocation, skip
 from tests.servers.service import clean_environment
 
+pytest_plugins = ["tests.tams.coverage"]
+
 STORE_KINDS = ["folder", "s3", "rados"]
 _STORE_SERVERS = {"s3": "minio", "rados": "ceph", "localstack": "localstack", "radosgw": "radosgw"}
 

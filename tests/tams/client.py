@@ -5,22 +5,10 @@ import uuid
 from urllib.parse import quote
 
 from tests.api.remote import http
+from tests.tams.coverage import called
 
 VIDEO, AUDIO, DATA, MULTI = (f"urn:x-nmos:format:{kind}" for kind in ("video", "audio", "data", "multi"))
 NO_BODY = object()
-
-succeeded = set()
-"""The operations that the running test has had a 2xx from."""
-
-
-def covers(*operations):
-    """Says what a test calls, with the HEAD form of each GET. The test fails if it does not."""
-
-    def mark(test):
-        test.covers = {*operations, *(name.replace("GET ", "HEAD ") for name in operations)}
-        return test
-
-    return mark
 
 
 def new_id():
@@ -69,7 +57,7 @@ class Tams:
         operation = self.spec.operation_at(method, response.request.url.raw_path.decode().partition("?")[0])
         self._check(operation, response)
         if response.is_success:
-            succeeded.add(operation)
+            called.add(operation)
         if method == "GET" and (operation, response.status_code) not in self._headed:
             self._headed.add((operation, response.status_code))
             head = self.request("HEAD", path, query=query)

@@ -8,15 +8,6 @@ from tests.tams.spec import Spec
 SETTINGS = {"FRAMEWELL_DELETE_TIMEOUT": 0}
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item):
-    client.succeeded.clear()
-    outcome = yield
-    missed = getattr(item.function, "covers", set()) - client.succeeded
-    assert not missed, f"The test says that it covers {missed}, but had no 2xx from them."
-    return outcome
-
-
 @pytest.fixture(scope="session")
 def spec(shared_dir):
     return Spec(shared_dir / "tams-8.2")

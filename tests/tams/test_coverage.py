@@ -1,8 +1,12 @@
-import importlib
+import os
 import re
-from pathlib import Path
+import subprocess
+import sys
+
+import pytest
 
 from tests.api.remote import http
+from tests.servers import ROOT
 
 
 def shape_of(operation):
@@ -21,10 +25,27 @@ def test_every_operation_has_a_route_that_takes_its_query(tams, spec):
         assert {parameter for parameter in wanted - taken if "{" not in parameter} == set(), name
 
 
-def test_every_operation_has_a_test_that_calls_it(spec):
-    covered = set()
-    for path in Path(__file__).parent.glob("test_*.py"):
-        for name, test in vars(importlib.import_module(f"tests.tams.{path.stem}")).items():
-            if name.startswith("test_"):
-                covered |= getattr(test, "covers", set())
-    assert covered == spec.operations.keys()
+def test_every_operation_has_a_test_that_calls_it(spec, expect_calls):
+    expect_calls(spec.operations)
+
+
+@pytest.mark.parametrize(
+    ("expected", "options", "status"),
+    [
+        ("ABC", ["--numprocesses=2", "--dist=loadfile"], 1),
+        ("ABC", [], 1),
+        ("AB", ["--numprocesses=2", "--dist=loadfile"], 0),
+        ("ABC", ["-k", "not test_b"], 0),
+        ("ABC", ["test_a.py", "test_all.py"], 0),
+    ],
+)
+def test_an_uncalled_operation_fails_a_whole_run_but_not_a_partial_one(expected, options, status, tmp_path):
+    for name in "ab":
+        test = f"from tests.tams.coverage import called\ndef test_{name}(): called.add({name.upper()!r})"
+        (tmp_path / f"test_{name}.py").write_text(test)
+    (tmp_path / "test_all.py").write_text(f"def test_all(expect_calls): expect_calls({expected!r})")
+    command = [sys.executable, "-m", "pytest", "-p", "xdist.plugin", "-p", "tests.tams.coverage", *options]
+    env = os.environ | {"PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, check=False)
+    assert done.returncode == status, done.stdout + done.stderr
+    assert ("No test had a 2xx from: C\n" in done.stdout) == bool(status)

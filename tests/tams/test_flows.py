@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.tams.client import DATA, VIDEO, covers, multi, new_id, second, video
+from tests.tams.client import DATA, VIDEO, multi, new_id, second, video
 
 AWKWARD = 'a.b/c d%2F?#&=+"<b>\\ ü 😀\n\0'
 
@@ -14,7 +14,6 @@ def each_method(*paths):
     return [f"{method} {path}" for path in paths for method in ("GET", "PUT", "DELETE")]
 
 
-@covers(*each_method("/flows/{flowId}"))
 def test_put_creates_and_then_replaces(tams):
     given = video(label=AWKWARD, tags={"a": "b"}, generation=1 << 70, unheard_of={"kept": [1.5, None]})
     flow = tams.create(given)
@@ -77,11 +76,6 @@ def test_a_whole_number_may_have_a_decimal_point(tams):
     assert tams.get(flow.path)["essence_parameters"] == essence
 
 
-@covers(
-    *each_method("/flows/{flowId}/label", "/flows/{flowId}/description"),
-    *each_method("/sources/{sourceId}/label", "/sources/{sourceId}/description"),
-    *each_method("/flows/{flowId}/max_bit_rate", "/flows/{flowId}/avg_bit_rate"),
-)
 def test_a_property_is_set_read_and_removed(tams, flow):
     texts = [(path, name) for path in (flow.path, flow.source_path) for name in ("label", "description")]
     cases = [(*place, [AWKWARD, ""]) for place in texts]
@@ -96,11 +90,6 @@ def test_a_property_is_set_read_and_removed(tams, flow):
         assert name not in tams.get(owner)
 
 
-@covers(
-    *each_method("/flows/{flowId}/tags/{name}", "/sources/{sourceId}/tags/{name}"),
-    "GET /flows/{flowId}/tags",
-    "GET /sources/{sourceId}/tags",
-)
 def test_tags_may_be_empty_or_arrays_and_have_any_name(tams, flow):
     tags = {"empty": "", "none": [], "many": ["a", "a", ""], "with.dots": "x", AWKWARD: AWKWARD, "/": "x"}
     for owner in (flow.path, flow.source_path):
@@ -116,7 +105,6 @@ def test_tags_may_be_empty_or_arrays_and_have_any_name(tams, flow):
         assert tams.get(f"{owner}/tags") == {}
 
 
-@covers("GET /flows/{flowId}/read_only", "PUT /flows/{flowId}/read_only")
 def test_a_read_only_flow_refuses_every_change(tams, flow):
     flow.add(second(0))
     segment = {"object_id": flow.upload(), "timerange": second(1)}
@@ -138,7 +126,6 @@ def test_a_read_only_flow_refuses_every_change(tams, flow):
     tams.post(f"{flow.path}/segments", segment)
 
 
-@covers("GET /sources/{sourceId}")
 def test_a_source_lasts_as_long_as_a_flow_names_it(tams):
     first = tams.create(video(label="camera"))
     proxy = tams.create(video(source_id=first["source_id"], label="proxy"))
@@ -158,7 +145,6 @@ def test_the_flows_of_a_source_share_its_format(tams, flow):
     assert tams.get(flow.source_path)["format"] == DATA
 
 
-@covers(*each_method("/flows/{flowId}/flow_collection"))
 def test_a_collection_shows_on_its_members_and_their_sources(tams, flow):
     later = video()
     whole = tams.create(multi())

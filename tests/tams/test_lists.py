@@ -3,7 +3,7 @@
 import pytest
 
 from tests.api.remote import http
-from tests.tams.client import DATA, MULTI, VIDEO, Tams, covers, ids, multi, new_id, second, video
+from tests.tams.client import DATA, MULTI, VIDEO, Tams, ids, multi, new_id, second, video
 
 
 class Library:
@@ -101,7 +101,6 @@ def test_members_are_found_by_their_collection(library):
     assert library.found("flows", {"source_id": whole["source_id"]}) == "f"
 
 
-@covers("GET /flows", "GET /sources")
 def test_the_last_page_has_headers_and_no_link(tams, library):
     for path in ("/flows", "/sources"):
         _, last = tams.pages(path, limit=3, reverse_order=True, **library.mine)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.api.remote import http
-from tests.tams.client import Tams, covers, fetched, new_id, object_path, second, video
+from tests.tams.client import Tams, fetched, new_id, object_path, second, video
 
 
 @pytest.fixture
@@ -19,7 +19,6 @@ def archive(new_receiver, tams):
     assert receiver.attempts == []
 
 
-@covers("POST /flows/{flowId}/storage")
 def test_allocation_gives_signed_urls_unless_asked_not_to(tams, flow):
     path = f"{flow.path}/storage"
     allocated = tams.post(path)["media_objects"]
@@ -46,7 +45,6 @@ def test_a_fresh_object_must_be_uploaded_and_belongs_to_its_flow(tams, flow, oth
         other.refuses(fresh, fresh, second(0), get_urls=[{"url": "x:y", "label": "z"}])
 
 
-@covers("GET /objects/{objectId}")
 def test_an_object_lives_until_its_last_reference_goes(tams, flow, other):
     shared = flow.add("[100:0_110:0)", b"shared", ts_offset="90:0", key_frame_count=5)
     other.register(shared, "[0:0_2:0)", ts_offset="-18:0")
@@ -173,7 +171,6 @@ def test_urls_are_chosen_by_every_filter(tams, flow, archive):
     assert added == archive | {"controlled": False}
 
 
-@covers("POST /objects/{objectId}/instances", "DELETE /objects/{objectId}/instances")
 def test_instances_are_added_and_removed_for_every_flow(tams, flow, other, archive):
     shared = other.register(flow.add(second(0)), second(0))
     path, backend = f"{object_path(shared)}/instances", tams.get("/service/storage-backends")[0]

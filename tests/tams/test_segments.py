@@ -2,11 +2,10 @@ import pytest
 
 from tests.api.remote import http
 from tests.servers.process import wait_until
-from tests.tams.client import covers, fetched, multi, new_id, second, video
+from tests.tams.client import fetched, multi, new_id, second, video
 from tests.tams.leader import restart_without_leader
 
 
-@covers("POST /flows/{flowId}/segments", "GET /flows/{flowId}/segments")
 def test_a_segment_comes_back_as_it_was_given(flow):
     given = {"ts_offset": "-10:0", "last_duration": "0:40000000", "sample_offset": 0, "sample_count": 25}
     object_id = flow.add("[-1:0_0:0)", b"pictures", **given, key_frame_count=2)
@@ -108,7 +107,6 @@ def test_a_flow_with_no_container_holds_no_media(tams, flow):
     whole.refuses("container", flow.add(second(0)), second(0))
 
 
-@covers("DELETE /flows/{flowId}/segments")
 def test_a_delete_takes_whole_segments_and_the_flow_shrinks(tams, flow):
     objects, path = [flow.add(second(n)) for n in range(5)], f"{flow.path}/segments"
     for harmless in (
@@ -141,7 +139,6 @@ def ended(tams, reply):
     return tams.get(reply.headers["location"])
 
 
-@covers("GET /flow-delete-requests", "GET /flow-delete-requests/{request-id}")
 def test_a_long_delete_goes_on_as_a_request_that_outlives_its_instance(own_tams):
     tams = own_tams
     restart_without_leader(tams.service)

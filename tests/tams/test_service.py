@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.tams.client import AUDIO, VIDEO, covers, ids, new_id, video
+from tests.tams.client import AUDIO, VIDEO, ids, new_id, video
 
 TECHNICAL = ("format", "codec", "container", "essence_parameters")
 
@@ -13,7 +13,6 @@ def new_profile(tams, metadata=None, **fields):
     return tams.post(f"/service/profiles/{profile['id']}", profile)
 
 
-@covers("GET /", "GET /service", "POST /service")
 def test_the_service_describes_itself(tams):
     assert {"service", "flows", "sources", "flow-delete-requests"} <= set(tams.get("/"))
     tams.post("/service", {"name": "Studio", "description": "Rushes"}, 200)
@@ -27,7 +26,6 @@ def test_the_service_describes_itself(tams):
     assert 30 <= urls <= objects
 
 
-@covers("GET /service/storage-backends")
 def test_the_store_is_the_one_back_end(tams):
     path = "/service/storage-backends"
     (backend,) = tams.get(path)
@@ -37,7 +35,6 @@ def test_the_store_is_the_one_back_end(tams):
     assert tams.get(path, **{"tag_exists.store_product": False}) == []
 
 
-@covers("GET /service/profiles/{profileId}", "POST /service/profiles/{profileId}")
 def test_a_profile_never_changes(tams):
     profile = new_profile(tams, label="HD", tags={"a": ["b"]}, created="2001-01-01T00:00:00Z")
     path = f"/service/profiles/{profile['id']}"
@@ -48,7 +45,6 @@ def test_a_profile_never_changes(tams):
     assert tams.get(path) == profile
 
 
-@covers("GET /service/profiles")
 def test_profiles_are_filtered_and_paged(tams):
     label = new_id()
     sound = {

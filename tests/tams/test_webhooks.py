@@ -2,7 +2,7 @@
 
 from tests.api.remote import RemoteFlow, numbered
 from tests.servers.process import wait_until
-from tests.tams.client import covers, fetched, multi, new_id, second, video
+from tests.tams.client import fetched, multi, new_id, second, video
 
 ADDED, DELETED = "flows/segments_added", "flows/segments_deleted"
 
@@ -15,10 +15,6 @@ def subjects(events):
     ]
 
 
-@covers(
-    "POST /service/webhooks",
-    *(f"{method} /service/webhooks/{{webhookId}}" for method in ("GET", "PUT", "DELETE")),
-)
 def test_a_webhook_is_kept_as_given_but_its_key_is_never_returned(tams, new_receiver):
     fields = {"api_key_name": "X-Key", "tags": {"a": ["b"]}, "flow_ids": [], "presigned": False}
     receiver = new_receiver(tams, **fields, api_key_value="hush", status="disabled")
@@ -36,7 +32,6 @@ def test_a_webhook_is_kept_as_given_but_its_key_is_never_returned(tams, new_rece
     tams.refuses(404, "GET", path)
 
 
-@covers("GET /service/webhooks")
 def test_webhooks_are_listed_by_url(tams, new_receiver):
     tag = new_id()
     made = [new_receiver(tams, status="disabled", tags={tag: str(n)}).webhook for n in range(4)]
