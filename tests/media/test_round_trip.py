@@ -86,6 +86,7 @@ def test_each_segment_plays_by_itself(name, client, stored, tmp_path):
         objects = {}
         for info in track.frames():
             objects.setdefault(info.object_id, []).append(info)
+        assert objects
         for frames in objects.values():
             with urllib.request.urlopen(frames[0]._url) as reply:
                 (tmp_path / "segment").write_bytes(reply.read())

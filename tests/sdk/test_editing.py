@@ -32,12 +32,17 @@ def test_a_snapshot_outlives_its_origin_and_gc(start_service):
     flow = fill(Client(service.url).create_flow(rate=25), range(30), pack_size=1000)
     snapshot = flow.clip()
     flow.put("9:0", b"in the origin alone")
+
+    def is_on_disk():
+        files = (path for path in Path(service.store.url).rglob("*") if path.is_file())
+        return any(b"in the origin alone" in path.read_bytes() for path in files)
+
+    assert is_on_disk()
     flow.destroy()
     collect = [sys.executable, "-m", "framewell", "gc", "--store", service.store.url, "--grace", "0"]
     subprocess.run(collect, check=True, env=service.env)
     assert contents(snapshot.read()) == payloads(range(30))
-    files = (path for path in Path(service.store.url).rglob("*") if path.is_file())
-    assert not any(b"in the origin alone" in path.read_bytes() for path in files)
+    assert not is_on_disk()
 
 
 def test_a_clip_keeps_tags_but_not_retention(client):

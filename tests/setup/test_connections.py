@@ -57,9 +57,12 @@ def test_connections_that_stall_are_dropped(impatient):
 
 
 def test_a_head_that_drips_for_ever_is_dropped(impatient):
+    began = time.monotonic()
     with impatient.connect() as client, contextlib.suppress(ConnectionError):
         client.sendall(b"GET /healthz HTTP/1.1\r\nX-Drip: ")
         wait_until(lambda: client.send(b"x") and select.select([client], [], [], 0)[0], "the drop")
+    # A refusal for any other reason would have come at once.
+    assert time.monotonic() - began > float(impatient.env["FRAMEWELL_IDLE_TIMEOUT"]) / 2
 
 
 def test_a_follower_with_nothing_to_read_is_kept(impatient):

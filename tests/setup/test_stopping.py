@@ -49,6 +49,7 @@ def test_a_signal_from_the_terminal_ends_every_process_quietly(start_service, nu
 def test_the_others_follow_when_only_the_first_process_is_killed(start_service):
     service = start_service(workers=2)
     children = service.children()
+    assert len(children) >= 2
     os.kill(service.pid, signal.SIGKILL)
     wait_until(lambda: not left_behind(service, children), "everything to go")
 

@@ -119,7 +119,9 @@ def test_every_example_request_is_accepted(tams, spec, stage):
 
 
 def flow_examples(spec):
-    return [spec.file(path) for path in sorted(spec.folder.glob("examples/flow-get-*.json"))]
+    examples = [spec.file(path) for path in sorted(spec.folder.glob("examples/flow-get-*.json"))]
+    assert examples
+    return examples
 
 
 def test_every_example_flow_comes_back_as_it_was_stored(tams, spec):

@@ -57,14 +57,14 @@ def test_a_scrape_is_the_sum_of_the_workers_and_survives_the_death_of_one(start_
 
 def test_nothing_that_a_client_sends_becomes_a_label(http):
     def series_after_odd_requests():
-        for _ in range(10):
-            word = uuid.uuid4()
+        words = [str(uuid.uuid4()) for _ in range(10)]
+        for word in words:
             for path in (f"/{word}", f"/media/{word}", f"/flows/{word}", f"/flows/{word}/frames/{word}"):
                 http.get(path, params={"x": word})
         for method in ("PATCH", "PURGE", "REPORT"):
             http.request(method, "/flows")
         lines = http.get("/metrics").text.splitlines()
-        assert not any(str(word) in line or "PURGE" in line for line in lines)
+        assert not any(word in line for word in [*words, "PURGE"] for line in lines)
         return {line.rpartition(" ")[0] for line in lines if re.search('"(4..)"', line)}
 
     first = series_after_odd_requests()
