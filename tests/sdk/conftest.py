@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from framewell import Client
-from tests.sdk.relay import Relay
+from tests.servers.relay import Relay
 
 ROUTES = ["folder-auto", "folder-direct", "folder-proxy", "s3-auto", "s3-direct", "s3-proxy"]
 

@@ -17,8 +17,8 @@ from framewell import (
     WriteFailed,
 )
 from tests.sdk.frames import contents, fill, payload, payloads
-from tests.sdk.relay import Relay
 from tests.servers import free_port
+from tests.servers.relay import Relay
 
 MIB = 1 << 20
 

@@ -8,8 +8,8 @@ import pytest
 
 from framewell import Client, Damaged, FrameNotFound, Unavailable
 from tests.sdk.frames import contents, fill, payload, payloads
-from tests.sdk.relay import Relay
 from tests.servers import Service, wait_until
+from tests.servers.relay import Relay
 
 MIB = 1 << 20
 

@@ -5,6 +5,7 @@ from tests.servers.certificates import Certificates
 from tests.servers.process import Process, Server, eventually, free_port, wait_until
 from tests.servers.programs import ROOT, SERVERS, require, skip
 from tests.servers.redis import Redis, RedisCluster, RedisSentinel
+from tests.servers.relay import Relay
 from tests.servers.s3 import DUMMY_AWS, LocalStack, MinIO
 from tests.servers.service import Service
 from tests.servers.store import StoreLocation
@@ -22,6 +23,7 @@ __all__ = [
     "Redis",
     "RedisCluster",
     "RedisSentinel",
+    "Relay",
     "Server",
     "Service",
     "StoreLocation",

@@ -52,6 +52,17 @@ def read(location, key):
     return client.get_object(Bucket=bucket, Key=prefix + key)["Body"].read()
 
 
+def remove(location, key):
+    if location.kind == "folder":
+        Path(location.url, key).unlink()
+    elif location.kind == "rados":
+        with pool(location) as objects:
+            objects.remove_object(key)
+    else:
+        client, bucket, prefix = _bucket(location)
+        client.delete_object(Bucket=bucket, Key=prefix + key)
+
+
 def write(location, name, data):
     if location.kind == "folder":
         Path(location.url, name).parent.mkdir(exist_ok=True)

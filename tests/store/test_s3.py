@@ -129,7 +129,7 @@ async def test_retries_end_in_an_error_that_names_the_cause(store, meddler):
 
 
 async def test_a_denied_probe_is_never_taken_for_absence(store, meddler):
-    meddler.on("HEAD", refuse(403, "AccessDenied"))
+    meddler.on("HEAD", refuse(403, "AccessDenied"), times=100)
     with pytest.raises(Unavailable, match="s3:ListBucket"):
         await store.stat(KEY)
 

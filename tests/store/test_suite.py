@@ -71,6 +71,18 @@ async def test_a_deleted_key_is_absent_and_free_again(store):
     assert await store.get(KEY) == b"second"
 
 
+async def test_a_write_that_is_not_exclusive_replaces_an_object_of_any_size(store, location):
+    for data in (b"small", LARGE, LARGE[1:], b"", b"small again"):
+        if len(data) > MIB:
+            await (await send_parts(store, data)).finish()
+        else:
+            await store.put(KEY, data)
+        assert ((await store.stat(KEY)).size, await store.get(KEY)) == (len(data), data)
+    for upload in [upload async for upload in store.list_unfinished()]:
+        await store.abort(upload)
+    assert raw.names(location) == {KEY}
+
+
 async def test_of_racing_creators_exactly_one_wins(store, location, opened):
     clients = [store, await opened(location)]
     for key in ("00/log.1", "01/log.2", "02/log.3"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import importlib
 import itertools
@@ -16,7 +15,7 @@ from framewell import _editing
 from framewell._catalogue import Entry
 from framewell.model import stream_format
 from framewell.model.buffers import KIB, MIB, BytesLike, byte_view
-from framewell.model.crc import crc32c
+from framewell.model.crc import ObjectCrc, crc32c, digest_header
 from framewell.model.errors import NotFound
 from framewell.model.frame import FlowSummary, Frame, FrameInfo
 from framewell.model.rate import frame_start_ns, nearest_frame, parse_rate, required_rate
@@ -27,7 +26,6 @@ from framewell.reading.fetch import Fetch
 from framewell.reading.lookup import PAGE, Lookup, Match, texts
 from framewell.reading.reader import Batches, Reader
 from framewell.transport.tracing import span
-from framewell.transport.workers import spawn
 from framewell.writing.commit import commit
 from framewell.writing.upload import NewObject, Uploads, describe
 from framewell.writing.writer import Writer
@@ -145,18 +143,17 @@ class Flow(Entry):
         row, _ = describe(timestamp, len(view), 0, duration, keyframe, dts)
         with span("framewell.put", None, flow=self.id):
             if self._puts_directly(len(view)):
-                uploads = Uploads(self._service, self._path)
-                # The store begins the upload while the CRC is taken.
-                begun = spawn(uploads.begin, NewObject.size_of_one(self._packed, len(view)), True)
-                new = NewObject.for_frames(self._packed)
-                new.add(*describe(timestamp, len(view), crc32c(view), duration, keyframe, dts), view)
+                new, measured = NewObject.for_frames(self._packed), ObjectCrc(view)
+                new.add(
+                    *describe(timestamp, len(view), measured.value, duration, keyframe, dts), view, measured
+                )
                 new.finish()
-                object_id = uploads.send(new, alone=True, begun=begun.result())
+                object_id = Uploads(self._service, self._path).send(new, alone=True)
                 if failures := commit(self._service, self._path, {object_id: new}):
                     raise failures[0].error
                 return
             params = {"duration": row.duration, "keyframe": None if keyframe else False, "dts": row.dts}
-            headers = {"Content-Digest": f"crc32c=:{base64.b64encode(crc32c(view).to_bytes(4)).decode()}:"}
+            headers = {"Content-Digest": digest_header(crc32c(view))}
             self._service.exchange("PUT", f"{self._path}/frames/{row.timestamp}", params, [view], headers)
 
     def writer(self, *, pack_size: int | None = None, pack_delay: float | None = None) -> Writer:

@@ -21,7 +21,7 @@ class BadRequest(FramewellError):
 
 
 class DigestMismatch(BadRequest):
-    """The bytes changed on their way to the service."""
+    """The bytes changed on their way to the service or the store, each time that they were sent."""
 
 
 class Unauthorized(FramewellError):

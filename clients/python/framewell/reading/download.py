@@ -1,12 +1,11 @@
 """Getting bytes from a signed URL or a frame's route, whatever goes wrong on the way."""
 
-import base64
 import re
 import time
 from collections.abc import Iterator
 
 from framewell.model.buffers import MIB, Buffers
-from framewell.model.crc import RunningCrc, crc32c
+from framewell.model.crc import RunningCrc, as_base64, crc32c
 from framewell.model.errors import Damaged, FramewellError, Unavailable
 from framewell.model.frame import Frame, FrameInfo
 from framewell.reading.lookup import Lookup, Match
@@ -14,6 +13,7 @@ from framewell.reading.records import damaged
 from framewell.transport.http import CannotConnect, Reply, TimedOut, Untrusted
 from framewell.transport.service import error_of
 
+READS_AGAIN = 2
 _MIN_PATIENCE = 0.1
 _FIRST_PATIENCE = 0.35
 _crc_of_digest = re.compile(r"crc32c=:([^:]+):").search
@@ -54,7 +54,23 @@ class Download:
         """The size of the frame's whole object."""
         return int(self.read(info, 0, memoryview(bytearray(1))).rpartition("/")[2])
 
-    def read(self, info: FrameInfo, offset: int, view: memoryview, crc: RunningCrc | None = None) -> str:
+    def read_again(self, info: FrameInfo, view: memoryview) -> bool:
+        """For a frame that failed its CRC, which the network may have changed. True once a read passes."""
+        for _ in range(READS_AGAIN):
+            self.read(info, info.offset, view, crc := RunningCrc(), cached=False)
+            if crc.value == info.crc32c:
+                return True
+        return False
+
+    def read(
+        self,
+        info: FrameInfo,
+        offset: int,
+        view: memoryview,
+        crc: RunningCrc | None = None,
+        *,
+        cached: bool = True,
+    ) -> str:
         """Fill `view` from `offset` of the frame's object, and feed `crc`. Returns the last Content-Range."""
         service = self._service
         object_id, url = self._renewed
@@ -67,6 +83,8 @@ class Download:
             store = service.is_store(url)
             patience = self._patience(stalls) if store else None
             headers = {"Range": f"bytes={offset + done}-{offset + len(view) - 1}"}
+            if not cached and not store:
+                headers["Cache-Control"] = "no-cache"
             if info._etag:
                 headers["If-Match"] = f'"{info._etag}"'
             try:
@@ -123,7 +141,7 @@ def get_through_service(lookup: Lookup, timestamp: str, match: Match | None) -> 
     service = lookup.service
     backoff = service.backoff()
     frame, etag, digest = None, "", None
-    done = crc = 0
+    done = crc = mismatches = 0
     while True:
         resuming = {"Range": f"bytes={done}-", "If-Range": etag} if done and etag else None
         try:
@@ -144,9 +162,11 @@ def get_through_service(lookup: Lookup, timestamp: str, match: Match | None) -> 
         except Unavailable as error:
             backoff.pause(error)
             continue
-        if digest and base64.b64decode(digest[1]) != crc.to_bytes(4):
+        if not digest or digest[1] == as_base64(crc):
+            return frame
+        if mismatches == READS_AGAIN:
             raise damaged(str(frame.timestamp))
-        return frame
+        done, mismatches = 0, mismatches + 1
 
 
 def _unfilled(reply: Reply, buffers: Buffers) -> Frame:

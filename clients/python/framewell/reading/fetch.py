@@ -73,12 +73,10 @@ class Fetch:
             batch: list[Frame] = []
             for info in span.frames:
                 data = span.data[info.offset - span.start : info.offset - span.start + info.size]
-                if info.crc32c not in (None, span.crc.value if span.crc else crc32c(data)):
-                    # Read it once more: the network may have changed it, and not the store.
-                    self._download.read(info, info.offset, data)
-                    if crc32c(data) != info.crc32c:
-                        yield batch
-                        raise damaged(info._timestamp)
+                sound = info.crc32c in (None, span.crc.value if span.crc else crc32c(data))
+                if not sound and not self._download.read_again(info, data):
+                    yield batch
+                    raise damaged(info._timestamp)
                 batch.append(
                     Frame(info._timestamp, info._duration, info._dts, info.keyframe, info.discard, data)
                 )

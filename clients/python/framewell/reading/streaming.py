@@ -1,21 +1,32 @@
 """Reads through GET /stream, which carry on where they were when the connection is lost."""
 
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 
-from framewell.model.errors import Conflict, Unavailable
+from framewell.model.errors import Conflict, Damaged, Unavailable
 from framewell.model.frame import Frame
 from framewell.model.time import TimeRange, format_ns
-from framewell.reading.download import get_through_service
+from framewell.reading.download import READS_AGAIN, get_through_service
 from framewell.reading.lookup import Lookup
 from framewell.reading.reader import Batches
 from framewell.reading.records import Records
 from framewell.transport.http import Reply
 
 
-def _runs(records: Records, reply: Reply) -> Iterator[list[Frame]]:
-    yield from (run for run in records if not isinstance(run, str))
+def _items(records: Records, mismatches: Counter[str]) -> Iterator[list[Frame] | str]:
+    """A frame that fails its CRC may have changed on the way, so at first it counts as a lost connection."""
+    try:
+        yield from records
+    except Damaged as error:
+        mismatches[error.summary] += 1
+        if error.status or mismatches[error.summary] > READS_AGAIN:
+            raise
+        raise Unavailable("A frame was damaged on its way from the service. Check the network.") from error
+
+
+def _runs(records: Records, reply: Reply, mismatches: Counter[str]) -> Iterator[list[Frame]]:
+    yield from (run for run in _items(records, mismatches) if not isinstance(run, str))
     reply.read()  # the end of the body frees the connection
 
 
@@ -25,7 +36,7 @@ def _after(frame: Frame, timerange: TimeRange) -> TimeRange:
 
 
 def in_time_order(lookup: Lookup, timerange: TimeRange) -> Batches[Frame]:
-    backoff = lookup.service.backoff()
+    backoff, mismatches = lookup.service.backoff(), Counter[str]()
     while not timerange.is_empty:
         records = None
         try:
@@ -33,7 +44,7 @@ def in_time_order(lookup: Lookup, timerange: TimeRange) -> Batches[Frame]:
                 "GET", f"{lookup.path}/stream", {"timerange": timerange}, stream=True
             ) as reply:
                 records = Records(reply.read_into, live=False)
-                for run in _runs(records, reply):
+                for run in _runs(records, reply, mismatches):
                     timerange = _after(run[-1], timerange)
                     backoff.reset()
                     yield run
@@ -55,7 +66,7 @@ def in_decode_order(lookup: Lookup, timerange: TimeRange) -> Batches[Frame]:
 
     So after a lost connection this asks again from two keyframes back, and skips what it has yielded.
     """
-    backoff = lookup.service.backoff()
+    backoff, mismatches = lookup.service.backoff(), Counter[str]()
     keyframes: deque[Frame] = deque(maxlen=2)
     last: Frame | None = None
     while True:
@@ -65,7 +76,7 @@ def in_decode_order(lookup: Lookup, timerange: TimeRange) -> Batches[Frame]:
         params = {"timerange": timerange, "decodable": True}
         try:
             with lookup.service.open("GET", f"{lookup.path}/stream", params, stream=True) as reply:
-                for run in _runs(Records(reply.read_into, live=False), reply):
+                for run in _runs(Records(reply.read_into, live=False), reply, mismatches):
                     if skipping:
                         skipping = last not in run
                         run = [] if skipping or last is None else run[run.index(last) + 1 :]
@@ -100,7 +111,7 @@ class Follow:
         """A batch for each cursor. Once the first has come, no later frame can be missed."""
         service, path = self._lookup.service, f"{self._lookup.path}/stream"
         backoff = service.backoff(self._stopped.wait)
-        cursor = None
+        cursor, mismatches = None, Counter[str]()
         stuck = False
         while not self._stopped.is_set():
             held: list[Frame] = []
@@ -111,7 +122,7 @@ class Follow:
                     if self._stopped.is_set():
                         return
                     records = Records(self._reply.read_into, live=True)
-                    for item in records:
+                    for item in _items(records, mismatches):
                         if isinstance(item, str):
                             if held or item != cursor or not stuck:
                                 stuck = False

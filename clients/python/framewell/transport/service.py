@@ -1,5 +1,6 @@
 """Requests to the service, with its token, retries and errors."""
 
+import contextlib
 import os
 import random
 import re
@@ -15,7 +16,8 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 import msgspec
 
 from framewell.model.buffers import Buffers, Chunk
-from framewell.model.errors import FramewellError, Unavailable, refusal
+from framewell.model.crc import crc32c, digest_header, url_crc
+from framewell.model.errors import DigestMismatch, FramewellError, Unavailable, refusal
 from framewell.transport.http import Connections, Reply
 from framewell.transport.tuning import Tuning
 from framewell.transport.workers import Lanes, spawn
@@ -26,6 +28,8 @@ Params = Mapping[str, object]
 
 _next_link = re.compile(r'<([^>]*)>\s*;\s*rel="?next"?').search
 _PROXY_SECONDS = 300
+_SENDS = 8
+_S3_MISMATCHES = (b"BadDigest", b"InvalidDigest", b"XAmzContentChecksumMismatch")
 _MAX_TRANSFERS = 64
 _MAX_ASYNC_CALLS = 32
 _FOLLOW_START_SECONDS = 2
@@ -115,11 +119,22 @@ def error_of(reply: Reply, who: str) -> FramewellError:
         code = re.search(rb"<Code>(\w+)</Code>", body)
         detail = f" ({code[1].decode()})" if code else ""
         cure = " Check the address." if reply.status < 500 and not code else ""
-        error = refusal(reply.status, None, f"{who} answered with status {reply.status}{detail}.{cure}")
+        kind = None
+        if code and code[1] in _S3_MISMATCHES:
+            kind, cure = "DigestMismatch", " Bytes keep changing on their way there. Check the network."
+        error = refusal(reply.status, kind, f"{who} answered with status {reply.status}{detail}.{cure}")
     seconds = reply.header("Retry-After") or ""
     if isinstance(error, Unavailable) and seconds.isdecimal():
         error.retry_after = float(seconds)
     return error
+
+
+def until_intact(send: Callable[[], T]) -> T:
+    """Send a request again at once when it is refused as damaged on the way, since nothing was done."""
+    for _ in range(_SENDS - 1):
+        with contextlib.suppress(DigestMismatch):
+            return send()
+    return send()
 
 
 def _query(params: Params | None) -> str:
@@ -202,12 +217,18 @@ class Service:
         *,
         stream: bool = False,
     ) -> Reply:
-        """One try. Anything but a 2xx is raised. `stream` is for a reply that the user's code reads."""
+        """One try that arrives intact. Raises all but a 2xx. `stream` is for a reply that the user reads."""
         if _starting_follows and method != "GET" and not path.endswith("/lookup"):
             _wait_for_followers(path)
-        url = self.options.url + path + _query(params)
+        target = path + _query(params)
+        headers = {**self._headers, "Url-Digest": digest_header(url_crc(method, target)), **(headers or {})}
+        return until_intact(lambda: self._send(method, self.options.url + target, headers, body, stream))
+
+    def _send(
+        self, method: str, url: str, headers: dict[str, str], body: Sequence[Chunk] | None, stream: bool
+    ) -> Reply:
         began = time.monotonic()
-        reply = self.connections.send(method, url, self._headers | (headers or {}), body, stream=stream)
+        reply = self.connections.send(method, url, headers, body, stream=stream)
         self._answered = True
         if reply.status >= 300:
             with reply:
@@ -219,9 +240,11 @@ class Service:
         self, method: str, path: str, params: Params | None = None, json: Any = None, shape: Any = Any
     ) -> Any:
         """A JSON request, retried. The reply is decoded as `shape`, and is None if it has no body."""
-        body = None if json is None else [msgspec.json.encode(json)]
-        headers = None if json is None else {"Content-Type": "application/json"}
-        return self.exchange(method, path, params, body, headers, shape)[0]
+        if json is None:
+            return self.exchange(method, path, params, shape=shape)[0]
+        body = msgspec.json.encode(json)
+        headers = {"Content-Type": "application/json", "Content-Digest": digest_header(crc32c(body))}
+        return self.exchange(method, path, params, [body], headers, shape)[0]
 
     def exchange(
         self,
@@ -234,7 +257,13 @@ class Service:
     ) -> tuple[Any, Reply]:
         def attempt() -> tuple[bytes, Reply]:
             with self.open(method, path, params, body, headers) as reply:
-                return reply.read(), reply
+                content = reply.read()
+            digest = reply.header("Content-Digest") or ""
+            if digest.startswith("crc32c=") and digest != digest_header(crc32c(content)):
+                raise Unavailable(
+                    f"The replies of {self.options.url} are damaged on the way. Check the network."
+                )
+            return content, reply
 
         content, reply = self.retrying(attempt)
         try:

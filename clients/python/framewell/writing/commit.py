@@ -1,8 +1,11 @@
 """Putting uploaded objects on a flow's timeline, and learning which frames were refused."""
 
+from collections import Counter
+
 import msgspec
 
 from framewell.model import stream_format
+from framewell.model.crc import digest_header
 from framewell.model.errors import (
     BadRequest,
     Conflict,
@@ -14,9 +17,11 @@ from framewell.model.errors import (
 )
 from framewell.model.time import TimeRange, Timestamp
 from framewell.transport.service import ErrorBody, Service
-from framewell.writing.upload import NewObject
+from framewell.writing.upload import NewObject, Uploads
 
 REFUSALS_OF_A_FRAME = (BadRequest, Conflict, TooLarge)
+_DAMAGED_UPLOAD = ("DigestMismatch", "WrongParts")
+_UPLOADS = 3
 
 
 class _FailedSegment(msgspec.Struct):
@@ -54,19 +59,24 @@ def commit(service: Service, flow_path: str, objects: dict[str, NewObject]) -> l
     """Register objects, by id, in one request. Raises only for a failure that is not about one frame."""
     failures: list[FailedFrame] = []
     backoff = service.backoff()
+    uploads: Counter[NewObject] = Counter()
     while objects:
         refused = _register(service, flow_path, objects)
-        again = {}
+        again, reason = {}, None
         for object_id, error in refused.items():
             new = objects[object_id]
             if isinstance(error, Unavailable):
                 again[object_id], reason = new, error
+            elif error.type in _DAMAGED_UPLOAD and uploads[new] < _UPLOADS - 1:
+                uploads[new] += 1
+                again[Uploads(service, flow_path).send(new, alone=True)] = new
             elif new.packed and len(new.rows) > 1 and isinstance(error, REFUSALS_OF_A_FRAME):
                 # A segment stands or falls whole. A stream is judged frame by frame.
                 failures += _stream_frames(service, flow_path, new)
             else:
                 failures += fail(new, error)
-        if objects := again:
+        objects = again
+        if reason:
             backoff.pause(reason)
     return failures
 
@@ -88,7 +98,7 @@ def _register(service: Service, flow_path: str, objects: dict[str, NewObject]) -
 
 
 def _stream_frames(service: Service, flow_path: str, new: NewObject) -> list[FailedFrame]:
-    headers = {"Content-Type": stream_format.MEDIA_TYPE}
+    headers = {"Content-Type": stream_format.MEDIA_TYPE, "Content-Digest": digest_header(new.crc.value)}
     backoff = service.backoff()
     while True:
         try:

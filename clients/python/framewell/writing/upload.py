@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import time
 from collections.abc import Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import msgspec
 
 from framewell.model import stream_format
-from framewell.model.buffers import Chunk, slice_chunks
-from framewell.model.crc import crc32c
-from framewell.model.errors import FramewellError, Unavailable
+from framewell.model.buffers import KIB, MIB, Chunk, slice_chunks
+from framewell.model.crc import ObjectCrc, crc32c
+from framewell.model.errors import BadRequest, FramewellError, Unavailable
 from framewell.model.frame import FrameRow
 from framewell.model.time import MAX_NS, MIN_NS, Timestamp, format_ns, to_ns
 from framewell.transport.http import CannotConnect, Untrusted
-from framewell.transport.service import Service, error_of
+from framewell.transport.service import Service, error_of, until_intact
 
-_MAX_PARTS = 10_000
+# S3's limits.
+_MAX_PARTS, _SMALLEST_PART, _LARGEST_PART = 10_000, 5 * MIB, 5 << 30
+_SMALL_CHUNK = 32 * KIB
+_CHUNKS_JOINED = 64
 
 
 class Row(msgspec.Struct, omit_defaults=True, gc=False):
@@ -68,7 +74,7 @@ def describe(
     return row, stream_format.frame_header(size, flags, ns, duration_ns, dts_ns, crc)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class NewObject:
     chunks: list[Chunk] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
@@ -79,19 +85,12 @@ class NewObject:
     ts_offset: str | None = None
     upload: dict[str, Any] | None = None
     """The parts that it went up in, which the service joins as it registers the object."""
+    long_frames: list[tuple[int, ObjectCrc]] = field(default_factory=list)
+    """The offset of each frame that a part may end in, with the notes taken along with its CRC."""
 
     @classmethod
     def for_frames(cls, packed: bool) -> NewObject:
         return cls([stream_format.OPENING], [], len(stream_format.OPENING), True) if packed else cls()
-
-    @staticmethod
-    def size_of_one(packed: bool, size: int) -> int:
-        """The size of the object that holds one such frame."""
-        return size + (
-            len(stream_format.OPENING) + stream_format.FRAME_RECORD.size + len(stream_format.CLOSING)
-            if packed
-            else 0
-        )
 
     @classmethod
     def from_table(cls, chunks: list[Chunk], rows: Sequence[FrameRow]) -> NewObject:
@@ -109,11 +108,12 @@ class NewObject:
             new.rows.append(row)
         return new
 
-    def add(self, row: Row, header: bytes, data: Chunk) -> None:
+    def add(self, row: Row, header: bytes, data: Chunk, measured: ObjectCrc | None = None) -> None:
         row.offset = self.size + (len(header) if self.packed else 0)
         # No call or loop from here on: Python could raise KeyboardInterrupt at one, with half a frame added.
         self.chunks += (header, data) if self.packed else (data,)
         self.rows += (row,)
+        self.long_frames += ((row.offset, measured),) if measured else ()
         self.size = row.offset + row.size
 
     def finish(self) -> None:
@@ -121,9 +121,26 @@ class NewObject:
             self.chunks.append(stream_format.CLOSING)
             self.size += len(stream_format.CLOSING)
 
+    @cached_property
+    def crc(self) -> ObjectCrc:
+        """Of the finished object. It is combined from the frames' CRCs, unless they are small."""
+        crc = ObjectCrc()
+        if self.size < _SMALL_CHUNK * len(self.chunks) and not self.long_frames:
+            for at in range(0, len(self.chunks), _CHUNKS_JOINED):
+                crc.add(b"".join(self.chunks[at : at + _CHUNKS_JOINED]))
+            return crc
+        known, long_frames = {(row.offset, row.size): row.crc32c for row in self.rows}, dict(self.long_frames)
+        for chunk in self.chunks:
+            if (measured := long_frames.get(crc.size)) and measured.size == len(chunk):
+                crc.extend(chunk, measured)
+            else:
+                crc.add(chunk, known.get((crc.size, len(chunk))))
+        return crc
+
     def segment(self, object_id: str) -> dict[str, Any]:
         optional = {"timerange": self.timerange, "ts_offset": self.ts_offset, "upload": self.upload}
-        return {"object_id": object_id, "frames": self.rows, **{k: v for k, v in optional.items() if v}}
+        segment = {"object_id": object_id, "crc32c": self.crc.value, "frames": self.rows}
+        return {**segment, **{k: v for k, v in optional.items() if v}}
 
 
 class _Part(msgspec.Struct):
@@ -137,6 +154,7 @@ class _Plan(msgspec.Struct):
     id: str
     object_id: str
     parts: list[_Part]
+    md5: bool = False
 
 
 class _StartAgain(Exception):
@@ -154,20 +172,27 @@ class Uploads:
         self._path = f"{flow_path}/uploads"
         self._lanes = service.lanes()
 
-    def begin(self, size: int, alone: bool) -> _Plan:
-        service = self._service
-        part_size = max(service.tuning.upload_part_size(size, alone=alone), size // _MAX_PARTS + 1)
-        wish = {"size": size, "part_size": part_size}
-        plan: _Plan = service.call("POST", self._path, {"proxy": service.proxied or None}, wish, _Plan)
+    def _begin(self, new: NewObject, alone: bool) -> _Plan:
+        service, size = self._service, new.size
+        wish = service.tuning.upload_part_size(size, alone=alone)
+        part_size = min(max(wish, _SMALLEST_PART, size // _MAX_PARTS + 1), _LARGEST_PART)
+        asked, params = {"size": size, "part_size": part_size}, {"proxy": service.proxied or None}
+        crcs = {"crc32c": new.crc.of_parts(new.chunks, part_size)}
+        try:
+            plan: _Plan = service.call("POST", self._path, params, asked | crcs, _Plan)
+        except BadRequest as error:
+            if "unknown field `crc32c`" not in error.summary:
+                raise
+            plan = service.call("POST", self._path, params, asked, _Plan)  # A service from before checksums.
         return plan
 
-    def send(self, new: NewObject, *, alone: bool, begun: _Plan | None = None) -> str:
+    def send(self, new: NewObject, *, alone: bool) -> str:
         """Returns the object's id."""
         service = self._service
         tries = 0
         while True:
             tries += 1
-            plan = begun if begun and tries == 1 else self.begin(new.size, alone)
+            plan = self._begin(new, alone)
             try:
                 return self._carry_out(plan, new)
             except _StartAgain as failure:
@@ -177,11 +202,12 @@ class Uploads:
                     raise failure.cause from None
 
     def _carry_out(self, plan: _Plan, new: NewObject) -> str:
+        new.upload = None
         if len(plan.parts) == 1:
-            self._lanes.submit(self._put, plan.parts[0], new.chunks).result()
+            self._lanes.submit(self._put, plan.parts[0], new.chunks, plan.md5).result()
             return plan.object_id
         sent = [
-            self._lanes.submit(self._put, part, slice_chunks(new.chunks, part.offset, part.size))
+            self._lanes.submit(self._put, part, slice_chunks(new.chunks, part.offset, part.size), plan.md5)
             for part in plan.parts
         ]
         try:
@@ -194,21 +220,30 @@ class Uploads:
         new.upload = {"id": plan.id, "etags": etags}
         return plan.object_id
 
-    def _put(self, part: _Part, body: list[Chunk]) -> str:
+    def _put(self, part: _Part, body: list[Chunk], with_md5: bool) -> str:
         service = self._service
         store = service.is_store(part.url)
         headers = {name: value for name, value in part.headers.items() if name.lower() != "content-length"}
+        if with_md5:
+            md5 = hashlib.md5(usedforsecurity=False)
+            for chunk in body:
+                md5.update(chunk)
+            headers["Content-MD5"] = base64.b64encode(md5.digest()).decode()
+
+        def send() -> str:
+            began = time.monotonic()
+            with service.connections.send("PUT", part.url, headers, body) as reply:
+                # 412: an earlier try arrived, though its reply did not.
+                if reply.status >= 300 and reply.status != 412:
+                    raise error_of(reply, "The store")
+                reply.read()
+                service.tuning.note_transfer(part.size, time.monotonic() - began)
+                return reply.header("ETag") or ""
+
         backoff = service.backoff()
         while True:
             try:
-                began = time.monotonic()
-                with service.connections.send("PUT", part.url, headers, body) as reply:
-                    # 412: an earlier try arrived, though its reply did not.
-                    if reply.status >= 300 and reply.status != 412:
-                        raise error_of(reply, "The store")
-                    reply.read()
-                    service.tuning.note_transfer(part.size, time.monotonic() - began)
-                    return reply.header("ETag") or ""
+                return until_intact(send)
             except FramewellError as error:
                 silent = error.status is None and backoff.failures >= 2
                 unreachable = isinstance(error, CannotConnect | Untrusted) or silent

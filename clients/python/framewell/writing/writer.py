@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from framewell.model.buffers import MIB, BytesLike, byte_view
-from framewell.model.crc import crc32c
+from framewell.model.crc import ObjectCrc, crc32c
 from framewell.model.errors import FailedFrame, FramewellError, WriteFailed
 from framewell.model.frame import FrameRow
 from framewell.model.time import TimeRange, Timestamp
@@ -125,7 +125,9 @@ class Writer:
         if type(data) is not bytes:
             data = self._keep(data)
         size = len(data)
-        row, header = describe(timestamp, size, crc32c(data), duration, keyframe, dts)
+        measured = ObjectCrc(data) if size > MIB else None
+        crc = measured.value if measured else crc32c(data)
+        row, header = describe(timestamp, size, crc, duration, keyframe, dts)
         self._check_process()
         with self._lock:
             if self._closed or self._broken or not self._has_room(size):
@@ -138,7 +140,7 @@ class Writer:
                 wanted = self._pack_size or self._service.tuning.pack_size(backlog=len(self._pending))
                 self._pack_limit = min(wanted, _MAX_HELD // 2) if self._packs_many else 0
                 _unfinished.add(self)
-            pack.add(row, header, data)
+            pack.add(row, header, data, measured)
             self._pack = pack  # only now, so that Ctrl-C cannot leave an empty pack open
             count = len(pack.rows)
             if pack.size >= self._pack_limit or count >= _MAX_PACK_ROWS:

@@ -125,6 +125,8 @@ class Wire:
                     return reply
                 if reply.code in _DAMAGED_CODES:
                     _logger.warning("S3 refused %s of %s as damaged (%s).", method, key, reply.code)
+                elif method == "HEAD" and reply.status == 403 and attempt < 3:
+                    pass  # With no body to say why, this may be a damaged request too.
                 elif reply.status not in _PASSING_STATUSES and reply.code not in _PASSING_CODES:
                     return reply
                 failure = reply.refusal()
