@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     help="Keep whatever was in use this recently.  [default: 86400, a day]",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
-def gc(store: str | None, grace: float | None, dry_run: bool) -> None:
+@click.option("--confirm-repair", is_flag=True, help="Lift the hold that a repair or a rollback put on gc.")
+def gc(store: str | None, grace: float | None, dry_run: bool, confirm_repair: bool) -> None:
     """Apply retention, and reclaim the space that nothing needs.
 
     It removes unreferenced objects, abandoned uploads and old log entries. It needs no service and no Redis,
@@ -56,6 +57,10 @@ def gc(store: str | None, grace: float | None, dry_run: bool) -> None:
             )
 
     async def both(services: Services) -> None:
+        from framewell_service.maintenance.gc_hold import lift_hold
+
+        if confirm_repair and not dry_run:
+            await lift_hold(services.store)
         try:
             await retain(services)
         except StoreFull:

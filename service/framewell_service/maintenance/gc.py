@@ -12,6 +12,7 @@ from framewell_service.errors import Damaged, FlowNotFound, StoreFull
 from framewell_service.index import Table, Transaction
 from framewell_service.keys import is_flow_log, object_key, origin_of, parts_of
 from framewell_service.maintenance import trimming
+from framewell_service.maintenance.gc_hold import check_not_held
 from framewell_service.maintenance.inventory import OWN_LOGS, Inventory, take_inventory
 from framewell_service.maintenance.references import References
 from framewell_service.services import Services
@@ -55,6 +56,7 @@ class Collector:
 
     async def run(self) -> Reclaimed:
         services = self._services
+        await check_not_held(self._store)
         # Listed first, so that whatever is written from here on is no candidate.
         inventory = await take_inventory(self._store)
         for name in OWN_LOGS:
@@ -65,6 +67,7 @@ class Collector:
         await references.survey()
         strays = self._strays(inventory, references)
 
+        await check_not_held(self._store)
         await self._delete_objects(inventory, references)
         await self._abort_uploads(references)
         if not self._dry_run:
