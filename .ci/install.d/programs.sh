@@ -1,3 +1,3 @@
 #!/usr/bin/env bash
 source "$(dirname "$0")/../prelude.sh"
-apt_install redis-server ffmpeg nginx-light chromium
+apt_install redis-server ffmpeg nginx-light chromium spin gcc libc6-dev
