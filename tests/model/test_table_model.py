@@ -18,7 +18,8 @@ def verify(folder, *defines):
 
     require("gcc")
     run(require("spin"), *(f"-D{name}" for name in defines), "-a", MODEL)
-    run("gcc", "-DSAFETY", "-w", "-o", "pan", "pan.c")
+    # Only the whole search lasts long enough to repay the optimiser.
+    run("gcc", "-O0" if defines else "-O2", "-DSAFETY", "-w", "-o", "pan", "pan.c")
     return run("./pan", "-w22", "-n")
 
 
