@@ -77,3 +77,29 @@ def test_a_writer_may_keep_or_drop_a_retention_tag():
     change([WRITE, DELETE], hour, second)
     with pytest.raises(Forbidden, match="tams-api/delete"):
         change([WRITE], hour, second)
+
+
+def test_a_writer_cannot_delete_footage_by_way_of_a_multi_flows_retention(http):
+    def member(path):
+        return {"id": path.rpartition("/")[2], "role": "track"}
+
+    def create(token, members):
+        multi = {"format": "urn:x-nmos:format:multi", "tags": tags, "flow_collection": members}
+        return http.post("/flows", json=multi, headers=bearer(token))
+
+    def collect(multi, track):
+        path = f"/flows/{multi.json()['id']}/flow_collection"
+        return http.put(path, json=[member(track)], headers=bearer("write")).status_code
+
+    def tags_of(path):
+        return http.get(f"{path}/tags", headers=bearer("read")).json()
+
+    tags = {"segment_retention_offset": "9999999999:0"}
+    footage = flow_with_a_frame(http)
+    empty = f"/flows/{http.post('/flows', headers=bearer('write')).json()['id']}"
+    assert create("write", [member(footage)]).status_code == 403
+    assert collect(create("write", []), empty) == 204
+    assert collect(create("admin", []), footage) == 403
+    assert tags_of(footage) == tags_of(empty) == {}
+    assert collect(create("admin", []), empty) == 204
+    assert tags_of(empty) == tags

@@ -1,7 +1,11 @@
+import time
+from types import SimpleNamespace
+
 import pytest
 
 from framewell import Timestamp
-from tests.api.remote import numbered, ok, refused
+from framewell_service.maintenance import retention
+from tests.api.remote import RemoteFlow, numbered, ok, refused
 from tests.api.wire import SECOND, Frame
 from tests.servers import wait_until
 
@@ -80,3 +84,47 @@ def test_an_age_that_is_no_timestamp_is_refused(site):
     flow = site.flow()
     for age in ("3600", "1h", "-1:0", "", ["1:0"]):
         refused(flow.request("PUT", "/tags/flow_retention_offset", json=age), 400, naming="such as 3600:0")
+
+
+def collecting(site, *tracks, **fields):
+    members = [{"id": track.id, "role": "track"} for track in tracks]
+    return RemoteFlow.create(
+        site.service, format="urn:x-nmos:format:multi", flow_collection=members, **fields
+    )
+
+
+def test_a_multi_flows_tag_expires_its_tracks_unless_an_earlier_release_stored_it(site):
+    frames = aged("KK|K")
+    first, late = site.flow().write(frames), site.flow().write(frames)
+    multi = collecting(site, first)
+
+    async def store_as_format_1_did(services):
+        await services.flows.update(
+            await services.flows.open(multi.id), lambda old: old | {"tags": KEEP_AN_HOUR}
+        )
+
+    site.offline(store_as_format_1_did)
+    ok(multi.request("PUT", "/label", json="edited"), 204)
+    ok(multi.request("PUT", "/tags/scene", json="4"), 204)
+    document = ok(multi.request("GET")).json()
+    document["flow_collection"].append({"id": late.id, "role": "late"})
+    ok(multi.request("PUT", json=document), 204)
+    site.retain()
+    assert first.read() == late.read() == frames
+    ok(multi.request("PUT", "/tags/segment_retention_offset", json="3600:0"), 204)
+    site.retain()
+    assert first.read() == late.read() == frames[2:]
+
+
+def test_a_multi_flow_lives_while_any_track_changes(site, monkeypatch):
+    quiet, busy, removed = site.flow(), site.flow(), site.flow()
+    multi = collecting(site, removed, quiet, busy, tags={"flow_retention_offset": "3600:0"})
+    ok(removed.request("DELETE"), 204)
+    before = time.time()
+    busy.write(numbered([0]))
+    monkeypatch.setattr(retention, "time", SimpleNamespace(time=lambda: before + 3600))
+    assert site.retain().flows_deleted == 0
+    monkeypatch.setattr(retention, "time", SimpleNamespace(time=lambda: before + 7200))
+    assert site.retain().flows_deleted == 1
+    refused(multi.request("GET"), 404)
+    assert busy.read() == numbered([0])

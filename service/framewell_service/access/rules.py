@@ -71,12 +71,16 @@ def need_of(method: str, path: str) -> Need | None:
     return needs[match.lastindex - 1] if match and match.lastindex else UNLISTED
 
 
+def may_delete(scope: Mapping[str, Any]) -> bool:
+    caller: Principal | None = scope.get("state", {}).get("caller")
+    return caller is None or caller.may(DELETE)
+
+
 def check_retention_change(
     scope: Mapping[str, Any], old_tags: Mapping[str, object] | None, new_tags: Mapping[str, object] | None
 ) -> None:
     """Retention deletes footage, so only a caller who may delete can set it on a flow that exists."""
-    caller: Principal | None = scope.get("state", {}).get("caller")
-    if caller is None or caller.may(DELETE):
+    if may_delete(scope):
         return
     old, new = old_tags or {}, new_tags or {}
     for name in RETENTION_TAGS:

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import time
 from dataclasses import dataclass
+from functools import partial
 
 from framewell.model.stream_format import KEYFRAME
 from framewell.model.time import MIN_NS, SECOND, Timestamp
@@ -17,6 +18,7 @@ from framewell_service.timeline.deleting import Deletion
 from framewell_service.timeline.flow import Flow, read_document
 from framewell_service.timeline.flows import Flows
 from framewell_service.timeline.timeline import END_OF_TIME, Timeline
+from framewell_service.timeline.tracks import open_tracks, track_ids
 
 _LONGEST_GOP_NS = 10 * SECOND
 
@@ -33,6 +35,7 @@ class Expired:
 async def apply_retention(flows: Flows, *, dry_run: bool = False) -> Expired:
     """What is too old is judged again inside each commit, so a tag just removed or a late write counts."""
     expired, view = Expired(), await flows.catalogue.table.view()
+    is_idle = partial(_is_idle_too_long, flows)
     for tag in (FLOW_RETENTION, SEGMENT_RETENTION):
         async for record in FLOWS.every(view, Selection(tags=TagFilter(exists={tag: True}))):
             expired.checked += 1
@@ -41,8 +44,8 @@ async def apply_retention(flows: Flows, *, dry_run: bool = False) -> Expired:
                     flow = await flows.open(record.id, record.incarnation)
                     if flow.head.read_only:
                         continue
-                    if tag == FLOW_RETENTION and await _is_idle_too_long(flow.view, flow.id):
-                        expired.flows_deleted += dry_run or await flows.delete(flow, _is_idle_too_long)
+                    if tag == FLOW_RETENTION and await is_idle(flow.view, flow.id):
+                        expired.flows_deleted += dry_run or await flows.delete(flow, is_idle)
                     elif tag == SEGMENT_RETENTION and await _has_old_frames(flow):
                         expired.flows_cut += 1
                         if not dry_run:
@@ -52,11 +55,22 @@ async def apply_retention(flows: Flows, *, dry_run: bool = False) -> Expired:
     return expired
 
 
-async def _is_idle_too_long(rows: Reader, flow_id: str) -> bool:
+async def _is_idle_too_long(flows: Flows, rows: Reader, flow_id: str) -> bool:
+    """A multi flow is idle only if all its tracks are."""
     document = await read_document(rows, flow_id)
     if (offset := retention_of(document, FLOW_RETENTION)) is None:
         return False
-    changed = max(seconds_of(document["metadata_updated"]), (await Timeline(rows).totals()).updated or 0)
+    if not await _unchanged_for(offset, Timeline(rows), document):
+        return False
+    async with contextlib.aclosing(open_tracks(flows, flow_id, track_ids(document))) as tracks:
+        async for track, its_document in tracks:
+            if not await _unchanged_for(offset, track.timeline, its_document):
+                return False
+    return True
+
+
+async def _unchanged_for(offset: int, timeline: Timeline, document: Document) -> bool:
+    changed = max(seconds_of(document["metadata_updated"]), (await timeline.totals()).updated or 0)
     return (time.time() - changed) * SECOND >= offset
 
 

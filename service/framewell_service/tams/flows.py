@@ -1,8 +1,10 @@
 """Flow documents: what a client may set, what the service keeps up, and what a reply adds."""
 
 import asyncio
+import contextlib
 import secrets
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from framewell.model.time import TimeRange, parse_ns
 from framewell_service.catalogue import Document, Record
@@ -10,11 +12,12 @@ from framewell_service.catalogue.collections import collectors_of
 from framewell_service.catalogue.shelf import FLOWS, PROFILES
 from framewell_service.catalogue.sources import check_fits_source
 from framewell_service.dates import date_time
-from framewell_service.errors import BadRequest, Damaged, FlowNotFound, NewerFormat
+from framewell_service.errors import BadRequest, Damaged, FlowNotFound, Forbidden, NewerFormat, ReadOnly
 from framewell_service.tams import shapes
 from framewell_service.tams.showing import extent_of
 from framewell_service.timeline.flow import Flow, read_only_error
 from framewell_service.timeline.flows import Flows
+from framewell_service.timeline.tracks import open_tracks, track_ids
 
 SEGMENT_RETENTION, FLOW_RETENTION = "segment_retention_offset", "flow_retention_offset"
 _MANAGED = ("created", "metadata_updated", "segments_updated", "timerange", "collected_by")
@@ -34,6 +37,23 @@ def retention_of(document: Document, tag: str) -> int | None:
 
 def without(document: Document, names: Sequence[str]) -> Document:
     return {name: value for name, value in document.items() if name not in names}
+
+
+def _segment_retention(document: Document) -> object:
+    return document.get("tags", {}).get(SEGMENT_RETENTION)
+
+
+def _with_segment_retention(value: object, document: Document) -> Document:
+    tags = without(document.get("tags", {}), [SEGMENT_RETENTION])
+    return document | {"tags": tags if value is None else tags | {SEGMENT_RETENTION: value}}
+
+
+def _edited(
+    caller: str | None, edit: Callable[[Document], Document], unlocking: bool, old: Document
+) -> Document:
+    if old.get("read_only") and not unlocking:
+        raise read_only_error(old["id"])
+    return _stamped(_linked(edit(without(old, [*_BOOKKEEPING, "profile_id"])), old), old, caller)
 
 
 def _technical(document: Document) -> Document:
@@ -89,22 +109,85 @@ class FlowDocuments:
         await check_fits_source(view, given)
         return given
 
-    async def create(self, given: Document, caller: str | None) -> Document | None:
+    async def create(
+        self, given: Document, caller: str | None, *, may_delete: bool = False
+    ) -> Document | None:
         """None if the id is taken."""
         document = _stamped(_linked(given, {}), None, caller)
-        return document if await self._flows.create(document) else None
+        retains = _segment_retention(document) is not None
+        if retains and (ids := track_ids(document)):
+            if await self._catalogue.flow(document["id"]):
+                return None
+            await self._retain_tracks(document, ids, caller, may_delete)
+        created = await self._flows.create(document, shares_retention=retains and may_delete)
+        return document if created else None
 
     async def edit(
-        self, flow: Flow, caller: str | None, edit: Callable[[Document], Document], *, unlocking: bool = False
+        self,
+        flow: Flow,
+        caller: str | None,
+        edit: Callable[[Document], Document],
+        *,
+        unlocking: bool = False,
+        may_delete: bool = False,
+        names_retention: bool = False,
     ) -> None:
-        """`edit` gets the document without the fields that the service sets on each change."""
+        """`edit` gets the document without the fields that the service sets on each change.
 
-        def change(old: Document) -> Document:
-            if old.get("read_only") and not unlocking:
-                raise read_only_error(flow.id)
-            return _stamped(_linked(edit(without(old, [*_BOOKKEEPING, "profile_id"])), old), old, caller)
+        A multi flow's `segment_retention_offset` goes to its tracks only if the edit changes it, or is a
+        request for that very tag (`names_retention`). Format 1 stored the tag there with no effect, and
+        an edit of some other field must not start deleting footage.
+        """
+        change = partial(_edited, caller, edit, unlocking)
+        old = await flow.document()
+        new = change(old)
+        value, ids = _segment_retention(new), track_ids(new)
+        is_set = names_retention or value != _segment_retention(old)
+        # The tracks go first: if this stops half-way, a repeat still finds the change to be made.
+        if is_set:
+            await self._retain_tracks(new, ids, caller, may_delete)
+        elif value is not None and flow.head.shares_retention:
+            joining = sorted(set(ids) - set(track_ids(old)))
+            await self._retain_tracks(new, joining, caller, may_delete, joining=True)
+        await self._flows.update(flow, change, shares_retention=is_set and may_delete and value is not None)
+        # Race: two callers set the tag at once. Each goes on until the tracks have the value that won.
+        while is_set and ids:
+            await self._retain_tracks(new, ids, caller, may_delete)
+            new = await (await self._flows.open(flow.id)).document()
+            is_set, value = _segment_retention(new) != value, _segment_retention(new)
 
-        await self._flows.update(flow, change)
+    async def _retain_tracks(
+        self,
+        multi: Document,
+        ids: Sequence[str],
+        caller: str | None,
+        may_delete: bool,
+        *,
+        joining: bool = False,
+    ) -> None:
+        """Give tracks the multi flow's `segment_retention_offset`. All are checked before any is changed."""
+        value, behind = _segment_retention(multi), []
+        async for track, document in open_tracks(self._flows, multi["id"], ids):
+            if _segment_retention(document) == value:
+                continue
+            if track.head.read_only:
+                raise ReadOnly(
+                    f"The tag {SEGMENT_RETENTION} of flow {multi['id']} applies to its tracks, and track "
+                    f"{track.id} is read-only. PUT false to that track's read_only first."
+                )
+            # A recorder that may only write can still add a new, empty track to its multi flow.
+            is_new = joining and (await track.timeline.totals()).updated is None
+            if not (may_delete or value is None or is_new):
+                raise Forbidden(
+                    f"The tag {SEGMENT_RETENTION} would delete footage of track {track.id}, "
+                    "so this needs the scope tams-api/delete."
+                )
+            behind.append(track)
+        change = partial(_edited, caller, partial(_with_segment_retention, value), False)
+        # Inner multi flows go after their tracks, for the same reason as the outer one.
+        for track in reversed(behind):
+            with contextlib.suppress(FlowNotFound):
+                await self._flows.update(track, change, shares_retention=may_delete and value is not None)
 
     async def shown(self, flow: Flow) -> Document:
         view = await self._catalogue.table.view()

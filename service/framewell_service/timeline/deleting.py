@@ -14,8 +14,9 @@ from framewell_service.timeline.timeline import Timeline
 _SEGMENTS_PER_COMMIT = 1000
 
 
-async def delete_frames(flow: Flow, start: int, end: int) -> None:
-    await Deletion(start, end, start, split=True).run(flow)
+async def delete_frames(flow: Flow, start: int, end: int, position: int | None = None) -> None:
+    """Frames placed after the log position `position` are spared."""
+    await Deletion(start, end, start, split=True, position=position).run(flow)
 
 
 class Deletion(NamedTuple):

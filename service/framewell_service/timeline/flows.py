@@ -96,13 +96,13 @@ class Flows:
 
         return await self.read(flow_id, query)
 
-    async def create(self, document: Document) -> bool:
+    async def create(self, document: Document, *, shares_retention: bool = False) -> bool:
         """False if the id is taken. The loser of a race leaves a log that nothing names, for `gc`."""
         flow_id, incarnation = document["id"], new_incarnation()
         table = self.tables.create(incarnation)
 
         async def change(transaction: Transaction) -> int:
-            return _write(transaction, document, None)
+            return _write(transaction, document, None, shares_retention)
 
         version = await table.commit(change)
         created = await self.catalogue.add_flow(Record(document, incarnation, version))
@@ -110,13 +110,15 @@ class Flows:
             self._known[flow_id] = table
         return created
 
-    async def update(self, flow: Flow, edit: Callable[[Document], Document]) -> Document:
+    async def update(
+        self, flow: Flow, edit: Callable[[Document], Document], *, shares_retention: bool = False
+    ) -> Document:
         """Replace the flow's document with what `edit` makes of it. `edit` decides about `read_only`."""
 
         async def change(transaction: Transaction) -> Record:
             head = await read_head(transaction, flow.id)
             document = edit(await read_document(transaction, flow.id))
-            return Record(document, flow.incarnation, _write(transaction, document, head))
+            return Record(document, flow.incarnation, _write(transaction, document, head, shares_retention))
 
         record = await flow.table.commit(change)
         await self.catalogue.update_flow(record)
@@ -170,7 +172,9 @@ def rate_of(document: Document) -> Fraction | None:
         raise BadRequest(f"The tag {RATE_TAG}: {error}") from None
 
 
-def _write(transaction: Transaction, document: Document, previous: rows.Head | None) -> int:
+def _write(
+    transaction: Transaction, document: Document, previous: rows.Head | None, shares_retention: bool
+) -> int:
     # Stock TAMS clients replace all the tags, and must not take a flow's rate away by doing so.
     rate = rate_of(document) or (previous.rate if previous else None)
     head = rows.Head(
@@ -179,6 +183,7 @@ def _write(transaction: Transaction, document: Document, previous: rows.Head | N
         container=document.get("container"),
         rate_text=str(rate) if rate else None,
         read_only=document.get("read_only", False),
+        shares_retention=shares_retention or bool(previous and previous.shares_retention),
     )
     transaction.put(rows.HEAD, rows.encode(head))
     transaction.put(rows.DOCUMENT, msgspec.json.encode(document))

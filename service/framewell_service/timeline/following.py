@@ -39,10 +39,10 @@ class Cursor(NamedTuple):
         if not match:
             raise BadRequest(f"{text[:80]!r} is not a cursor. Give one from this flow's stream, as it came.")
         if match[1] != flow.incarnation:
-            raise BadRequest("The cursor is from another flow, or from a deleted one. Follow without it.")
+            raise BadRequest("The cursor is from another flow, or from a deleted one. Leave it out.")
         cursor = Cursor(int(match[2]), int(match[3]), int(match[4]))
         if not (cursor.done <= cursor.doing <= flow.view.position and MIN_NS <= cursor.time <= END_OF_TIME):
-            raise BadRequest("The cursor is beyond the end of this flow's log. Follow without it.")
+            raise BadRequest("The cursor is beyond the end of this flow's log. Leave it out.")
         return cursor
 
 

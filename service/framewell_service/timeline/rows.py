@@ -33,6 +33,8 @@ class Head(msgspec.Struct, array_like=True):
     rate_text: str | None
     read_only: bool
     deleted: float | None = None
+    shares_retention: bool = False
+    """Whether a track that joins this multi flow gets its retention tag. Never so for a tag of format 1."""
 
     @property
     def rate(self) -> Fraction | None:

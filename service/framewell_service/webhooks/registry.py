@@ -117,7 +117,10 @@ def _logs_read(document: Document) -> list[set[str]] | None:
 async def save_webhook(catalogue: Catalogue, given: Document, base_url: str, *, new: bool) -> Document:
     document = {"status": "created"} | {k: v for k, v in given.items() if k not in ("api_key_value", "error")}
 
-    async def change(rows: Transaction) -> None:
+    async def change(rows: Transaction) -> Document:
+        if new and (first := await WEBHOOKS.get(rows, document["id"])):
+            # A repeat of a registration whose reply was lost. A second webhook would send each event twice.
+            return first.document
         old = None if new else await webhook(rows, document["id"])
         if new and len([None async for _ in WEBHOOKS.every(rows)]) >= MOST_WEBHOOKS:
             raise BadRequest(f"There may be at most {MOST_WEBHOOKS} webhooks. Delete one first.")
@@ -136,9 +139,9 @@ async def save_webhook(catalogue: Catalogue, given: Document, base_url: str, *, 
             if was["status"] in _ACTIVE and _logs_read(document) in (None, _logs_read(was)):
                 private.run, private.since, private.position = kept.run, kept.since, kept.position
         WEBHOOKS.replace(rows, old, Record(document, "", rows.position, msgspec.to_builtins(private)))
+        return document
 
-    await catalogue.table.commit(change)
-    return document
+    return await catalogue.table.commit(change)
 
 
 async def delete_webhook(catalogue: Catalogue, webhook_id: str) -> None:

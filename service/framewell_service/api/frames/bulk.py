@@ -18,6 +18,7 @@ from framewell_service.tams.shapes import Uuid
 from framewell_service.timeline import lookup
 from framewell_service.timeline.decoding import decode_order
 from framewell_service.timeline.deleting import delete_frames
+from framewell_service.timeline.following import Cursor
 
 router = APIRouter(tags=["Frames"])
 _DESCRIPTIONS_PER_BATCH_ITEM = 10
@@ -55,7 +56,9 @@ class Referenced(msgspec.Struct):
 async def get_summary(flow: TheFlow, services: TheServices) -> Response:
     totals, extent = await flow.timeline.totals(), await flow.timeline.extent()
     direct = services.store.signer is not None
-    return json_response(Summary(totals.frames, totals.size, str(extent), flow.head.rate_text, direct))
+    summary = Summary(totals.frames, totals.size, str(extent), flow.head.rate_text, direct)
+    now = Cursor(flow.view.position, flow.view.position)
+    return json_response(summary, headers={"flow-cursor": now.text(flow)})
 
 
 @router.get("/flows/{flow_id}/frames", summary="List frames", responses=gives_json(list[FrameDescription]))
@@ -130,10 +133,11 @@ async def look_up_frames(
 @router.delete(
     "/flows/{flow_id}/frames", summary="Delete the frames wholly inside a timerange", status_code=204
 )
-async def remove_frames(flow: TheFlow, timerange: str) -> Response:
+async def remove_frames(flow: TheFlow, timerange: str, cursor: str | None = None) -> Response:
     if not timerange:
         raise BadRequest("timerange is empty. Give the range to delete, or _ for every frame.")
-    await delete_frames(flow, *parsing.bounds(timerange))
+    position = None if cursor is None else Cursor.parse(cursor, flow).done
+    await delete_frames(flow, *parsing.bounds(timerange), position)
     return Response(status_code=204)
 
 

@@ -9,7 +9,7 @@ from fastapi import Query, Request, Response
 
 from framewell.model.rate import parse_rate
 from framewell.model.stream_format import MEDIA_TYPE
-from framewell_service.access import check_retention_change
+from framewell_service.access import check_retention_change, may_delete
 from framewell_service.api import paging, parsing
 from framewell_service.api.body import DOCUMENT_BYTES, json_response, read_json
 from framewell_service.api.context import TheFlow, TheServices, caller_of, context_of
@@ -21,6 +21,7 @@ from framewell_service.catalogue.collections import collectors_of, is_among
 from framewell_service.catalogue.shelf import FLOWS
 from framewell_service.errors import BadRequest, Conflict, FlowNotFound, Unavailable
 from framewell_service.tams import shapes
+from framewell_service.tams.flows import SEGMENT_RETENTION
 from framewell_service.timeline.flow import check_writable
 from framewell_service.timeline.flows import RATE_TAG
 
@@ -84,7 +85,9 @@ async def post_flow(request: Request, services: TheServices) -> Response:
     documents = services.flow_documents
     given = await documents.checked(given, may_echo_profile=True)
     for _ in range(3):
-        if created := await documents.create(given, caller_of(request.scope)):
+        if created := await documents.create(
+            given, caller_of(request.scope), may_delete=may_delete(request.scope)
+        ):
             return json_response(created, 201)
         try:
             existing = await documents.shown(await services.flows.open(given["id"]))
@@ -177,7 +180,9 @@ async def put_flow(request: Request, flow_id: str, services: TheServices) -> Res
             return Response(status_code=204)
         except FlowNotFound:
             document = await documents.checked(given, may_echo_profile=False)
-            if await documents.create(document, caller_of(request.scope)):
+            if await documents.create(
+                document, caller_of(request.scope), may_delete=may_delete(request.scope)
+            ):
                 return json_response(await _read(request, flow_id), 201)
     raise _contended(flow_id)
 
@@ -222,7 +227,13 @@ async def _edit(request: Request, flow_id: str, edit: Callable[[Document], Docum
 
     services = context_of(request.scope).services
     flow = await services.flows.open(parsing.flow_id(flow_id))
-    await services.flow_documents.edit(flow, caller_of(request.scope), allowed)
+    await services.flow_documents.edit(
+        flow,
+        caller_of(request.scope),
+        allowed,
+        may_delete=may_delete(request.scope),
+        names_retention=request.path_params.get("name") == SEGMENT_RETENTION,
+    )
 
 
 _properties = Properties(router, "flow", _read, _edit)

@@ -37,7 +37,8 @@ async def list_webhooks(
 async def post_webhook(request: Request, services: TheServices) -> Response:
     given = await read_json(request, Document, limit=DOCUMENT_BYTES)
     check_url(shapes.check(given, registry.WebhookPost, "webhook").url, allows_private(services.settings))
-    given["id"] = str(uuid.uuid4())
+    key = request.headers.get("idempotency-key")
+    given["id"] = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{given['url']} {key}") if key else uuid.uuid4())
     return json_response(
         await registry.save_webhook(services.catalogue, given, base_url(request.scope), new=True), 201
     )
