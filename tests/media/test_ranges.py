@@ -168,3 +168,14 @@ def test_a_muxers_own_refusal_names_another_container(stored, tmp_path):
         export_media(stored(tmp_path / "in.wav"), tmp_path / "out.mxf")
     with pytest.raises(FrameNotFound):
         export_media(stored(tmp_path / "in.wav"), tmp_path / "out.wav", timerange="()")
+
+
+def test_a_multi_flow_without_its_sound_is_exported_and_says_so(stored, framewell, tmp_path):
+    flow = stored("h264.mp4")
+    pictures, audio = flow.tracks()
+    audio.destroy()
+    assert framewell("export", flow.id, tmp_path / "out.mp4").stderr.count(f"Track {audio.id}") == 1
+    with av.open(tmp_path / "out.mp4") as file:
+        assert [(stream.type, stream.frames) for stream in file.streams] == [
+            ("video", pictures.frame_count())
+        ]

@@ -115,7 +115,9 @@ class Client:
         """Call any JSON route of the service, with this client's token, retries and errors."""
         if not path.startswith("/"):
             raise ValueError(f"{path!r} is not a path of the service. Begin it with a slash.")
-        return self._service.call(method, path, params, json)
+        # The key lets the service tell a retry from a second request, where nothing else would.
+        headers = {"Idempotency-Key": str(uuid.uuid4())} if method == "POST" else None
+        return self._service.call(method, path, params, json, headers=headers)
 
     def close(self) -> None:
         """Finish any writer that has frames to account for, and drop idle connections and buffers."""

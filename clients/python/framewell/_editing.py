@@ -1,12 +1,15 @@
-"""Clips and joins, made of references to media that is already stored."""
+"""Edits of several steps: clips, joins, and the settings and deletes that reach a multi flow's tracks."""
 
 from __future__ import annotations
 
 import contextlib
+import logging
 import uuid
 from typing import TYPE_CHECKING, Any
 
-from framewell.model.errors import BadRequest, FrameNotFound, FramewellError
+import msgspec
+
+from framewell.model.errors import BadRequest, Conflict, FrameNotFound, FramewellError, ReadOnly, Unavailable
 from framewell.model.time import TimeRange, Timestamp
 from framewell.model.words import counted
 
@@ -17,8 +20,79 @@ _INHERITED = (
     *("format", "codec", "container", "container_mapping", "essence_parameters", "segment_duration"),
     *("avg_bit_rate", "max_bit_rate", "generation", "description"),
 )
+_APPEND_TAG = "framewell_append"
 # A clip is made to be kept, and an ingest that resumes must not mistake it for its own flow.
-_UNINHERITED_TAGS = ("segment_retention_offset", "flow_retention_offset", "framewell_ingest")
+_UNINHERITED_TAGS = ("segment_retention_offset", "flow_retention_offset", "framewell_ingest", _APPEND_TAG)
+
+_logger = logging.getLogger("framewell")
+
+
+def with_tracks(flow: Flow) -> list[Flow]:
+    """A flow's tracks at any depth, and then the flow. In that order, a repeat finds what is left to do."""
+    found, seen = [flow], {flow.id}
+    for one in found:
+        for track in one._members():
+            if track and track.id not in seen:
+                seen.add(track.id)
+                found.append(track)
+    return [*found[1:], flow]
+
+
+def refuse_read_only(flows: list[Flow]) -> None:
+    """Checked first, so that no track is changed if another cannot be."""
+    for flow in flows:
+        if flow.metadata.get("read_only"):
+            raise ReadOnly(
+                f"Flow {flow.id} is read-only. `framewell edit {flow.id} --writable` unlocks it.", 403
+            )
+
+
+def _as_it_stands(flow: Flow) -> list[Flow]:
+    if flow.format.endswith(":multi"):
+        flow.refresh()
+        return with_tracks(flow)
+    return [flow]
+
+
+def update(flow: Flow, fields: dict[str, Any]) -> None:
+    read_only = fields.pop("read_only", None)
+    if read_only is False:
+        for one in _as_it_stands(flow):
+            one._set_field("read_only", False)
+    # Retention spares a track's last keyframe by the track's own status.
+    tracks = _as_it_stands(flow)[:-1] if "status" in fields else []
+    refuse_read_only(tracks)
+    _set_fields(flow, fields)
+    for track in tracks:
+        _set_fields(track, {"status": fields["status"]})
+    if read_only:
+        for one in _as_it_stands(flow):
+            one._set_field("read_only", True)
+    flow.refresh()
+
+
+def _set_fields(flow: Flow, fields: dict[str, Any]) -> None:
+    if fields.keys() <= {"label", "description"}:
+        for name, value in fields.items():
+            flow._set_field(name, value)
+        return
+    flow.refresh()
+    # Sent back in a repeat, the old version would be stored as the new document's.
+    merged = flow.metadata | {"metadata_version": None} | fields
+    merged = {name: value for name, value in merged.items() if value is not None}
+    if merged.pop("profile_id", None):
+        merged["profile_id"] = ""  # how TAMS lets a flow depart from its profile
+    flow._service.call("PUT", flow._path, json=merged)
+
+
+def delete(flow: Flow, timerange: TimeRange) -> None:
+    flows = _as_it_stands(flow)
+    if len(flows) > 1:
+        refuse_read_only(flows)
+    # With a cursor, a try that is repeated or arrives late spares the frames written since this call began.
+    cursors = [one._service.exchange("GET", f"{one._path}/summary")[1].header("Flow-Cursor") for one in flows]
+    for one, cursor in zip(flows, cursors, strict=True):
+        one._service.call("DELETE", f"{one._path}/frames", {"timerange": timerange, "cursor": cursor})
 
 
 def _first_start(flow: Flow, timerange: TimeRange) -> int | None:
@@ -55,8 +129,10 @@ def clip(flow: Flow, timerange: TimeRange, label: str | None) -> Flow:
         filled = False
         for item in origin.metadata.get("flow_collection") or ():
             if item["id"] not in made:
+                if (track := origin._member(item)) is None:
+                    continue
                 role = item.get("role")
-                filled |= copy(client.flow(item["id"]), f"{label} ({role})" if label and role else None)[1]
+                filled |= copy(track, f"{label} ({role})" if label and role else None)[1]
             fields.setdefault("flow_collection", []).append(item | {"id": made[item["id"]]})
         target = client.create_flow(id=clip_id, label=label, **fields)
         if _first_start(origin, timerange) is None:
@@ -65,7 +141,7 @@ def clip(flow: Flow, timerange: TimeRange, label: str | None) -> Flow:
         return target, True
 
     flow.refresh()
-    if all(_first_start(track, timerange) is None for track in {flow, *flow.tracks()}):
+    if all(_first_start(track, timerange) is None for track in with_tracks(flow)):
         raise _nothing_there(flow, timerange)
     try:
         target, filled = copy(flow, label)
@@ -99,31 +175,85 @@ def _check_alike(target: Flow, origin: Flow) -> None:
             )
 
 
+class _Append(msgspec.Struct):
+    """What an append is to place. It is kept in a tag of the flow until every track has it."""
+
+    origin: str
+    timerange: str
+    offset: int
+    stretches: dict[str, str]
+    """The range of its origin that each track gets. Each has an end, so a repeat places the same frames."""
+
+
 def append(flow: Flow, other: Flow, timerange: TimeRange) -> TimeRange:
-    targets, origins = flow.tracks(), other.tracks()
+    flow.refresh()
+    pairs = _pairs(flow, other)
+    refuse_read_only([flow, *(target for target, _ in pairs)])
+    for target, origin in pairs:
+        _check_alike(target, origin)
+    unfinished = _unfinished(flow, other, timerange)
+    plan = unfinished or _plan(pairs, other, timerange)
+    note = f"{flow._path}/tags/{_APPEND_TAG}"
+    flow._service.call("PUT", note, json=msgspec.json.encode(plan).decode())
+    placed: list[TimeRange] = []
+    try:
+        for target, origin in pairs:
+            if stretch := plan.stretches.get(target.id):
+                placed.append(_refer(target, origin, TimeRange.parse(stretch), plan.offset))
+    except Unavailable:
+        raise
+    except FramewellError as error:
+        if not (placed or unfinished):
+            with contextlib.suppress(FramewellError):
+                flow._service.call("DELETE", note)
+        elif isinstance(error, Conflict):
+            raise Conflict(
+                f"{error} The append is unfinished, and the same call completes it. To give it up, "
+                f"remove the tag {_APPEND_TAG} from flow {flow.id}.",
+                409,
+            ) from None
+        raise
+    flow._service.call("DELETE", note)
+    flow.metadata.get("tags", {}).pop(_APPEND_TAG, None)
+    if not (bounds := [extent.bounds_ns() for extent in placed if not extent.is_empty]):
+        raise _nothing_there(other, timerange)
+    return TimeRange.from_ns(min(start for start, _ in bounds), max(end for _, end in bounds))
+
+
+def _pairs(flow: Flow, other: Flow) -> list[tuple[Flow, Flow]]:
+    """Each track with the one that it is to get frames from. A missing track keeps its place in the order."""
+    targets, origins = flow._members() or [flow], other._members() or [other]
+    if len(targets) != len(origins):
+        targets, origins = list(filter(None, targets)), list(filter(None, origins))
     if len(targets) != len(origins):
         raise BadRequest(
             f"Flow {other.id} has {counted(len(origins), 'track')}, but {flow.id} has {len(targets)}."
         )
-    moves = []
-    for target, origin in zip(targets, origins, strict=True):
-        _check_alike(target, origin)
-        start = _first_start(origin, timerange)
-        if start is not None:
+    return [(target, origin) for target, origin in zip(targets, origins, strict=True) if target and origin]
+
+
+def _unfinished(flow: Flow, other: Flow, timerange: TimeRange) -> _Append | None:
+    if _APPEND_TAG not in flow.tags:
+        return None
+    plan = msgspec.json.decode(flow.tags[_APPEND_TAG], type=_Append)
+    if (plan.origin, plan.timerange) == (other.id, str(timerange)):
+        return plan
+    _logger.warning(
+        "An append of flow %s to %s never finished, and may have left a gap.", plan.origin, flow.id
+    )
+    return None
+
+
+def _plan(pairs: list[tuple[Flow, Flow]], other: Flow, timerange: TimeRange) -> _Append:
+    stretches, offsets = {}, []
+    low, high = timerange.bounds_ns()
+    for target, origin in pairs:
+        if (start := _first_start(origin, timerange)) is not None:
+            end = min(high, origin.summary().timerange.bounds_ns()[1])
+            stretches[target.id] = str(TimeRange.from_ns(max(low, start), end))
             extent = target.summary().timerange
-            moves.append((target, origin, (0 if extent.is_empty else extent.bounds_ns()[1]) - start))
-    if not moves:
+            offsets.append((0 if extent.is_empty else extent.bounds_ns()[1]) - start)
+    if not offsets:
         raise _nothing_there(other, timerange)
     # One offset keeps the tracks in sync, and the largest lets none overlap.
-    offset = max(move[2] for move in moves)
-    placed: list[tuple[Flow, TimeRange]] = []
-    try:
-        for target, origin, _ in moves:
-            placed.append((target, _refer(target, origin, timerange, offset)))
-    except BaseException:
-        for target, extent in placed:
-            with contextlib.suppress(FramewellError):
-                target.delete(extent)
-        raise
-    starts, ends = zip(*(extent.bounds_ns() for _, extent in placed), strict=True)
-    return TimeRange.from_ns(min(starts), max(ends))
+    return _Append(other.id, str(timerange), max(offsets), stretches)

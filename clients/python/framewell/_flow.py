@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import itertools
+import logging
 import operator
 from collections.abc import Iterable
 from fractions import Fraction
@@ -16,7 +17,7 @@ from framewell._catalogue import Entry
 from framewell.model import stream_format
 from framewell.model.buffers import KIB, MIB, BytesLike, byte_view
 from framewell.model.crc import ObjectCrc, crc32c, digest_header
-from framewell.model.errors import NotFound
+from framewell.model.errors import FlowNotFound, NotFound
 from framewell.model.frame import FlowSummary, Frame, FrameInfo
 from framewell.model.rate import frame_start_ns, nearest_frame, parse_rate, required_rate
 from framewell.model.time import TimeRange, Timestamp, to_ns
@@ -42,6 +43,8 @@ _LARGE = 4 * MIB
 _FIRST_PAGE = 128
 _MAX_STREAMS = 32
 
+_logger = logging.getLogger("framewell")
+
 
 class Flow(Entry):
     """Get one from `Client.create_flow`, `Client.flow` or `Client.flows`."""
@@ -53,6 +56,10 @@ class Flow(Entry):
     @cached_property
     def _lookup(self) -> Lookup:
         return Lookup(self._service, self.id, self._path)
+
+    @cached_property
+    def _said_missing(self) -> set[str]:
+        return set()
 
     # Metadata
 
@@ -75,27 +82,35 @@ class Flow(Entry):
         self.__dict__.pop("rate", None)
 
     def update(self, /, **fields: Any) -> None:
-        """Set TAMS fields, such as `label`. None removes one. `tags` replaces all the tags."""
-        read_only = fields.pop("read_only", None)
-        if read_only is False:
-            self._set_field("read_only", False)
-        if fields.keys() <= {"label", "description"}:
-            for name, value in fields.items():
-                self._set_field(name, value)
-        else:
-            self.refresh()
-            merged = {name: value for name, value in (self.metadata | fields).items() if value is not None}
-            if merged.pop("profile_id", None):
-                merged["profile_id"] = ""  # how TAMS lets a flow depart from its profile
-            self._service.call("PUT", self._path, json=merged)
-        if read_only:
-            self._set_field("read_only", True)
-        self.refresh()
+        """Set TAMS fields, such as `label`. None removes one. `tags` replaces all the tags.
+
+        On a multi flow, `read_only` and `status` are set on its tracks too.
+        """
+        _editing.update(self, fields)
 
     def tracks(self) -> list[Flow]:
-        """The flows that a multi flow collects. Any other flow is its own only track."""
+        """The flows that a multi flow collects. Any other flow is its own only track.
+
+        A track that no longer exists is left out, and named in a warning to the logger `framewell`.
+        """
+        return [track for track in self._members() if track] or [self]
+
+    def _members(self) -> list[Flow | None]:
+        """A multi flow's tracks, with None in the place of each that is missing."""
         members = self.metadata.get("flow_collection") if self.format.endswith(":multi") else None
-        return [self.client.flow(member["id"]) for member in members or ()] or [self]
+        return [self._member(member) for member in members or ()]
+
+    def _member(self, member: dict[str, Any]) -> Flow | None:
+        try:
+            return self.client.flow(member["id"])
+        except FlowNotFound:
+            if member["id"] not in self._said_missing:
+                self._said_missing.add(member["id"])
+                role = f" ({member['role']!r})" if "role" in member else ""
+                _logger.warning(
+                    "Track %s%s of flow %s is missing, and is left out.", member["id"], role, self.id
+                )
+            return None
 
     def _summary(self) -> dict[str, Any]:
         summary: dict[str, Any] = self._service.call("GET", f"{self._path}/summary")
@@ -162,8 +177,8 @@ class Flow(Entry):
         return Writer(self._service, self._path, self._packed, pack_size, delay)
 
     def delete(self, timerange: str | TimeRange) -> None:
-        """Remove the frames that lie wholly inside `timerange`."""
-        self._service.call("DELETE", f"{self._path}/frames", {"timerange": TimeRange.parse(timerange)})
+        """Remove the frames that lie wholly inside `timerange`. A multi flow's are in its tracks."""
+        _editing.delete(self, TimeRange.parse(timerange))
 
     def destroy(self) -> None:
         """Remove the flow and all its frames. Its clips, and the tracks that it collects, stay."""
@@ -175,7 +190,10 @@ class Flow(Entry):
         return _editing.clip(self, TimeRange.parse(timerange), label)
 
     def append(self, other: Flow, timerange: str | TimeRange = "_") -> TimeRange:
-        """Place a range of `other` after this flow's last frame, and say where. No media is copied."""
+        """Place a range of `other` after this flow's last frame, and say where. No media is copied.
+
+        If it fails half-way, the same call again completes it.
+        """
         return _editing.append(self, other, TimeRange.parse(timerange))
 
     # Reading

@@ -1,6 +1,7 @@
 """The options that say which service to use, and finding a flow in it."""
 
 import functools
+import logging
 import re
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,16 @@ from framewell import Client, Flow, FlowNotFound
 
 _is_id = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE).fullmatch
 _FIRST_CONTACT_SECONDS = 1
+
+
+class _Warnings(logging.Handler):
+    """Shows the SDK's warnings, such as of a missing track."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(f"Warning: {record.getMessage()}", err=True)
+
+
+_WARNINGS = _Warnings(logging.WARNING)
 
 
 def with_client(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,6 +39,7 @@ def with_client(command: Callable[..., Any]) -> Callable[..., Any]:
     )
     @functools.wraps(command)
     def connected(*args: Any, url: str | None, token: str | None, transfer: Any, **kwargs: Any) -> Any:
+        logging.getLogger("framewell").addHandler(_WARNINGS)
         with Client(url, token=token, transfer=transfer, retry_for=120) as client:
             # A wrong address fails at once, while work that has begun rides out a restart.
             client._service.first_retry_for = _FIRST_CONTACT_SECONDS

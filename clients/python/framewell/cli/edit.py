@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from framewell import Client, Flow, FlowNotFound, NotFound, Source
+from framewell import Client, FlowNotFound, NotFound, Source
 from framewell.cli.connection import find_flow, with_client
+from framewell.cli.retention import confirm_retention
 
 
 @click.command()
@@ -20,6 +21,7 @@ from framewell.cli.connection import find_flow, with_client
 @click.option(
     "--source", "of_source", is_flag=True, help="Edit the flow's source. FLOW may be a source's id."
 )
+@click.option("--yes", "-y", is_flag=True, help="Do not ask before retention deletes footage at once.")
 @with_client
 def edit(
     name: str,
@@ -27,6 +29,7 @@ def edit(
     removed: tuple[str, ...],
     read_only: bool | None,
     of_source: bool,
+    yes: bool,
     client: Client,
     **texts: str | None,
 ) -> None:
@@ -37,22 +40,20 @@ def edit(
     if of_source and read_only is not None:
         raise click.UsageError("Only a flow can be read-only. Leave out --source.")
     entry: Any = _find_source(client, name) if of_source else find_flow(client, name)
+    if not of_source:
+        given = {key: value for key, _, value in pairs}
+        confirm_retention(entry, given, unlocking=read_only is False, yes=yes)
     if read_only is False:
-        _lock(entry, False)
-    entry.update(**{field: text or None for field, text in texts.items() if text is not None})
+        entry.update(read_only=False)
+    # Tags go first, so that a retention tag has the least time to act on a flow that was just unlocked.
     for key in removed:
         entry.delete_tag(key)
     for key, _, value in pairs:
         entry.set_tag(key, value)
+    entry.update(**{field: text or None for field, text in texts.items() if text is not None})
     if read_only:
-        _lock(entry, True)
+        entry.update(read_only=True)
     click.echo(json.dumps(entry.metadata, indent=2))
-
-
-def _lock(flow: Flow, read_only: bool) -> None:
-    """A multi flow's frames are in its tracks."""
-    for one in {flow, *flow.tracks()}:
-        one.update(read_only=read_only)
 
 
 def _find_source(client: Client, name: str) -> Source:

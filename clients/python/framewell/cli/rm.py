@@ -2,7 +2,8 @@
 
 import click
 
-from framewell import Client, Flow, ReadOnly, TimeRange
+from framewell import Client, Flow, TimeRange
+from framewell._editing import refuse_read_only
 from framewell.cli.connection import find_flow, with_client
 from framewell.cli.ranges import Selection, with_range
 from framewell.model.words import counted
@@ -28,19 +29,12 @@ def rm(name: str, selection: Selection, everything: bool, client: Client) -> Non
         _remove_frames(tracks, selection.resolve(flow))
 
 
-def _refuse_read_only(flows: list[Flow]) -> None:
-    """Checked first, so that no track is removed if another must stay."""
-    for flow in flows:
-        if flow.metadata.get("read_only"):
-            raise ReadOnly(f"Flow {flow.id} is read-only. `framewell edit {flow.id} --writable` unlocks it.")
-
-
 def _remove_frames(tracks: list[Flow], timerange: TimeRange) -> None:
     if timerange.is_empty:
         raise click.UsageError(
             "The range is empty, or ends before it starts. Write one such as '[0:0_10:0)'."
         )
-    _refuse_read_only(tracks)
+    refuse_read_only(tracks)
     start, end = timerange.bounds_ns()
     for track in tracks:
         # Counted before, not by difference: a live flow grows meanwhile.
@@ -54,7 +48,7 @@ def _remove_frames(tracks: list[Flow], timerange: TimeRange) -> None:
 def _remove_flow(flow: Flow, tracks: list[Flow]) -> None:
     shared = [track for track in tracks if set(track.metadata.get("collected_by") or ()) - {flow.id}]
     doomed = [*(track for track in tracks if track not in shared), flow]
-    _refuse_read_only(doomed)
+    refuse_read_only(doomed)
     for track in shared:
         click.echo(f"Kept flow {track.id}, which another flow collects too")
     for one in doomed:

@@ -237,13 +237,23 @@ class Service:
         return reply
 
     def call(
-        self, method: str, path: str, params: Params | None = None, json: Any = None, shape: Any = Any
+        self,
+        method: str,
+        path: str,
+        params: Params | None = None,
+        json: Any = None,
+        shape: Any = Any,
+        headers: dict[str, str] | None = None,
     ) -> Any:
         """A JSON request, retried. The reply is decoded as `shape`, and is None if it has no body."""
         if json is None:
-            return self.exchange(method, path, params, shape=shape)[0]
+            return self.exchange(method, path, params, None, headers, shape)[0]
         body = msgspec.json.encode(json)
-        headers = {"Content-Type": "application/json", "Content-Digest": digest_header(crc32c(body))}
+        headers = {
+            "Content-Type": "application/json",
+            "Content-Digest": digest_header(crc32c(body)),
+            **(headers or {}),
+        }
         return self.exchange(method, path, params, [body], headers, shape)[0]
 
     def exchange(
