@@ -1,4 +1,4 @@
-import type { Connection } from "./connection.ts";
+import { readText, type Connection } from "./connection.ts";
 import { FlowNotFound, FrameNotFound } from "./errors.ts";
 import { newUuid } from "./ids.ts";
 import type { FlowMetadata } from "./metadata.ts";
@@ -19,7 +19,8 @@ const INHERITED = [
   ...["avg_bit_rate", "max_bit_rate", "generation", "description"],
 ];
 /** A clip is made to be kept, and an ingest that resumes must not mistake it for its own flow. */
-const UNINHERITED_TAG = /^(framewell_retention|framewell_ingest|(segment|flow)_retention_offset$)/;
+const UNINHERITED_TAG =
+  /^(framewell_retention|framewell_ingest|framewell_append|(segment|flow)_retention_offset$)/;
 
 export async function deleteFlow(connection: Connection, id: string, signal?: AbortSignal): Promise<void> {
   let tries = 0;
@@ -32,6 +33,26 @@ export async function deleteFlow(connection: Connection, id: string, signal?: Ab
       if (!(error instanceof FlowNotFound && tries > 1)) throw error;
     }
   });
+}
+
+/** With a cursor, a try that is repeated or arrives late spares the frames written since this call began. */
+export async function deleteFrames(
+  connection: Connection,
+  ids: string[],
+  timerange: string,
+  signal?: AbortSignal,
+): Promise<void> {
+  const cursorOf = (id: string) =>
+    connection.backoff(signal).run(async () => {
+      const reply = await connection.open({ path: `/flows/${id}/summary`, signal });
+      await readText(reply);
+      return reply.header("flow-cursor") ?? undefined;
+    });
+  const cursors = await Promise.all(ids.map(cursorOf));
+  for (const [index, id] of ids.entries()) {
+    const query = { timerange, cursor: cursors[index] };
+    await connection.json({ method: "DELETE", path: `/flows/${id}/frames`, query, signal });
+  }
 }
 
 export async function makeClip(
@@ -69,8 +90,10 @@ export async function makeClip(
   try {
     const members = flow.metadata.flow_collection ?? [];
     const collection = [];
-    for (const [index, track] of (members.length ? await flow.tracks({ signal }) : []).entries()) {
-      const member = members[index]!;
+    const tracks = members.length ? await flow.tracks({ signal }) : [];
+    for (const member of members) {
+      const track = tracks.find(({ id }) => id === member.id);
+      if (!track) continue;
       const clip = await copy(track, undefined);
       collection.push({ ...member, id: clip.id });
     }

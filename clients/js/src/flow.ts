@@ -1,6 +1,6 @@
-import { deleteFlow, makeClip } from "./clip.ts";
+import { deleteFlow, deleteFrames, makeClip } from "./clip.ts";
 import type { Connection } from "./connection.ts";
-import { FlowNotFound, FramewellError, FrameNotFound } from "./errors.ts";
+import { errorFor, FlowNotFound, FramewellError, FrameNotFound } from "./errors.ts";
 import { bytesOf, infoOf } from "./frame.ts";
 import type { Description, Frame, FrameData, FrameInfo, WriteOptions } from "./frame.ts";
 import { isUuid } from "./ids.ts";
@@ -170,11 +170,17 @@ export class Flow {
     for await (const page of connection.pages<Description>(call)) yield* page.map(infoOf);
   }
 
-  /** Remove the frames that lie wholly inside `range`. */
+  /** Remove the frames that lie wholly inside `range`. A multi flow's are in its tracks. */
   async delete(range: Range, { signal }: Abortable = {}): Promise<void> {
-    const { connection, path } = this.#route;
-    const query = { timerange: formatTimerange(range) };
-    await connection.json({ method: "DELETE", path: `${path}/frames`, query, signal });
+    const { connection } = this.#route;
+    const timerange = formatTimerange(range);
+    const tracks = String(this.metadata.format).endsWith(":multi") ? await this.tracks({ signal }) : [];
+    const locked = tracks.find((track) => track !== this && track.metadata.read_only);
+    if (locked) {
+      throw errorFor(403, { type: "ReadOnly", summary: `Track ${locked.id} is read-only. Unlock it first.` });
+    }
+    const ids = new Set([...tracks, this].map(({ id }) => id));
+    await deleteFrames(connection, [...ids], timerange, signal);
   }
 
   /** Delete the flow itself, with all its frames. */
@@ -182,12 +188,18 @@ export class Flow {
     await deleteFlow(this.#route.connection, this.id, signal);
   }
 
-  /** The flows that a multi flow collects; for any other flow, itself. */
-  tracks({ signal }: Abortable = {}): Promise<Flow[]> {
+  /** The flows that a multi flow collects; for any other flow, itself. A missing one gets a warning. */
+  async tracks({ signal }: Abortable = {}): Promise<Flow[]> {
     const { connection, store } = this.#route;
     const members = this.metadata.flow_collection ?? [];
-    if (!members.length) return Promise.resolve([this]);
-    return Promise.all(members.map(({ id }) => Flow.fetch(connection, store, id, signal)));
+    const open = (id: string) =>
+      Flow.fetch(connection, store, id, signal).catch((error: unknown) => {
+        if (!(error instanceof FlowNotFound)) throw error;
+        console.warn(`Track ${id} of flow ${this.id} is missing, and is left out.`);
+        return undefined;
+      });
+    const tracks = (await Promise.all(members.map(({ id }) => open(id)))).flatMap((track) => track ?? []);
+    return tracks.length ? tracks : [this];
   }
 
   /** A new flow with the frames of every track that overlap `range`, at the same times. No media is copied. */

@@ -170,3 +170,34 @@ test("damaged bytes are never returned", async () => {
 
 test("a wrong token is Unauthorized", () =>
   assert.rejects(new Client(given.url, { token: "wrong" }).flows(), Unauthorized));
+
+test("a multi flow that lost a track is clipped and cut, over lost replies", async (context) => {
+  const warn = context.mock.method(console, "warn", () => {});
+  const [lost, kept] = [await filled(sound, 5, 100), await filled(sound, 5, 100)];
+  const flow_collection = [lost, kept].map(({ id }, n) => ({ id, role: `track ${n}` }));
+  const json = { format: "urn:x-nmos:format:multi", flow_collection };
+  const { id } = await sound.request("POST", "/flows", { json });
+  await lost.destroy();
+  const [client, link] = await through(context);
+  const flow = await client.flow(id);
+
+  link.fault = (piece) => (!link.faults && piece.includes("HTTP/1.1 201") ? "cut" : undefined);
+  const clip = await flow.clip("_");
+  assert.deepEqual(
+    clip.metadata.flow_collection.map(({ role }) => role),
+    ["track 1"],
+  );
+  assert.ok(warn.mock.calls[0].arguments[0].includes(lost.id));
+
+  // The delete's reply never comes, and a frame is written before it is tried again.
+  const [slow, slowLink] = await through(context, { timeout: 1500 });
+  let late;
+  slowLink.fault = (piece) => {
+    if (late || !piece.includes("HTTP/1.1 204")) return undefined;
+    late = kept.put(0n, noise(9, 100));
+    return "stall";
+  };
+  await (await slow.flow(id)).delete("_");
+  await late;
+  assert.deepEqual([link.faults, slowLink.faults, (await kept.summary()).frames], [1, 1, 1]);
+});
