@@ -9,22 +9,24 @@ from framewell_service.errors import CannotStart, ServiceError, Unavailable
 from framewell_service.first_start import check_may_create, remember_store
 from framewell_service.index import Tables
 from framewell_service.index.connection import Connection, connect
+from framewell_service.objects.directory import ObjectDirectory
+from framewell_service.objects.mending import Mender
+from framewell_service.objects.reading import FrameReader
+from framewell_service.objects.references import References
+from framewell_service.objects.uploads import Uploads
+from framewell_service.objects.urls import ObjectUrls
+from framewell_service.objects.writing import ObjectWriter
 from framewell_service.root import Root, ensure_root, read_root
 from framewell_service.settings import MIB, Settings
 from framewell_service.store import Store, open_store
 from framewell_service.tams.backend import Backend
 from framewell_service.tams.deletions import DeletionRequests
 from framewell_service.tams.flows import FlowDocuments
-from framewell_service.tams.objects import ObjectRegister
 from framewell_service.tams.showing import Presenter, Wanted
 from framewell_service.timeline.flows import Flows
 from framewell_service.timeline.following import Follower
-from framewell_service.timeline.mending import Mender
-from framewell_service.timeline.reading import FrameReader
 from framewell_service.timeline.registering import Registrar
 from framewell_service.timeline.rows import frames_in_row
-from framewell_service.timeline.urls import ObjectUrls
-from framewell_service.timeline.writing import FrameWriter
 from framewell_service.transfer import Transfer
 
 
@@ -49,19 +51,21 @@ class Services:
         self.flows = Flows(self.tables, self.catalogue, kept_open=4096 if redis else 1)
         self.reader = FrameReader(self.transfer, check_etags=settings.check_etags)
         self.mender = Mender(store, self.transfer, self.reader)
-        self.writer = FrameWriter(store, self.transfer)
+        self.writer = ObjectWriter(store, self.transfer)
         self.follower = Follower(self.reader)
-        self.registrar = Registrar(self.flows, store, self.mender)
+        self.references = References(store, self.tables, self.catalogue)
+        self.registrar = Registrar(self.references, self.mender)
         self.urls = ObjectUrls(store, root.secret, settings.url_lifetime)
+        self.uploads = Uploads(store, self.transfer, self.reader, self.urls, settings.part_size)
         self.backend = Backend(store, root)
-        self.object_register = ObjectRegister(self.tables)
+        self.object_directory = ObjectDirectory(self.tables)
         self.flow_documents = FlowDocuments(self.flows)
         self.deletion_requests = DeletionRequests(self.flows)
         self.draining = False
 
     def presenter(self, base_url: str, flow_id: str, container: str | None, wanted: Wanted) -> Presenter:
-        register = self.object_register
-        return Presenter(self.backend, register, self.urls, base_url, flow_id, container or "", wanted)
+        directory = self.object_directory
+        return Presenter(self.backend, directory, self.urls, base_url, flow_id, container or "", wanted)
 
 
 @contextlib.asynccontextmanager

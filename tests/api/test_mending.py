@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from framewell_service.keys import object_key
-from framewell_service.timeline.mending import lease_key
+from framewell_service.objects.mending import lease_key
 from tests.api import wire
 from tests.api.remote import TICK, RemoteFlow, numbered, ok, refused, tabled
 from tests.servers import Service, wait_until

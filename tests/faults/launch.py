@@ -8,8 +8,8 @@ import os
 import sys
 import time
 
+from framewell_service.objects import allocation
 from framewell_service.store import opening
-from framewell_service.timeline import writing
 from tests.faults.sabotage import Sabotaged
 
 _connect, _time = opening._connect, time.time
@@ -22,7 +22,7 @@ async def _connect_sabotaged(*arguments):
 # At import, since a worker that is spawned and not forked runs only that.
 opening._connect = _connect_sabotaged
 if margin := os.environ.get("FAULTS_DEADLINE_MARGIN"):
-    writing.DEADLINE_MARGIN = float(margin)
+    allocation.DEADLINE_MARGIN = float(margin)
 if ahead := os.environ.get("FAULTS_CLOCK_AHEAD"):
     time.time = lambda: _time() + float(ahead)
 

@@ -43,12 +43,12 @@ async def test_a_read_never_ends_short_in_silence(transfer):
 
 
 @pytest.mark.parametrize("store_location", ["folder"], indirect=True)
-async def test_a_folder_lends_what_is_cached(transfer, monkeypatch):
+async def test_a_folder_gives_what_is_cached_as_open_files(transfer, monkeypatch):
     for cached in (True, False):
         monkeypatch.setattr(Mount, "is_cached", lambda *_, cached=cached: cached)
         monkeypatch.setattr(Mount, "local", True)
         pieces = []
-        async for chunk in transfer.lend(KEY, 1, len(DATA) - 1):
+        async for chunk in transfer.read_or_open(KEY, 1, len(DATA) - 1):
             assert isinstance(chunk, FileRange) == cached
             pieces.append(os.pread(chunk.fd, chunk.size, chunk.offset) if cached else chunk)
         assert b"".join(pieces) == DATA[1:]

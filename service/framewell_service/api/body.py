@@ -18,7 +18,7 @@ from framewell_service.api.digests import check_body, reply_digest
 from framewell_service.api.memory import DOCUMENT_BYTES as DOCUMENT_BYTES
 from framewell_service.api.memory import reservation_of
 from framewell_service.errors import BadRequest, StoreFull, TooLarge, TooSlow
-from framewell_service.timeline.writing import BUFFERED_BYTES
+from framewell_service.objects.writing import BUFFERED_BYTES
 from framewell_service.transfer.budget import WINDOW
 
 T = TypeVar("T")

@@ -5,8 +5,8 @@ import re
 from framewell_service.api.exchange import Exchange, Headers
 from framewell_service.error_reply import error_response
 from framewell_service.errors import RangeNotSatisfiable
-from framewell_service.timeline.frame import Frame
-from framewell_service.timeline.reading import has_crc
+from framewell_service.objects.reading import has_crc
+from framewell_service.objects.record import Frame
 
 # Stored bytes are anyone's, so a browser must never run them as a page of this origin.
 INERT: Headers = [
@@ -57,7 +57,7 @@ async def send_content(
     elif data is not None:
         await exchange.reply(status, headers, data[start:end])
     elif exchange.sends_files and not has_crc(frame, end - start):
-        await exchange.stream(status, headers, exchange.services.reader.unseen(frame, start, end))
+        await exchange.stream(status, headers, exchange.services.reader.unchecked(frame, start, end))
     else:
         await exchange.stream(status, headers, exchange.services.reader.chunks(frame, start, end))
 

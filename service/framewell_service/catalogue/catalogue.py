@@ -88,9 +88,9 @@ class Catalogue:
 
         await self.table.commit(change)
 
-    async def record_loans(self, owners: set[str], borrower: str) -> None:
-        """Note that `borrower` may use objects that `owners` allocated, before it first does."""
-        keys = [f"loan/{owner}/{borrower}".encode() for owner in owners - {borrower}]
+    async def record_references(self, owners: set[str], referrer: str) -> None:
+        """Note that `referrer` may refer to objects that `owners` allocated, before it first does."""
+        keys = [f"loan/{owner}/{referrer}".encode() for owner in owners - {referrer}]
 
         async def change(rows: Transaction) -> None:
             for key, known in zip(keys, await rows.get_many(keys), strict=True):
@@ -100,7 +100,7 @@ class Catalogue:
         if keys:
             await self.table.commit(change)
 
-    async def possible_holders(self, owner: str) -> AsyncIterator[str]:
+    async def possible_referrers(self, owner: str) -> AsyncIterator[str]:
         """The only flow logs that can refer to an object that `owner` allocated."""
         view, prefix = await self.table.view(), f"loan/{owner}/".encode()
         # Anyone can make up an object's name, and with it an owner.

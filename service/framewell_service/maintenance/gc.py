@@ -15,6 +15,7 @@ from framewell_service.maintenance import trimming
 from framewell_service.maintenance.gc_hold import check_not_held
 from framewell_service.maintenance.inventory import OWN_LOGS, Inventory, take_inventory
 from framewell_service.maintenance.references import References
+from framewell_service.objects.rows import release_key
 from framewell_service.services import Services
 from framewell_service.store import Stat
 from framewell_service.timeline import rows
@@ -62,7 +63,7 @@ class Collector:
         for name in OWN_LOGS:
             table = services.tables.open(name)
             inventory.logs[name].check_reached(table.log, (await table.view()).position)
-        registered = [entry async for entry in services.object_register.entries()]
+        registered = [entry async for entry in services.object_directory.entries()]
         references = References(services.tables, services.catalogue, inventory, self._cutoff)
         await references.survey()
         strays = self._strays(inventory, references)
@@ -74,7 +75,7 @@ class Collector:
             stale = {key: value for key, value, name in registered if references.is_garbage(name)}
             # These write, and can wait for the next run. A full store must still get all the room it can.
             with contextlib.suppress(StoreFull):
-                await _drop_rows(services.object_register.table, stale)
+                await _drop_rows(services.object_directory.table, stale)
                 await self._tidy_flows(references)
         await self._delete_log_files(strays + await self._trim(inventory, references))
         return self._reclaimed
@@ -132,7 +133,7 @@ class Collector:
                 with contextlib.suppress(FlowNotFound):
                     await services.flows.copy_to_catalogue(await services.flows.open(record.id))
             spent = {
-                rows.release_key(released): rows.encode(at)
+                release_key(released): rows.encode(at)
                 for released, at in use.released.items()
                 if (origin := origin_of(released)) and max(at, origin.deadline) <= self._cutoff
             }

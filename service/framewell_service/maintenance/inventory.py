@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from framewell_service.catalogue import catalogue
 from framewell_service.keys import parts_of
 from framewell_service.log import Log
+from framewell_service.objects import directory
 from framewell_service.store import Stat, Store
-from framewell_service.tams import objects
 from framewell_service.webhooks import cursors
 
-OWN_LOGS = (catalogue.LOG, objects.LOG, cursors.LOG)
+OWN_LOGS = (catalogue.LOG, directory.LOG, cursors.LOG)
 """The logs that are no flow's."""
 
 

@@ -6,6 +6,7 @@ from framewell_service.catalogue import Catalogue, Incarnation
 from framewell_service.index import Tables
 from framewell_service.keys import origin_of
 from framewell_service.maintenance.inventory import Inventory
+from framewell_service.objects.rows import RECORDS, RELEASES, decode_release
 from framewell_service.timeline import rows
 
 
@@ -74,12 +75,12 @@ class References:
         if use.deleted is not None and not (first and self.is_long_gone(use)):
             state = await table.at(max(position - 1, table.log.floors.known.position))
         earlier = self.flows.get(incarnation.id, FlowUse()).released
-        async for page in state.pages(rows.every(rows.OBJECTS, 256)):
-            self._kept.update(key.removeprefix(rows.OBJECTS).decode() for key, _ in page)
-        async for page in state.pages(rows.every(rows.RELEASES, 1024)):
+        async for page in state.pages(rows.every(RECORDS, 256)):
+            self._kept.update(key.removeprefix(RECORDS).decode() for key, _ in page)
+        async for page in state.pages(rows.every(RELEASES, 1024)):
             for key, value in page:
-                name = key.removeprefix(rows.RELEASES).decode()
-                use.released[name] = time = rows.decode_release(value)
+                name = key.removeprefix(RELEASES).decode()
+                use.released[name] = time = decode_release(value)
                 if time > self._cutoff or not (first or earlier.get(name) == time):
                     self._kept.add(name)
         self.flows[incarnation.id] = use

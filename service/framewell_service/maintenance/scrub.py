@@ -12,13 +12,14 @@ from framewell_service.errors import Damaged, FlowNotFound, NewerFormat, Unavail
 from framewell_service.keys import is_flow_log, object_key
 from framewell_service.log import BelowFloor
 from framewell_service.maintenance.inventory import OWN_LOGS, LogFiles, take_inventory
+from framewell_service.objects.reading import RUN_BYTES, next_run
+from framewell_service.objects.record import Frame, StoredObject
+from framewell_service.objects.rows import RECORDS, decode_record, record_key
 from framewell_service.root import read_root
 from framewell_service.services import Services
 from framewell_service.timeline import rows
 from framewell_service.timeline.decoding import decode_order
 from framewell_service.timeline.flow import Flow
-from framewell_service.timeline.frame import Frame, StoredObject
-from framewell_service.timeline.reading import RUN_BYTES, next_run
 from framewell_service.timeline.timeline import END_OF_TIME
 
 _READS_AT_ONCE = 8
@@ -84,8 +85,8 @@ class Scrubber:
             flow = await self._services.flows.open(incarnation.flow_id, incarnation.id)
             self._totals.flows += 1
             await self._check_frames(flow)
-            async for page in flow.view.pages(rows.every(rows.OBJECTS, 4 * _READS_AT_ONCE)):
-                await asyncio.gather(*(self._check_object(flow, rows.decode_object(row[1])) for row in page))
+            async for page in flow.view.pages(rows.every(RECORDS, 4 * _READS_AT_ONCE)):
+                await asyncio.gather(*(self._check_object(flow, decode_record(row[1])) for row in page))
         except FlowNotFound:
             pass
         except (Damaged, NewerFormat) as error:
@@ -95,7 +96,7 @@ class Scrubber:
         reads: list[asyncio.Task[None]] = []
         try:
             async for batch in decode_order(flow.timeline, MIN_NS, END_OF_TIME):
-                frames, at = [frame for frame in batch if not frame.object.is_elsewhere], 0
+                frames, at = [frame for frame in batch if not frame.object.tams.elsewhere], 0
                 while at < len(frames):
                     run, _ = next_run(frames, at, RUN_BYTES)
                     at += len(run)
@@ -141,7 +142,7 @@ class Scrubber:
 
     async def _check_object(self, flow: Flow, stored: StoredObject) -> None:
         """Finds what frames do not show: a lost initialisation object, or a file cut after its last frame."""
-        if stored.is_elsewhere or stored.name in self._faulty_objects:
+        if stored.tams.elsewhere or stored.name in self._faulty_objects:
             return
         stat = await self._services.store.stat(object_key(stored.name))
         if (stat is None or stat.size != stored.size) and await self._still_uses(flow, stored.name):
@@ -149,4 +150,4 @@ class Scrubber:
             self._fault(f"flow {flow.id}", f"The object {object_key(stored.name)} {state}.")
 
     async def _still_uses(self, flow: Flow, name: str) -> bool:
-        return await flow.table.read(lambda view: view.get(rows.object_key(name))) is not None
+        return await flow.table.read(lambda view: view.get(record_key(name))) is not None

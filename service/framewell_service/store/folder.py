@@ -207,13 +207,13 @@ class FolderStore(Store):
                 raise _refusal(error) from error
         return await self._in_thread(self._read, key, offset, length, True)
 
-    def lend(self, key: str, offset: int, length: int) -> FileRange | None:
+    def open_range(self, key: str, offset: int, length: int) -> FileRange | None:
         if self._mount.local:
-            with suppress(OSError), ExitStack() as unless_lent:  # `get` will tell what is wrong.
+            with suppress(OSError), ExitStack() as unless_returned:  # `get` will tell what is wrong.
                 fd = os.open(self._path(key), os.O_RDONLY)
-                unless_lent.callback(os.close, fd)
+                unless_returned.callback(os.close, fd)
                 if offset + length <= os.fstat(fd).st_size and self._mount.is_cached(fd, offset, length):
-                    unless_lent.pop_all()
+                    unless_returned.pop_all()
                     return FileRange(fd, offset, length)
         return None
 

@@ -131,11 +131,11 @@ class ObservedStore(Store):
         _bytes["read"] += length
         return chunks
 
-    def lend(self, key: str, offset: int, length: int) -> FileRange | None:
-        if lent := self._inner.lend(key, offset, length):
+    def open_range(self, key: str, offset: int, length: int) -> FileRange | None:
+        if opened := self._inner.open_range(key, offset, length):
             _requests["get", "ok"] += 1
             _bytes["read"] += length
-        return lent
+        return opened
 
     @property
     def streams_well(self) -> bool:

@@ -185,7 +185,7 @@ class Store(Protocol):
         """`get`, in the pieces that the bytes arrived in, which saves the copy that joins them."""
         return [await self.get(key, offset, length, etag)]
 
-    def lend(self, key: str, offset: int, length: int) -> FileRange | None:
+    def open_range(self, key: str, offset: int, length: int) -> FileRange | None:
         """None unless the range is at hand in a file. The caller closes the descriptor."""
         return None
 

@@ -1,5 +1,6 @@
 """The `frames` table that a client registers with an object."""
 
+from fractions import Fraction
 from typing import Annotated
 
 import msgspec
@@ -7,12 +8,9 @@ import msgspec
 from framewell.model.stream_format import DISCARD, HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME
 from framewell.model.time import parse_ns
 from framewell_service.errors import BadRequest
-from framewell_service.store import Stat
-from framewell_service.timeline.flow import Flow
-from framewell_service.timeline.frame import Row, StoredObject, tabled_object
-from framewell_service.timeline.writing import timing_on
+from framewell_service.objects.record import Crc, Row
+from framewell_service.timeline.timing import timing_at
 
-Crc = Annotated[int, msgspec.Meta(ge=0, le=0xFFFFFFFF)]
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -27,9 +25,7 @@ class FrameRow(msgspec.Struct, gc=False):
     discard: bool = False
 
 
-def object_with_table(
-    flow: Flow, name: str, stat: Stat, table: list[FrameRow], ts_offset: int
-) -> StoredObject:
+def parse_table(table: list[FrameRow], rate: Fraction | None, object_size: int, ts_offset: int) -> list[Row]:
     if not table:
         raise BadRequest("frames is empty. Give a row for each frame, or leave it out.")
     rows: list[Row] = []
@@ -42,14 +38,14 @@ def object_with_table(
             dts = 0 if row.dts is None else parse_ns(row.dts)
             if row.duration is None and ts_offset:
                 # The grid is the flow's, and the table is in the object's time.
-                placed = timing_on(flow, timestamp + ts_offset, 0, dts, flags)
+                placed = timing_at(rate, timestamp + ts_offset, 0, dts, flags)
                 timestamp, duration, flags = placed.timestamp - ts_offset, placed.duration, placed.flags
-            timestamp, duration, dts, flags = timing_on(flow, timestamp, duration, dts, flags)
+            timestamp, duration, dts, flags = timing_at(rate, timestamp, duration, dts, flags)
         except (ValueError, BadRequest) as error:
             raise BadRequest(f"frames[{at}]: {error}") from None
-        if row.offset + row.size > stat.size:
+        if row.offset + row.size > object_size:
             raise BadRequest(
-                f"frames[{at}] ends at byte {row.offset + row.size}, but the object has {stat.size} bytes."
+                f"frames[{at}] ends at byte {row.offset + row.size}, but the object has {object_size} bytes."
             )
         rows.append((timestamp, duration, dts, flags | HAS_CRC, row.crc32c, row.offset, row.size))
-    return tabled_object(name, stat.size, stat.etag, stat.crc32c, rows)
+    return rows

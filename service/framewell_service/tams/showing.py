@@ -3,15 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import msgspec
+
 from framewell.model.stream_format import KEYFRAME
 from framewell.model.time import TimeRange, format_ns
 from framewell_service.catalogue import Document, TagFilter
+from framewell_service.objects.directory import ObjectDirectory, Urls
+from framewell_service.objects.record import StoredObject
+from framewell_service.objects.urls import ObjectUrls
 from framewell_service.tams.backend import LABEL, Backend
-from framewell_service.tams.objects import ObjectRegister, Urls
-from framewell_service.timeline.frame import StoredObject
 from framewell_service.timeline.segment import Segment
 from framewell_service.timeline.timeline import Timeline, in_groups
-from framewell_service.timeline.urls import ObjectUrls
 
 
 @dataclass(frozen=True)
@@ -27,19 +29,19 @@ class Wanted:
 
 
 def object_timerange(stored: StoredObject) -> str:
-    return str(stored.details.get("timerange") or TimeRange.from_ns(stored.start, stored.end))
+    return stored.tams.timerange or str(TimeRange.from_ns(stored.start, stored.end))
 
 
 def extent_of(first: Segment, last: Segment) -> str:
     """From one segment to another, with the last one's kind of end."""
-    if last.end - first.start > 1 and last.details.get("timerange", str(last.timerange)).endswith("]"):
+    if last.end - first.start > 1 and (last.tams.timerange or str(last.timerange)).endswith("]"):
         return f"[{format_ns(first.start)}_{format_ns(last.end - 1)}]"
     return str(TimeRange.from_ns(first.start, last.end))
 
 
 def key_frame_count(stored: StoredObject) -> int | None:
-    if "key_frame_count" in stored.details or not stored.columns:
-        return stored.details.get("key_frame_count")
+    if stored.tams.key_frame_count is not None or not stored.columns:
+        return stored.tams.key_frame_count
     flags = stored.columns[3]
     return sum(flags.count(value) for value in set(flags) if value & KEYFRAME)
 
@@ -49,7 +51,7 @@ class Presenter:
     """Shows the objects of one flow to one client."""
 
     backend: Backend
-    register: ObjectRegister
+    directory: ObjectDirectory
     urls: ObjectUrls
     base_url: str
     flow_id: str
@@ -73,12 +75,14 @@ class Presenter:
                     if self.wanted.object_timerange:
                         document["object_timerange"] = object_timerange(stored)
                     about = await self._about(stored, objects, added, "object_id")
-                    shown.append(document | segment.details | about)
+                    shown.append(document | msgspec.to_builtins(segment.tams) | about)
         return shown
 
     async def object(self, timeline: Timeline, stored: StoredObject) -> Document:
-        objects = await timeline.objects([stored.init] if stored.init else [])
-        document = {"id": stored.id} | ({} if stored.is_init else {"timerange": object_timerange(stored)})
+        objects = await timeline.objects([stored.tams.init] if stored.tams.init else [])
+        document = {"id": stored.id} | (
+            {} if stored.tams.is_init else {"timerange": object_timerange(stored)}
+        )
         return document | await self._about(
             stored, objects, await self._added_urls([stored.name, *objects]), "id"
         )
@@ -93,7 +97,7 @@ class Presenter:
         about: Document = {"get_urls": await self._get_urls(stored, added)}
         if (count := key_frame_count(stored)) is not None:
             about["key_frame_count"] = count
-        if init := objects.get(stored.init or ""):
+        if init := objects.get(stored.tams.init or ""):
             about["init_object"] = {id_field: init.id, "get_urls": await self._get_urls(init, added)}
         return about
 
@@ -106,13 +110,13 @@ class Presenter:
             or not wanted.backend_tags.admits({})
         ):
             return {}
-        return await self.register.urls_of(list(set(names)))
+        return await self.directory.urls_of(list(set(names)))
 
     async def _get_urls(self, stored: StoredObject, added: Mapping[str, Urls]) -> list[Document]:
         wanted, backend = self.wanted, self.backend
         found: list[Document] = []
         if (
-            not stored.is_elsewhere
+            not stored.tams.elsewhere
             and (wanted.labels is None or LABEL in wanted.labels)
             and (not wanted.storage_ids or backend.id in wanted.storage_ids)
             and wanted.backend_tags.admits(backend.metadata)

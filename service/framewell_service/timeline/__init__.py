@@ -1,1 +1,1 @@
-"""The rules of flows, segments and frames, with no HTTP and no vendor client."""
+"""Where frames lie in time: placing, finding, deleting and following them. No HTTP, no vendor client."""

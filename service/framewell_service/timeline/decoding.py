@@ -7,7 +7,7 @@ from itertools import count
 
 from framewell.model.stream_format import DISCARD, HAS_DTS
 from framewell.model.time import MIN_NS
-from framewell_service.timeline.frame import Frame, FrameTable, StoredObject
+from framewell_service.objects.record import Frame, FrameTable, StoredObject
 from framewell_service.timeline.segment import Use, Window
 from framewell_service.timeline.timeline import END_OF_TIME, Timeline
 

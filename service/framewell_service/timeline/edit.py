@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from framewell_service.index import Transaction
+from framewell_service.objects.record import StoredObject
+from framewell_service.objects.rows import record_key, release_key, request_key, uses_of
 from framewell_service.timeline import rows
-from framewell_service.timeline.frame import StoredObject
 from framewell_service.timeline.segment import Segment
 
 
@@ -42,14 +43,14 @@ async def edit_segments(
         totals.size += segment.size
         totals.horizon = max(totals.horizon, segment.end)
     for name in used & objects.keys():
-        transaction.insert(rows.object_key(name), rows.encode(objects[name]))
+        transaction.insert(record_key(name), rows.encode(objects[name]))
 
     if names := sorted(loosened - used):
-        uses = await transaction.read([rows.uses_of(name, 1) for name in names])
+        uses = await transaction.read([uses_of(name, 1) for name in names])
         for name in (name for name, left in zip(names, uses, strict=True) if not left):
-            transaction.delete(rows.object_key(name))
-            transaction.delete(rows.claim_key(name))
-            transaction.put(rows.release_key(name), rows.encode(now))
+            transaction.delete(record_key(name))
+            transaction.delete(request_key(name))
+            transaction.put(release_key(name), rows.encode(now))
 
     if arrived:
         _record_arrival(transaction, totals, arrived)

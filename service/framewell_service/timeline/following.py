@@ -11,10 +11,10 @@ from cachetools import TTLCache
 from framewell.model.time import MIN_NS
 from framewell_service.errors import BadRequest, FlowNotFound
 from framewell_service.index import Query
+from framewell_service.objects.reading import RUN_BYTES, FrameReader, Run
+from framewell_service.objects.record import Frame
 from framewell_service.timeline import rows
 from framewell_service.timeline.flow import Flow
-from framewell_service.timeline.frame import Frame
-from framewell_service.timeline.reading import RUN_BYTES, FrameReader, Run
 from framewell_service.timeline.timeline import END_OF_TIME, Timeline, in_groups
 
 _split_cursor = re.compile(r"([0-9a-f]{16})\.([0-9]{1,15})\.([0-9]{1,15})\.(-?[0-9]{1,19})").fullmatch

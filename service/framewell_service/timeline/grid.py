@@ -7,7 +7,7 @@ from array import array
 from fractions import Fraction
 
 from framewell.model.rate import frame_start_ns, nearest_frame
-from framewell_service.timeline.frame import FrameTable, StoredObject
+from framewell_service.objects.record import FrameTable, StoredObject
 
 REACH_NS = 1000
 """An edge this near a grid point lies on it. Part of the stored format: segments are read by it."""

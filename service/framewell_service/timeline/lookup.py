@@ -7,9 +7,9 @@ from typing import Literal
 from framewell.model.rate import frame_near, frame_start_ns
 from framewell.model.time import MAX_NS, MIN_NS
 from framewell_service.index.rows import Pair
+from framewell_service.objects.record import Frame
 from framewell_service.timeline import rows
 from framewell_service.timeline.flow import Flow
-from framewell_service.timeline.frame import Frame
 from framewell_service.timeline.segment import Segment
 from framewell_service.timeline.timeline import END_OF_TIME, Timeline
 

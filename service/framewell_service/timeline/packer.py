@@ -7,13 +7,13 @@ from typing import Any
 
 from framewell.model.stream_format import MEDIA_TYPE
 from framewell_service.errors import BadRequest, ServiceError, Unavailable
+from framewell_service.objects.mending import Mender
+from framewell_service.objects.record import StoredObject, Timing
+from framewell_service.objects.writing import ObjectWriter
 from framewell_service.settings import Settings
 from framewell_service.store import Bytes
 from framewell_service.timeline.flow import Flow
-from framewell_service.timeline.frame import StoredObject
-from framewell_service.timeline.mending import Mender
-from framewell_service.timeline.placing import conflict_between
-from framewell_service.timeline.writing import FrameWriter, Timing, place_new
+from framewell_service.timeline.placing import conflict_between, place_new
 from framewell_service.transfer import Transfer
 from framewell_service.transfer.budget import Lease
 
@@ -29,14 +29,15 @@ class Packer:
     """Use it as a context manager, and call `finish` to make the frames durable."""
 
     def __init__(
-        self, flow: Flow, writer: FrameWriter, mender: Mender, transfer: Transfer, settings: Settings
+        self, flow: Flow, writer: ObjectWriter, mender: Mender, transfer: Transfer, settings: Settings
     ) -> None:
         self._flow = flow
         self._writer = writer
         self._mender = mender
         self._budget = transfer.budget
         self._settings = settings
-        self._pack_frames = _PACK_FRAMES if flow.writable_container() == MEDIA_TYPE else 1
+        self._container = flow.writable_container()
+        self._pack_frames = _PACK_FRAMES if self._container == MEDIA_TYPE else 1
         self._pack: list[tuple[Timing, int, Bytes]] = []
         self._extents: list[tuple[int, int]] = []
         self._size = self._held = 0
@@ -90,7 +91,9 @@ class Packer:
     ) -> None:
         self._flush()
         await self._make_room(_PACKS_IN_FLIGHT)
-        stored = await self._writer.store_large_frame(self._flow, timing, chunks, size, crc)
+        stored = await self._writer.store_large_frame(
+            self._flow.incarnation, self._container, timing, chunks, size, crc
+        )
 
         async def ready() -> StoredObject:
             return stored
@@ -124,7 +127,7 @@ class Packer:
     def _flush(self) -> None:
         if self._pack:
             pack, held = self._take_pack()
-            self._start(self._writer.store_frames(self._flow, pack), held)
+            self._start(self._writer.store_frames(self._flow.incarnation, self._container, pack), held)
 
     def _start(self, storing: Coroutine[Any, Any, StoredObject], held: int) -> None:
         previous, self._queued = self._queued, asyncio.Event()

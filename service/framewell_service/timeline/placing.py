@@ -10,13 +10,13 @@ from itertools import groupby
 from framewell.model.time import TimeRange, format_ns
 from framewell_service.errors import Conflict, Unavailable
 from framewell_service.index import Transaction
+from framewell_service.objects.allocation import check_deadline
+from framewell_service.objects.mending import Mender
+from framewell_service.objects.record import Frame, StoredObject
 from framewell_service.timeline.edit import edit_segments
 from framewell_service.timeline.flow import Flow
-from framewell_service.timeline.frame import Frame, StoredObject
-from framewell_service.timeline.mending import Mender
 from framewell_service.timeline.segment import Segment, Window
 from framewell_service.timeline.timeline import Timeline
-from framewell_service.timeline.urls import header_safe
 
 _NEIGHBOURS = 64
 
@@ -64,17 +64,15 @@ class Placement:
     def __init__(
         self,
         flow: Flow,
-        window: Window,
-        admit: Admit,
+        windows: Sequence[tuple[Window, Admit]],
         *,
         whole: bool,
         same_object_only: bool = False,
-        along: Sequence[tuple[Window, Admit]] = (),
         dry_run: bool = False,
     ) -> None:
         self._same_object_only = same_object_only
-        self._flow = flow
-        self._windows = [(window, admit), *along]
+        self._container = flow.head.container or ""
+        self._windows = windows
         self._whole = whole
         self._same_bytes: dict[_Identity, bool] = {}
         self._attempt: Callable[[], Awaitable[Placed]] = (
@@ -88,14 +86,14 @@ class Placement:
             try:
                 return await self._commit
             except _Unproven as unproven:
-                verdicts = await mender.compare(unproven.pairs, header_safe(self._flow.writable_container()))
+                verdicts = await mender.compare(unproven.pairs, self._container)
                 self._same_bytes.update(zip((_identity(*p) for p in unproven.pairs), verdicts, strict=True))
                 self._commit = self._attempt()
         raise Unavailable("These frames keep being deleted and written again. Try again.")
 
     async def _check(self, timeline: Timeline) -> Placed:
         async def judge(window: Window, _: Admit) -> Placed:
-            return self._judge(await _Meeting.on(timeline, window))
+            return self._judge(await _Overlaps.on(timeline, window))
 
         return await self._each(judge)
 
@@ -125,20 +123,20 @@ class Placement:
             await edit_segments(transaction, totals, placed=[window.segment], objects=objects)
             return Placed(written=window.segment.count)
 
-        meeting = await _Meeting.on(timeline, window)
-        outcome = self._judge(meeting)
-        removed, kept, placed = meeting.rearranged()
+        overlaps = await _Overlaps.on(timeline, window)
+        outcome = self._judge(overlaps)
+        removed, kept, placed = overlaps.rearranged()
         if placed:
             await edit_segments(
                 transaction, totals, removed=removed, kept=kept, placed=placed, objects=objects
             )
         return outcome
 
-    def _judge(self, meeting: "_Meeting") -> Placed:
-        outcome = Placed(written=len(meeting.frames) - len(meeting.clashes))
+    def _judge(self, overlaps: "_Overlaps") -> Placed:
+        outcome = Placed(written=len(overlaps.frames) - len(overlaps.clashes))
         unproven = []
-        for at, old in sorted(meeting.clashes.items()):
-            new = meeting.frames[at]
+        for at, old in sorted(overlaps.clashes.items()):
+            new = overlaps.frames[at]
             same: bool | None = new.resembles(old)
             if same and (new.object.name, new.offset) != (old.object.name, old.offset):
                 same = not self._same_object_only and self._same_bytes.get(_identity(new, old))
@@ -155,8 +153,18 @@ class Placement:
         return outcome
 
 
-class _Meeting:
-    """How a new window's frames lie among those already there. Windows may have gaps; frames decide."""
+def place_new(flow: Flow, stored: StoredObject, *, whole: bool) -> Placement:
+    """Place all the frames of an object that this process has just stored."""
+
+    async def admit(_: Transaction) -> Mapping[str, StoredObject]:
+        check_deadline(stored.name)
+        return {stored.name: stored}
+
+    return Placement(flow, [(Window.onto(stored, stored.start, stored.end), admit)], whole=whole)
+
+
+class _Overlaps:
+    """How a new window's frames lie among those already there. Only frames clash: windows may have gaps."""
 
     def __init__(self, window: Window) -> None:
         self._window = window
@@ -170,12 +178,12 @@ class _Meeting:
         self._touched: list[Window] = []
 
     @classmethod
-    async def on(cls, timeline: Timeline, window: Window) -> "_Meeting":
-        meeting = cls(window)
-        async with aclosing(meeting.neighbours(timeline)) as neighbours:
+    async def on(cls, timeline: Timeline, window: Window) -> "_Overlaps":
+        overlaps = cls(window)
+        async with aclosing(overlaps.neighbours(timeline)) as neighbours:
             async for neighbour in neighbours:
-                meeting.meet(neighbour)
-        return meeting
+                overlaps.add(neighbour)
+        return overlaps
 
     async def neighbours(self, timeline: Timeline) -> AsyncGenerator[Window]:
         """The old segments that overlap a new frame, skipping long stretches between new frames."""
@@ -195,7 +203,7 @@ class _Meeting:
                 self._breaks.add(at)
             start = max(page[-1].end, self._starts[at])
 
-    def meet(self, neighbour: Window) -> None:
+    def add(self, neighbour: Window) -> None:
         self._touched.append(neighbour)
         for old in neighbour.within(self._window.segment.start, self._window.segment.end).frames():
             first = bisect_right(self._ends, old.timestamp)

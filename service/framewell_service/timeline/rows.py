@@ -1,4 +1,4 @@
-"""The rows of a flow's table. docs/storage-format.md lists them."""
+"""The rows of a flow's table, but for those of its objects. docs/storage-format.md lists them."""
 
 from fractions import Fraction
 from functools import lru_cache
@@ -7,16 +7,13 @@ import msgspec
 
 from framewell.model.time import MIN_NS
 from framewell_service.index import Query, prefix_end
-from framewell_service.timeline.frame import StoredObject
+from framewell_service.objects.rows import USES
 from framewell_service.timeline.segment import Segment
 
 HEAD = b"head"
 DOCUMENT = b"document"
 TOTALS = b"totals"
 SEGMENTS = b"s/"
-OBJECTS = b"o/"
-USES = b"u/"
-RELEASES = b"x/"
 ARRIVALS = b"a/"
 
 ARRIVALS_KEPT = 1024
@@ -63,10 +60,8 @@ encode = msgspec.msgpack.Encoder().encode
 decode_head = msgspec.msgpack.Decoder(Head).decode
 decode_totals = msgspec.msgpack.Decoder(Totals).decode
 decode_segment = msgspec.msgpack.Decoder(Segment).decode
-decode_object = msgspec.msgpack.Decoder(StoredObject).decode
 decode_arrival = msgspec.msgpack.Decoder(tuple[int, int, int]).decode
 decode_removal = msgspec.msgpack.Decoder(Removal).decode
-decode_release = msgspec.msgpack.Decoder(float).decode
 
 
 def frames_in_row(row: bytes) -> int:
@@ -77,24 +72,12 @@ def segment_key(start: int) -> bytes:
     return b"s/%017x" % (start - MIN_NS)
 
 
-def object_key(name: str) -> bytes:
-    return OBJECTS + name.encode()
-
-
 def use_key(name: str, start: int) -> bytes:
-    return b"u/%s/%017x" % (name.encode(), start - MIN_NS)
+    return b"%s%s/%017x" % (USES, name.encode(), start - MIN_NS)
 
 
 def segment_key_of_use(key: bytes) -> bytes:
     return SEGMENTS + key[-17:]
-
-
-def release_key(name: str) -> bytes:
-    return RELEASES + name.encode()
-
-
-def claim_key(name: str) -> bytes:
-    return b"b/" + name.encode()
 
 
 def arrival_key(position: int) -> bytes:
@@ -103,10 +86,6 @@ def arrival_key(position: int) -> bytes:
 
 def every(prefix: bytes, limit: int, reverse: bool = False) -> Query:
     return Query(prefix, prefix_end(prefix), limit, reverse)
-
-
-def uses_of(name: str, limit: int) -> Query:
-    return every(b"u/%s/" % name.encode(), limit)
 
 
 def uses_within(name: str, start: int, end: int, limit: int, reverse: bool) -> Query:

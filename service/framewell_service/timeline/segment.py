@@ -2,19 +2,33 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from framewell.model.time import SECOND, TimeRange
 from framewell_service.errors import BadRequest
-from framewell_service.timeline.frame import Frame, FrameTable, StoredObject, check_times
+from framewell_service.objects.record import Frame, FrameTable, StoredObject
 from framewell_service.timeline.grid import REACH_NS, can_snap, snap, snapped_table
+from framewell_service.timeline.timing import check_times
 
 _SLIVER_NS = 1_000_000
 
 Use = tuple[str, int]
 """An object's name and its `ts_offset`."""
+
+
+class SegmentFields(msgspec.Struct, frozen=True, omit_defaults=True):
+    """TAMS fields that are given back just as the client posted them."""
+
+    last_duration: str | None = None
+    sample_offset: int | None = None
+    sample_count: int | None = None
+    timerange: str | None = None
+    ts_offset: str | None = None
+
+
+NO_SEGMENT_FIELDS = SegmentFields()
 
 
 class Segment(msgspec.Struct, array_like=True, omit_defaults=True):
@@ -38,8 +52,8 @@ class Segment(msgspec.Struct, array_like=True, omit_defaults=True):
     """The same, for its last frames."""
     also: list[str] = []
     """Other objects that it keeps alive, such as an initialisation segment."""
-    details: dict[str, Any] = {}
-    """TAMS fields as the client gave them. They describe the whole window, so a split drops them."""
+    tams: SegmentFields = NO_SEGMENT_FIELDS
+    """They describe the whole window, so a split drops them."""
     grid: str | None = None
     """The rate on whose grid its frames lie, if a move would otherwise leave them just off it."""
 
@@ -145,14 +159,14 @@ class Window(NamedTuple):
             first=ranks.start,
             count=len(ranks),
             size=self.table.bytes_in(ranks),
-            details={},
+            tams=NO_SEGMENT_FIELDS,
         )
 
 
 def _table(stored: StoredObject, start: int, end: int) -> FrameTable:
     if stored.columns:
         return stored.table
-    return FrameTable.spanning(start, end, stored.size, stored.details.get("key_frame_count") != 0)
+    return FrameTable.spanning(start, end, stored.size, stored.tams.key_frame_count != 0)
 
 
 def _is_sliver(table: FrameTable, rank: int, start: int, end: int) -> bool:

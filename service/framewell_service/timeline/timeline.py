@@ -6,8 +6,9 @@ from cachetools import LRUCache
 
 from framewell.model.time import MAX_NS, MIN_NS, TimeRange
 from framewell_service.index import Reader, Transaction
+from framewell_service.objects.record import Frame, StoredObject
+from framewell_service.objects.rows import decode_record, record_key
 from framewell_service.timeline import rows
-from framewell_service.timeline.frame import Frame, StoredObject
 from framewell_service.timeline.segment import Segment, Window
 
 END_OF_TIME = MAX_NS + 1
@@ -84,19 +85,14 @@ class Timeline:
         """The records of objects that segments name. One that has just been released may be left out."""
         found = {name: kept[0] for name in names if (kept := _objects.get(name))}
         if unknown := [name for name in names if name not in found]:
-            values = await self.reader.get_many([rows.object_key(name) for name in unknown])
+            values = await self.reader.get_many([record_key(name) for name in unknown])
             for name, value in zip(unknown, values, strict=True):
                 if value is not None:
-                    found[name] = rows.decode_object(value)
+                    found[name] = decode_record(value)
                     # A transaction may hold a record that never commits.
                     if not isinstance(self.reader, Transaction) and len(value) < _objects.maxsize // 4:
                         _objects[name] = (found[name], len(value))
         return found
-
-    async def held(self, name: str) -> StoredObject | None:
-        """The object's record, if a segment of this flow uses it now."""
-        value = await self.reader.get(rows.object_key(name))
-        return None if value is None else rows.decode_object(value)
 
     async def open(self, segments: Sequence[Segment]) -> list[Window]:
         objects = await self.objects({segment.object for segment in segments})

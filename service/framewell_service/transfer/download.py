@@ -47,18 +47,18 @@ async def read_local(
             yield await store.get(key, start, min(step, end - start), etag)
 
 
-async def lend_local(
+async def read_or_open_local(
     store: Store, budget: Budget, key: str, offset: int, length: int, etag: str
 ) -> AsyncGenerator[Bytes | FileRange]:
     """`read_local`, for a reader that can send from a file. Each file is open until the next chunk."""
     end = offset + length
     for start in range(offset, end, _BYTES_PER_TURN):
         size = min(_BYTES_PER_TURN, end - start)
-        if lent := store.lend(key, start, size):
+        if opened := store.open_range(key, start, size):
             try:
-                yield lent
+                yield opened
             finally:
-                os.close(lent.fd)
+                os.close(opened.fd)
         else:
             async with aclosing(read_local(store, budget, key, start, size, etag)) as chunks:
                 async for chunk in chunks:

@@ -8,7 +8,7 @@ from framewell_service.settings import Settings
 from framewell_service.store import Bytes, FileRange, Stat, Store
 from framewell_service.transfer.budget import Budget
 from framewell_service.transfer.cache import RangeCache
-from framewell_service.transfer.download import Downloader, GetRange, lend_local, read_local
+from framewell_service.transfer.download import Downloader, GetRange, read_local, read_or_open_local
 from framewell_service.transfer.relay import relay
 from framewell_service.transfer.shared import SharedRanges
 from framewell_service.transfer.upload import Uploader
@@ -64,11 +64,13 @@ class Transfer:
             return relay(open_stream, in_ranges, self.budget, offset, length)
         return in_ranges(offset, length)
 
-    def lend(self, key: str, offset: int, length: int, etag: str = "") -> AsyncGenerator[Bytes | FileRange]:
-        """`read`, for a caller that sends the bytes on unseen, and can do so from a file."""
+    def read_or_open(
+        self, key: str, offset: int, length: int, etag: str = ""
+    ) -> AsyncGenerator[Bytes | FileRange]:
+        """`read`, for a caller that does not look at the bytes, and can send them from an open file."""
         if self._remote:
             return self.read(key, offset, length, etag)
-        return lend_local(self._store, self.budget, key, offset, length, etag)
+        return read_or_open_local(self._store, self.budget, key, offset, length, etag)
 
     async def fetch(
         self, key: str, offset: int, length: int, etag: str = "", *, cached: bool = True

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from framewell.model.time import TimeRange
 from framewell_service.index.rows import split
 from framewell_service.log import Entry, Log
+from framewell_service.objects.record import StoredObject
+from framewell_service.objects.rows import RECORDS, decode_record
 from framewell_service.timeline import rows
-from framewell_service.timeline.frame import StoredObject
 from framewell_service.timeline.segment import Segment
 
 _SEGMENTS_PER_STEP = 100
@@ -32,8 +33,8 @@ class Step:
             TimeRange.from_ns(gone.start, gone.end) for gone in map(rows.decode_removal, entry.notes)
         ]
         for key, value in map(split, entry.adds):
-            if key.startswith(rows.OBJECTS):
-                stored = rows.decode_object(value)
+            if key.startswith(RECORDS):
+                stored = decode_record(value)
                 self.objects[stored.name] = stored
             # The remains of a split keep their old position.
             elif (

@@ -16,6 +16,7 @@ from framewell_service.api.paging import paging_headers
 from framewell_service.errors import BadRequest, TooLarge
 from framewell_service.tams.shapes import Uuid
 from framewell_service.timeline import lookup
+from framewell_service.timeline.clipping import add_clip
 from framewell_service.timeline.decoding import decode_order
 from framewell_service.timeline.deleting import delete_frames
 from framewell_service.timeline.following import Cursor
@@ -157,5 +158,5 @@ async def add_references(request: Request, flow: TheFlow, services: TheServices)
             f"Flow {origin.id} has the container {origin.head.container}, and this one has "
             f"{flow.head.container}. Refer to it from a flow with the same container."
         )
-    frames, extent = await services.registrar.reference(flow, origin, start, end, shift)
+    frames, extent = await add_clip(services.registrar, flow, origin, start, end, shift)
     return json_response(Referenced(frames, str(extent)), 201)

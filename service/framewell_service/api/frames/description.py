@@ -8,8 +8,8 @@ from starlette.types import Scope
 from framewell.model.stream_format import DISCARD, HAS_CRC, HAS_DTS, KEYFRAME
 from framewell.model.time import format_ns
 from framewell_service.api.context import base_url, context_of
+from framewell_service.objects.record import Frame
 from framewell_service.timeline.flow import Flow
-from framewell_service.timeline.frame import Frame
 
 
 class FrameDescription(msgspec.Struct, omit_defaults=True, gc=False):

@@ -13,12 +13,14 @@ from framewell_service.api.frames.description import describe
 from framewell_service.api.openapi import takes_bytes
 from framewell_service.errors import BadRequest, FrameNotFound
 from framewell_service.index.rows import Pair
+from framewell_service.objects.record import Frame
+from framewell_service.objects.writing import BUFFERED_BYTES, wrong_crc
 from framewell_service.timeline import lookup, rows
 from framewell_service.timeline.flow import Flow
-from framewell_service.timeline.frame import Frame
 from framewell_service.timeline.lookup import Match
+from framewell_service.timeline.placing import place_new
 from framewell_service.timeline.segment import Window
-from framewell_service.timeline.writing import BUFFERED_BYTES, place_new, timing_on, wrong_crc
+from framewell_service.timeline.timing import timing_at
 
 _MATCHES = get_args(Match)
 _LOADED_WHOLE = 1 << 20
@@ -36,20 +38,24 @@ async def put_frame(exchange: Exchange, flow_id: str, time: str) -> None:
     claimed = int.from_bytes(digests.pop("crc32c")) if "crc32c" in digests else None
 
     flow = await services.flows.open(flow_id)
-    flow.writable_container()
-    timing = timing_on(flow, timestamp, duration, dts, flags)
+    container = flow.writable_container()
+    timing = timing_at(flow.head.rate, timestamp, duration, dts, flags)
     with exchange.context.streams.holding():
         async with exchange.body().measured(services.settings.max_frame_size) as (size, chunks):
             if digests:
                 chunks = verified(chunks, digests)
             if size > BUFFERED_BYTES:
-                stored = await services.writer.store_large_frame(flow, timing, chunks, size, claimed)
+                stored = await services.writer.store_large_frame(
+                    flow.incarnation, container, timing, chunks, size, claimed
+                )
             else:
                 data = b"".join([chunk async for chunk in chunks])
                 crc = crc32c(data)
                 if claimed is not None and claimed != crc:
                     raise wrong_crc(timing.timestamp, claimed, crc)
-                stored = await services.writer.store_frames(flow, [(timing, crc, data)])
+                stored = await services.writer.store_frames(
+                    flow.incarnation, container, [(timing, crc, data)]
+                )
         placed = await place_new(flow, stored, whole=True).finish(services.mender)
     if placed.written:
         (frame,) = Window.onto(stored, stored.start, stored.end).frames()

@@ -13,9 +13,10 @@ from framewell_service.api.digests import claimed_digests, verified
 from framewell_service.api.exchange import Exchange, RawRoute
 from framewell_service.api.openapi import takes_bytes
 from framewell_service.errors import BadRequest, DigestMismatch, ServiceError, error_body
+from framewell_service.objects.writing import BUFFERED_BYTES, wrong_crc
 from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.packer import Packer
-from framewell_service.timeline.writing import BUFFERED_BYTES, timing_on, wrong_crc
+from framewell_service.timeline.timing import timing_at
 from framewell_service.transfer.chunks import ChunkReader
 
 _HELD_IN_MEMORY = 16 << 20
@@ -96,7 +97,7 @@ async def _read_records(source: ChunkReader, flow: Flow, packer: Packer, largest
 async def _read_frame(source: ChunkReader, flow: Flow, packer: Packer, size: int) -> None:
     flags, timestamp, duration, dts, claimed = FRAME_FIELDS.unpack(await source.take(FRAME_FIELDS.size))
     try:
-        timing = timing_on(flow, timestamp, duration, dts, flags)
+        timing = timing_at(flow.head.rate, timestamp, duration, dts, flags)
     except ServiceError as error:
         await source.skip(size)
         return packer.refuse(timestamp, error)

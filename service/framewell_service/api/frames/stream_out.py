@@ -13,13 +13,13 @@ from framewell_service.api import parsing
 from framewell_service.api.content import INERT
 from framewell_service.api.exchange import Exchange, RawRoute
 from framewell_service.errors import BadRequest, ServiceError, Unavailable, error_body
+from framewell_service.objects.reading import FrameReader, Run
+from framewell_service.objects.record import Frame
 from framewell_service.services import Services
 from framewell_service.store import Bytes
 from framewell_service.timeline.decoding import decode_order
 from framewell_service.timeline.flow import Flow, read_head
 from framewell_service.timeline.following import Cursor
-from framewell_service.timeline.frame import Frame
-from framewell_service.timeline.reading import FrameReader, Run
 
 _logger = logging.getLogger(__name__)
 _HEADERS = [

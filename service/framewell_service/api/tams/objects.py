@@ -13,16 +13,17 @@ from framewell_service.api.tams.routing import Router
 from framewell_service.api.tams.wanted import TheWanted
 from framewell_service.catalogue import Document
 from framewell_service.errors import BadRequest, NotFound
-from framewell_service.keys import new_object_name, origin_of
+from framewell_service.keys import origin_of
+from framewell_service.objects import allocation
+from framewell_service.objects.record import StoredObject
+from framewell_service.objects.urls import header_safe
 from framewell_service.services import Services
 from framewell_service.tams import shapes
 from framewell_service.tams.backend import LABEL
 from framewell_service.tams.posting import AddedUrl, ObjectId, by_label
 from framewell_service.tams.showing import unsigned_url
 from framewell_service.timeline.flow import Flow
-from framewell_service.timeline.frame import StoredObject
-from framewell_service.timeline.urls import header_safe
-from framewell_service.timeline.writing import upload_lifetime
+from framewell_service.timeline.timeline import Timeline
 
 router = Router(tags=["Objects"])
 
@@ -63,7 +64,7 @@ async def allocate(request: Request, flow: TheFlow, services: TheServices) -> Re
     _check_backend(services, asked.storage_id or services.backend.id)
 
     def new_name() -> str:
-        return new_object_name(flow.incarnation, urls.lifetime + upload_lifetime(0))
+        return allocation.allocate(flow.incarnation, url_lifetime=urls.lifetime)
 
     if asked.object_ids is UNSET:
         count = paging.limit_for(request, asked.limit or paging.DEFAULT_LIMIT)
@@ -73,7 +74,7 @@ async def allocate(request: Request, flow: TheFlow, services: TheServices) -> Re
         check_batch("object_ids", len(asked.object_ids), services.settings.max_batch)
         await reserve(request, len(asked.object_ids) * ITEM_BYTES)
         names = {object_id: new_name() for object_id in asked.object_ids}
-        await services.object_register.claim(names)
+        await services.object_directory.assign_ids(names)
     allocated = []
     for object_id, name in names.items():
         url = unsigned_url(base, flow.id, name)
@@ -89,9 +90,13 @@ async def _users(
 ) -> tuple[StoredObject, list[Flow]]:
     """An object, and the flows that use it."""
     stored, flows = None, []
-    if name := (await services.object_register.names_of([object_id])).get(object_id):
-        async for flow, stored in services.registrar.holders(name):  # noqa: B007
-            flows.append(flow)
+    if name := (await services.object_directory.names_of([object_id])).get(object_id):
+        async for record, incarnation in services.references.to(name):
+            table = services.tables.open(incarnation)
+            view = await table.view()
+            if head := await Timeline(view).head():
+                stored = record
+                flows.append(Flow(incarnation, table, view, head))
             if len(flows) == most:
                 break
     if stored is None:
@@ -143,12 +148,12 @@ async def add_instance(request: Request, object_id: str, services: TheServices) 
     if ("storage_id" in given) == ("url" in given and "label" in given):
         raise BadRequest("Give either storage_id, or url and label.")
     if "storage_id" not in given:
-        await services.object_register.add_urls(
+        await services.object_directory.add_urls(
             stored.name, by_label([shapes.check(given, AddedUrl, "instance")])
         )
     else:
         _check_backend(services, shapes.check(given, ControlledInstance, "instance").storage_id)
-        if stored.is_elsewhere:
+        if stored.tams.elsewhere:
             raise BadRequest("storage_id: the service never fetches a URL. Upload the bytes as a new object.")
     return Response(status_code=201)
 
@@ -165,4 +170,4 @@ async def delete_instance(
         raise BadRequest(
             "The store's own instance stays while a segment uses it. Delete the segments instead."
         )
-    await services.object_register.remove_url(stored.name, label, keep_one=stored.is_elsewhere)
+    await services.object_directory.remove_url(stored.name, label, keep_one=stored.tams.elsewhere)

@@ -15,11 +15,12 @@ from framewell_service.api.tams.wanted import TheWanted
 from framewell_service.catalogue import Document, Selection
 from framewell_service.catalogue.shelf import DELETIONS
 from framewell_service.errors import FlowNotFound, NotFound, error_body
+from framewell_service.objects.multipart import MultipartUploads
+from framewell_service.tams.posted_objects import PostedObjects
 from framewell_service.tams.posting import Posting, SegmentPost
 from framewell_service.tams.showing import extent_of
 from framewell_service.timeline.deleting import Deletion
 from framewell_service.timeline.flow import Flow, check_writable
-from framewell_service.timeline.multipart import Joining
 from framewell_service.timeline.segment import Segment
 
 router = Router(tags=["Segments"])
@@ -40,13 +41,14 @@ async def post_segments(request: Request, flow_id: str, services: TheServices) -
     body: _Posts = await read_json(request, _Posts)  # type: ignore[arg-type]
     posts, most = body if isinstance(body, list) else [body], services.settings.max_batch
     check_batch("The list of segments", len(posts), most)
-    uploads = Joining(
+    uploads = MultipartUploads(
         services.store, services.urls, {post.object_id: post.upload for post in posts if post.upload}
     )
 
     async def prepare(flow: Flow) -> Posting:
         flow.writable_container()
-        posting = Posting(flow, services.registrar, services.object_register, uploads, most)
+        objects = PostedObjects(flow, services.references, services.object_directory, uploads)
+        posting = Posting(flow, services.registrar, objects, most)
         await posting.look_up(posts)
         return posting
 
@@ -87,7 +89,7 @@ async def list_segments(
         timeline = flow.timeline
         if object_id is None:
             found = await anext(timeline.segments(start, end, reverse=reverse_order, page=limit + 1), [])
-        elif name := (await services.object_register.names_of([object_id])).get(object_id):
+        elif name := (await services.object_directory.names_of([object_id])).get(object_id):
             found = await timeline.segments_on(name, start, end, limit + 1, reverse=reverse_order)
         presenter = services.presenter(base_url(request.scope), flow.id, flow.head.container, wanted)
         shown = await presenter.segments(timeline, found[:limit])
@@ -112,7 +114,7 @@ async def delete_segments(
     (start, end), name = parsing.bounds(timerange), None
     check_writable(flow.head)
     if object_id is not None:
-        name = (await services.object_register.names_of([object_id])).get(object_id)
+        name = (await services.object_directory.names_of([object_id])).get(object_id)
         if name is None:
             return Response(status_code=204)
     deletion = Deletion(start, end, start, split=False, only=name)

@@ -11,8 +11,8 @@ from framewell.model.stream_format import HAS_CRC
 from framewell.model.time import format_ns
 from framewell_service.errors import Damaged, Unavailable
 from framewell_service.keys import object_key
+from framewell_service.objects.record import Frame, StoredObject
 from framewell_service.store import Bytes, Changed, FileRange, Missing
-from framewell_service.timeline.frame import Frame, StoredObject
 from framewell_service.transfer import Transfer
 
 Tag = TypeVar("Tag")
@@ -20,7 +20,7 @@ Tag = TypeVar("Tag")
 RUN_BYTES = 4 << 20
 """Neighbouring frames up to this size are fetched with one request."""
 _LEAN_RUN_BYTES = 128 << 10
-"""What a reader gets when the byte budget is spent."""
+"""The longest run when the byte budget is spent."""
 _GAP_BYTES = 64 << 10
 _RUNS_AHEAD = 6
 _READS_AGAIN = 2
@@ -149,11 +149,13 @@ class FrameReader:
             at += len(run)
         return damaged
 
-    async def unseen(self, frame: Frame, start: int, end: int) -> AsyncGenerator[Bytes | FileRange]:
-        """`chunks`, for a range that has no CRC to pass."""
+    async def unchecked(self, frame: Frame, start: int, end: int) -> AsyncGenerator[Bytes | FileRange]:
+        """`chunks`, for a range that has no CRC, so that it can be sent straight from a file."""
         key, etag = object_key(frame.object.name), self.etag_of(frame.object)
         try:
-            async with aclosing(self._transfer.lend(key, frame.offset + start, end - start, etag)) as chunks:
+            async with aclosing(
+                self._transfer.read_or_open(key, frame.offset + start, end - start, etag)
+            ) as chunks:
                 async for chunk in chunks:
                     yield chunk
         except (Missing, Changed) as error:
@@ -223,7 +225,7 @@ class FrameReader:
 
 
 def has_crc(frame: Frame, length: int) -> bool:
-    """Whether so many of the frame's bytes can be checked."""
+    """Whether a read of `length` bytes of the frame can be checked: only a whole one can."""
     return length == frame.size and bool(frame.flags & HAS_CRC)
 
 

@@ -1,4 +1,4 @@
-"""What TAMS keeps about objects apart from any flow: ids that clients chose, and URLs that they added.
+"""What is kept about objects apart from any flow: ids that clients chose, and URLs that they added.
 
 The service only ever repeats such a URL. It never fetches one.
 """
@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from framewell_service.catalogue import Catalogue
 from framewell_service.errors import BadRequest, NotFound
 from framewell_service.index import Query, Tables, Transaction, prefix_end
-from framewell_service.keys import origin_of
+from framewell_service.objects.allocation import owner_of
 
 LOG = "objects"
 _MOST_URLS = 64
@@ -42,15 +42,15 @@ def merged(known: Urls, added: Urls) -> Urls:
     return known | added
 
 
-class ObjectRegister:
+class ObjectDirectory:
     def __init__(self, tables: Tables) -> None:
         self.table = tables.open(LOG)
         self._catalogue = Catalogue(tables)
         self._known_flows: LRUCache[str, bool] = LRUCache(4096)
 
     async def minted(self, object_ids: Collection[str]) -> set[str]:
-        """Another Framewell's ids look like ours, but name a flow's log that this store never had."""
-        owners = {id_: origin.incarnation for id_ in object_ids if (origin := origin_of(id_))}
+        """The ids that this store gave out. Another Framewell's look the same, but name no flow of ours."""
+        owners = {id_: owner for id_ in object_ids if (owner := owner_of(id_))}
         ours = set()
         for owner in set(owners.values()):
             if self._known_flows.get(owner) or await self._catalogue.incarnation(owner):
@@ -66,7 +66,7 @@ class ObjectRegister:
             names |= {id_: value.decode() for id_, value in zip(chosen, values, strict=True) if value}
         return names
 
-    async def claim(self, names: Mapping[str, str], instead_of: Collection[str] = ()) -> None:
+    async def assign_ids(self, names: Mapping[str, str], instead_of: Collection[str] = ()) -> None:
         """Give each of these ids its object's name, or none of them. `instead_of` names objects now gone."""
         minted = await self.minted(names)
 

@@ -16,9 +16,10 @@ from framewell.model.stream_format import HAS_CRC, HAS_DTS
 from framewell.model.time import format_ns
 from framewell_service.errors import Damaged, DigestMismatch, ServiceError, Unavailable
 from framewell_service.keys import object_key
+from framewell_service.objects.reading import FrameReader
+from framewell_service.objects.record import Frame, StoredObject
+from framewell_service.objects.urls import header_safe
 from framewell_service.store import Bytes, Changed, Exists, Missing, Store
-from framewell_service.timeline.frame import Frame, StoredObject
-from framewell_service.timeline.reading import FrameReader
 from framewell_service.transfer import Transfer
 from framewell_service.transfer.chunks import ChunkReader
 
@@ -42,7 +43,7 @@ class Mender:
         self._reader = reader
         self._one_at_a_time = asyncio.Lock()
 
-    async def compare(self, pairs: Sequence[Pair], content_type: str) -> list[bool]:
+    async def compare(self, pairs: Sequence[Pair], container: str) -> list[bool]:
         """Whether the frames of each pair have the same bytes, once the stored ones have been mended."""
         with suppress(Damaged):
             return await self._reader.compare(pairs)
@@ -60,10 +61,10 @@ class Mender:
             for at in sorted(await self._reader.damaged_among([old for _, old in provable])):
                 by_object[provable[at][1].object.name].append(provable[at])
             for patches in by_object.values():
-                await self._mend(sorted(patches, key=lambda pair: pair[1].offset), content_type)
+                await self._mend(sorted(patches, key=lambda pair: pair[1].offset), container)
         return await self._reader.compare(pairs)
 
-    async def _mend(self, patches: list[Pair], content_type: str) -> None:
+    async def _mend(self, patches: list[Pair], container: str) -> None:
         stored, crc = patches[0][1].object, RunningCrc()
         key = object_key(stored.name)
         changed = Unavailable(f"The bytes of {key} changed while it was being mended. Send the frames again.")
@@ -82,7 +83,7 @@ class Mender:
                 async with aclosing(self._mended(patches)) as chunks:
                     async for chunk in chunks:
                         expected.update(chunk)
-                await self._transfer.upload(key, checked(), stored.size, content_type, crc=crc)
+                await self._transfer.upload(key, checked(), stored.size, header_safe(container), crc=crc)
             except (Missing, Changed):
                 raise changed from None
         _logger.warning("Mended %d of the frames in %s, which were damaged or missing.", len(patches), key)

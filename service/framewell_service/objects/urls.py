@@ -73,10 +73,10 @@ class ObjectUrls:
         return signed if crc is None else replace(signed, headers={"Content-Digest": digest_header(crc)})
 
     def check(self, token: str, method: str) -> Grant:
-        claim, _, signature = token.partition(".")
-        if not self.signed(claim, signature):
+        payload, _, signature = token.partition(".")
+        if not self.signed(payload, signature):
             raise Forbidden("This URL was not signed by this store. Use it exactly as it was given.")
-        grant = msgspec.msgpack.decode(url_bytes(claim), type=Grant)
+        grant = msgspec.msgpack.decode(url_bytes(payload), type=Grant)
         if grant.method != ("GET" if method == "HEAD" else method):
             raise Forbidden(f"This URL is signed for {grant.method}, not {method}.")
         if grant.expires < time.time():
@@ -87,11 +87,11 @@ class ObjectUrls:
         self, base_url: str, method: Literal["GET", "PUT"], name: str, content_type: str, size: int | None
     ) -> SignedUrl:
         grant = Grant(method, name, int(time.time()) + self.lifetime + 1, header_safe(content_type), size)
-        claim = url_text(msgspec.msgpack.encode(grant))
-        return SignedUrl(f"{base_url}/media/{claim}.{self.signature(claim)}", {}, self.lifetime)
+        payload = url_text(msgspec.msgpack.encode(grant))
+        return SignedUrl(f"{base_url}/media/{payload}.{self.signature(payload)}", {}, self.lifetime)
 
-    def signed(self, claim: str, signature: str) -> bool:
-        return hmac.compare_digest(self.signature(claim).encode(), signature.encode(errors="replace"))
+    def signed(self, payload: str, signature: str) -> bool:
+        return hmac.compare_digest(self.signature(payload).encode(), signature.encode(errors="replace"))
 
-    def signature(self, claim: str) -> str:
-        return url_text(hmac.digest(self._secret, claim.encode(errors="replace"), "sha256"))
+    def signature(self, payload: str) -> str:
+        return url_text(hmac.digest(self._secret, payload.encode(errors="replace"), "sha256"))

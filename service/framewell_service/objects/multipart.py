@@ -1,4 +1,4 @@
-"""Direct uploads in parts. The service keeps nothing from their start to their end: the id says it all."""
+"""Direct uploads in parts. All that the service must know to join them is in the upload's id."""
 
 import struct
 import time
@@ -9,10 +9,11 @@ import msgspec
 
 from framewell_service.errors import BadRequest, WrongParts
 from framewell_service.keys import object_key
+from framewell_service.objects.urls import ObjectUrls, url_bytes, url_text
 from framewell_service.store import PartCrcs, Signer, Stat, Store
-from framewell_service.timeline.urls import ObjectUrls, url_bytes, url_text
 
-MOST_PARTS = 10_000
+# S3's own limits.
+MOST_PARTS, SMALLEST_PART, LARGEST_PART = 10_000, 5 << 20, 5 << 30
 Etags = Annotated[list[str], msgspec.Meta(max_length=MOST_PARTS)]
 
 
@@ -31,18 +32,18 @@ class Multipart(NamedTuple):
     crcs: PartCrcs | None = None
 
     def id(self, urls: ObjectUrls) -> str:
-        """Signed, since the object is registered with this size. No /media claim has a dot in it."""
+        """Signed, as the size and CRCs are trusted. Its dots keep it from passing for a /media token."""
         rest = url_text(f"{self.size} {self.parts} {self.id_in_store}".encode())
-        claim = f"{self.name}.{rest}"
+        payload = f"{self.name}.{rest}"
         if self.crcs:
-            claim += "." + url_text(struct.pack(f">{self.parts + 1}I", self.crcs.whole, *self.crcs.parts))
-        return f"{claim}.{urls.signature(claim)}"
+            payload += "." + url_text(struct.pack(f">{self.parts + 1}I", self.crcs.whole, *self.crcs.parts))
+        return f"{payload}.{urls.signature(payload)}"
 
     @classmethod
     def parse(cls, upload_id: str, urls: ObjectUrls) -> "Multipart | None":
-        claim, _, signature = upload_id.rpartition(".")
-        name, _, rest = claim.partition(".")
-        if not (rest and urls.signed(claim, signature)):
+        payload, _, signature = upload_id.rpartition(".")
+        name, _, rest = payload.partition(".")
+        if not (rest and urls.signed(payload, signature)):
             return None
         rest, _, packed = rest.partition(".")
         crcs = [crc for (crc,) in struct.iter_unpack(">I", url_bytes(packed))]
@@ -60,7 +61,7 @@ class Multipart(NamedTuple):
         return Stat(key, self.size, etag, time.time(), self.crcs.whole if self.crcs else None)
 
 
-class Joining:
+class MultipartUploads:
     """One request's uploads, by their objects' names. Each is joined once, however often it is looked for."""
 
     def __init__(self, store: Store, urls: ObjectUrls, uploads: Mapping[str, SentParts]) -> None:
@@ -70,7 +71,7 @@ class Joining:
         self._joined: dict[str, Stat] = {}
 
     async def stat(self, name: str) -> Stat | None:
-        """Joining tells all that a `stat` would, so it takes that round trip's place."""
+        """Joining the parts tells all that a `stat` would, so it saves that round trip."""
         sent, signer = self._uploads.get(name), self._store.signer
         if sent is None or signer is None or sent.id == name:
             return await self._store.stat(object_key(name))

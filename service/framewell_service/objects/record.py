@@ -1,4 +1,4 @@
-"""Frames, the objects that hold them, and the frame tables that say where."""
+"""What is known of an object: one record, with the frame table that says where each frame lies."""
 
 import sys
 from array import array
@@ -6,22 +6,51 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise, repeat
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
 from framewell.model.stream_format import HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME
-from framewell.model.time import MAX_NS, MIN_NS, format_ns
+from framewell.model.time import format_ns
 from framewell_service.errors import BadRequest, Conflict
+from framewell_service.store import Stat
 
+Crc = Annotated[int, msgspec.Meta(ge=0, le=0xFFFFFFFF)]
 Row = tuple[int, int, int, int, int, int, int]
 """Timestamp, duration, decode timestamp, flags (as in the stream format), CRC, offset, size."""
 
 _COLUMN_TYPES = "qqqBIqq"
 
 
+class Timing(NamedTuple):
+    """The start of a `Row`."""
+
+    timestamp: int
+    duration: int
+    dts: int
+    flags: int
+
+
+class ObjectFields(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a TAMS client said of an object when it first registered it."""
+
+    id: str | None = None
+    """The id that the client chose, if any."""
+    timerange: str | None = None
+    """As the client wrote it, where `start` and `end` would be written otherwise."""
+    key_frame_count: int | None = None
+    init: str | None = None
+    """The name of the initialisation object that decoding it needs."""
+    is_init: bool = False
+    elsewhere: bool = False
+    """The client registered only URLs for it, so the store has none of its bytes."""
+
+
+NO_OBJECT_FIELDS = ObjectFields()
+
+
 class StoredObject(msgspec.Struct, omit_defaults=True, dict=True):
-    """Immutable, like the bytes that it describes."""
+    """It never changes once it is registered. Every flow that refers to the object has a copy."""
 
     name: str
     size: int
@@ -31,34 +60,56 @@ class StoredObject(msgspec.Struct, omit_defaults=True, dict=True):
     """With `start`, the times that it covers, in its own time."""
     columns: list[bytes] = []
     """Its frame table, as little-endian arrays. Without one it reads as a single frame."""
-    details: dict[str, Any] = {}
-    """What TAMS keeps about an object, and frames do not need."""
+    tams: ObjectFields = msgspec.field(name="details", default=NO_OBJECT_FIELDS)
     in_order: bool = False
     """The table is known to be in time order, so loading it takes no pass over its rows."""
     crc32c: int | None = None
-    """Of all its bytes. None if its writer sent no checksum and the store keeps none."""
+    """Of all its bytes as first written. None if its writer sent no checksum and the store keeps none."""
+
+    @staticmethod
+    def of(name: str, stat: Stat | None, crc: int | None = None) -> "StoredObject":
+        """With no frames or times yet. Without `stat`, it has no bytes in the store."""
+        if stat is None:
+            return StoredObject(name, 0, "", 0, 0)
+        return StoredObject(name, stat.size, stat.etag, 0, 0, crc32c=stat.crc32c if crc is None else crc)
+
+    def described(self, fields: ObjectFields) -> "StoredObject":
+        # Only the default instance itself is left out of the stored row.
+        return self if fields == NO_OBJECT_FIELDS else msgspec.structs.replace(self, tams=fields)
+
+    def with_frames(self, rows: Sequence[Row]) -> "StoredObject":
+        """The rows are in decode order, and their times are already checked."""
+        extents = sorted([(row[0], row[0] + (row[1] or 1)) for row in rows])
+        for (start, end), (following, _) in pairwise(extents):
+            if following < end:
+                raise BadRequest(
+                    f"The frames at {format_ns(start)} and {format_ns(following)} overlap. "
+                    "Give each a duration that ends by the start of the next."
+                )
+        columns = [
+            array(code, values) for code, values in zip(_COLUMN_TYPES, zip(*rows, strict=True), strict=True)
+        ]
+        if not any(flags & HAS_DTS for flags in set(columns[3])):
+            del columns[2][:]
+        return msgspec.structs.replace(
+            self,
+            start=extents[0][0],
+            end=extents[-1][1],
+            in_order=columns[0].tolist() == [start for start, _ in extents],
+            columns=[_swapped(column).tobytes() for column in columns],
+        )
 
     @property
     def id(self) -> str:
-        """What clients call it: its name, unless a TAMS client chose an id."""
-        return str(self.details.get("id", self.name))
+        """What clients call it."""
+        return self.tams.id or self.name
 
-    @property
-    def init(self) -> str | None:
-        """The name of the initialisation object that decoding it needs."""
-        return self.details.get("init")
-
-    @property
-    def is_init(self) -> bool:
-        return "is_init" in self.details
-
-    @property
-    def is_elsewhere(self) -> bool:
-        """A client registered only URLs for it, so the store has none of its bytes."""
-        return "elsewhere" in self.details
+    def whole(self) -> "Frame":
+        """All its bytes, as a frame with no CRC."""
+        return Frame(0, 0, 0, 0, 0, 0, self.size, self)
 
     def check_is_here(self) -> None:
-        if self.is_elsewhere:
+        if self.tams.elsewhere:
             raise Conflict(
                 f"Object {self.id[:80]!r} is not in this store. Fetch it by its segment's get_urls."
             )
@@ -144,37 +195,6 @@ class FrameTable:
         if ts_offset:
             picked[0], picked[2] = map(ts_offset.__add__, picked[0]), map(ts_offset.__add__, picked[2])
         return list(map(Frame, *picked, repeat(stored)))
-
-
-def check_times(timestamp: int, duration: int = 0) -> None:
-    if duration < 0:
-        raise BadRequest(f"The duration {format_ns(duration)} is negative. Give 0:0 or more.")
-    if timestamp < MIN_NS or duration > MAX_NS or timestamp + (duration or 1) > MAX_NS + 1:
-        raise BadRequest(
-            f"The time {format_ns(timestamp)}, with a duration of {format_ns(duration)}, does not fit in "
-            f"64-bit nanoseconds. Keep within {format_ns(MIN_NS)} and {format_ns(MAX_NS)}."
-        )
-
-
-def tabled_object(name: str, size: int, etag: str, crc: int | None, rows: Sequence[Row]) -> StoredObject:
-    """An object with these frames, in decode order. Their times are already checked."""
-    extents = sorted([(row[0], row[0] + (row[1] or 1)) for row in rows])
-    for (start, end), (following, _) in pairwise(extents):
-        if following < end:
-            raise BadRequest(
-                f"The frames at {format_ns(start)} and {format_ns(following)} overlap. "
-                "Give each a duration that ends by the start of the next."
-            )
-    columns = [
-        array(code, values) for code, values in zip(_COLUMN_TYPES, zip(*rows, strict=True), strict=True)
-    ]
-    if not any(flags & HAS_DTS for flags in set(columns[3])):
-        del columns[2][:]
-    in_order = columns[0].tolist() == [start for start, _ in extents]
-    packed = [_swapped(column).tobytes() for column in columns]
-    return StoredObject(
-        name, size, etag, extents[0][0], extents[-1][1], packed, in_order=in_order, crc32c=crc
-    )
 
 
 def _unpack(code: str, data: bytes) -> Sequence[int]:

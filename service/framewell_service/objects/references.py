@@ -1,0 +1,141 @@
+"""Which flows refer to an object, and when one more may.
+
+A flow may refer to an upload of its own, once and before its deadline, or to any object that some flow refers
+to now. Nothing else is allowed, so `gc` can delete an object that has been without references.
+"""
+
+import secrets
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Mapping
+from typing import NamedTuple
+
+from framewell_service.catalogue import Catalogue
+from framewell_service.errors import BadRequest, TooSlow
+from framewell_service.index import Reader, Tables, Transaction
+from framewell_service.objects.allocation import check_deadline, owner_of
+from framewell_service.objects.multipart import MultipartUploads
+from framewell_service.objects.record import StoredObject
+from framewell_service.objects.rows import (
+    decode_record,
+    read_record,
+    record_key,
+    release_key,
+    request_key,
+    uses_of,
+)
+from framewell_service.store import Stat, Store
+
+
+class Reference(NamedTuple):
+    """An object that a flow is about to refer to."""
+
+    object: StoredObject
+    found_in: str | None = None
+    """The incarnation of a flow that refers to it already. None for a new upload."""
+
+
+class References:
+    def __init__(self, store: Store, tables: Tables, catalogue: Catalogue) -> None:
+        self._store = store
+        self._tables = tables
+        self._catalogue = catalogue
+
+    async def find(
+        self, incarnation: str, flow_rows: Reader, name: str, uploads: MultipartUploads
+    ) -> Reference | Stat | None:
+        """An object that a flow may refer to: one in use, or its own upload. None if that is unfinished."""
+        record, released = await flow_rows.get_many([record_key(name), release_key(name)])
+        if record is not None:
+            return Reference(decode_record(record), incarnation)
+        if owner_of(name) == incarnation and released is None:
+            if stat := await uploads.stat(name):
+                await self._store.settle(stat.key)
+            return stat
+        async for stored, found_in in self.to(name):
+            return Reference(stored, found_in)
+        raise unknown_object(name)
+
+    async def to(self, name: str) -> AsyncIterator[tuple[StoredObject, str]]:
+        """The object's record in each flow that refers to it now, and that flow's incarnation."""
+        if owner := owner_of(name):
+            async for incarnation in self._catalogue.possible_referrers(owner):
+                if stored := await self._tables.open(incarnation).read(lambda view: read_record(view, name)):
+                    yield stored, incarnation
+
+    async def prepare(self, incarnation: str, references: Iterable[Reference]) -> "NewReferences":
+        """Call before a flow commits these references."""
+        new = NewReferences(self._tables, incarnation, references)
+        # So that an object's references can be found without replaying every flow.
+        await self._catalogue.record_references(set(filter(None, map(owner_of, new.shared))), incarnation)
+        return new
+
+
+class NewReferences:
+    """Those that one request adds to one flow."""
+
+    def __init__(self, tables: Tables, incarnation: str, references: Iterable[Reference]) -> None:
+        self._tables = tables
+        self._incarnation = incarnation
+        self._request = secrets.token_bytes(8)
+        self.shared = {
+            stored.name: found_in for stored, found_in in references if found_in and found_in != incarnation
+        }
+        """The objects that come from other flows, each with the flow that it was found in."""
+
+    async def admit(
+        self, references: Iterable[Reference], transaction: Transaction
+    ) -> Mapping[str, StoredObject]:
+        """Check the rule as part of the commit. Returns the records that the flow does not have yet."""
+        lacking = {}
+        for stored, found_in in references:
+            name = stored.name
+            record, released, request = await transaction.get_many(
+                [record_key(name), release_key(name), request_key(name)]
+            )
+            if record is not None:
+                if request not in (None, self._request):
+                    # This request now relies on the object, so the one that brought it may not withdraw it.
+                    transaction.delete(request_key(name))
+                if found_in is None and decode_record(record) != stored:
+                    raise BadRequest(
+                        f"Object {name} is already registered with other properties. Leave them out."
+                    )
+                continue
+            if found_in == self._incarnation or (found_in is None and released is not None):
+                raise unknown_object(name)
+            if found_in is None:
+                try:
+                    check_deadline(name)
+                except TooSlow as expired:
+                    raise BadRequest(str(expired)) from None
+            else:
+                transaction.put(request_key(name), self._request)
+            lacking[name] = stored
+        return lacking
+
+    async def released_meanwhile(self) -> set[str]:
+        """Call after the commit, and withdraw the references to the objects returned.
+
+        Race: `gc` scans while a clip is made. If the other flow still refers to an object after our commit,
+        no scan can have seen it without references, however short the grace period.
+        """
+        by_flow: defaultdict[str, list[str]] = defaultdict(list)
+        for name, found_in in self.shared.items():
+            by_flow[found_in].append(name)
+        released: set[str] = set()
+        for incarnation, names in by_flow.items():
+            view = await self._tables.open(incarnation).view()
+            uses = await view.read([uses_of(name, 1) for name in names])
+            released.update(name for name, found in zip(names, uses, strict=True) if not found)
+        return released
+
+    async def withdrawable(self, names: Iterable[str], transaction: Transaction) -> set[str]:
+        """Those that no other request has used, and so has been told that its frames are stored."""
+        return {name for name in names if await transaction.get(request_key(name)) == self._request}
+
+
+def unknown_object(object_id: str) -> BadRequest:
+    return BadRequest(
+        f"Object {object_id[:100]!r} is neither an upload of this flow nor in use by any flow. "
+        "Allocate storage from this flow and upload it first."
+    )
