@@ -22,10 +22,13 @@ class Processes:
         self.settings, self.store, self.root, self.redis = settings, store, root, redis
         self.made = []
 
-    def table(self, *, with_redis=True, **settings):
+    def tables(self, *, with_redis=True, **settings):
         settings = self.settings.model_copy(update=settings)
         self.made.append(Tables(self.store, self.root, self.redis if with_redis else None, settings, weigh))
-        return self.made[-1].open(LOG)
+        return self.made[-1]
+
+    def table(self, **options):
+        return self.tables(**options).open(LOG)
 
     async def settle(self):
         for tables in self.made:

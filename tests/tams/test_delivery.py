@@ -77,7 +77,7 @@ async def test_a_receiver_that_stays_dead_gets_the_status_error(own_tams, new_re
     monkeypatch.setattr(delivery, "GIVE_UP_SECONDS", 0)
     async with open_offline(Settings(store=tams.service.store.url)) as services:
         (record,) = await registry.active_webhooks(services.catalogue)
-        await delivery.Delivery(services, record, {}).run()
+        await delivery.Delivery(services, record).run()
     stopped = tams.get(receiver.path)
     assert (stopped["status"], stopped["error"]["summary"]) == ("error", "The receiver answered 500.")
     tams.refuses(400, "PUT", receiver.path, stopped | {"status": "disabled"}, "status")

@@ -12,6 +12,7 @@ from opentelemetry import metrics, trace
 
 from framewell_service.errors import Unavailable
 from framewell_service.index.background import Background
+from framewell_service.index.feed import Marker
 from framewell_service.index.replica import Replica
 from framewell_service.index.state import State
 from framewell_service.index.transaction import Moved, Transaction
@@ -38,8 +39,11 @@ _duration = _meter.create_histogram(
 
 
 class Committer:
-    def __init__(self, replica: Replica, on_position: Callable[[int], None], background: Background) -> None:
+    def __init__(
+        self, replica: Replica, marker: Marker, on_position: Callable[[int], None], background: Background
+    ) -> None:
         self._replica = replica
+        self._marker = marker
         self._on_position = on_position
         self._background = background
         self._waiting: deque[_Waiting] = deque()
@@ -138,7 +142,7 @@ class Committer:
             notes=transaction.notes,
             previous=tip.commit,
         )
-        won = await self._replica.log.append(entry)
+        won = await self._marker.append(self._replica.log, entry)
         _commits.add(1, {"outcome": "committed" if won else "lost_race"})
         if won:
             await self._replica.committed(entry, self._turn)

@@ -7,6 +7,7 @@ from typing import TypeVar
 from framewell_service.errors import ServiceError, Unavailable
 from framewell_service.index.background import Background
 from framewell_service.index.committer import Committer
+from framewell_service.index.feed import Marker
 from framewell_service.index.loading import load_at
 from framewell_service.index.replica import Replica
 from framewell_service.index.state import State
@@ -18,19 +19,11 @@ T = TypeVar("T")
 
 
 class Table:
-    def __init__(
-        self, replica: Replica, background: Background, on_commit: Callable[[str, int], None]
-    ) -> None:
+    def __init__(self, replica: Replica, background: Background, marker: Marker) -> None:
         self.log = replica.log
         self.watch = Watch(replica)
         self._replica = replica
-        watch, name = self.watch, self.log.name
-
-        def committed(position: int) -> None:
-            watch.saw(position)
-            on_commit(name, position)
-
-        self._committer = Committer(replica, committed, background)
+        self._committer = Committer(replica, marker, self.watch.saw, background)
 
     async def read(self, query: Callable[[View], Awaitable[T]]) -> T:
         """Run `query`, and again if this process proves to have been behind. The view stays usable."""

@@ -9,6 +9,7 @@ from cachetools import LRUCache
 
 from framewell_service.index.background import Background
 from framewell_service.index.connection import Connection
+from framewell_service.index.feed import Feed, Marker
 from framewell_service.index.page_cache import PageCache
 from framewell_service.index.redis_tail import RedisTail
 from framewell_service.index.replica import Replica, Shared
@@ -59,8 +60,8 @@ class Tables:
         self._may_write = may_write
         # With the URL in it, a copy of a store can share a Redis with its original.
         self.namespace = hashlib.sha256(f"{root.id} {store.url}".encode()).hexdigest()[:12]
-        self.committed: dict[str, int] = {}
-        """The latest position that this process wrote in each log. Whoever passes that on clears it."""
+        self.feed = Feed(redis, self.namespace)
+        self.marker = Marker(self.feed)
         self._open: WeakValueDictionary[str, Table] = WeakValueDictionary()
         self._pages = PageCache(settings.index_cache_size // 2)
         self._recent = _RecentReplicas(settings.index_cache_size // 2)
@@ -89,9 +90,10 @@ class Tables:
 
     async def close(self) -> None:
         await self._background.close()
+        await self.marker.close()
 
     def _table(self, replica: Replica) -> Table:
-        table = self._open[replica.log.name] = Table(replica, self._background, self.committed.__setitem__)
+        table = self._open[replica.log.name] = Table(replica, self._background, self.marker)
         return table
 
     def _replica(self, name: str) -> Replica:

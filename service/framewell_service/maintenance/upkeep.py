@@ -8,14 +8,14 @@ import contextlib
 import logging
 import secrets
 import sys
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-
-import msgspec
 
 from framewell_service.catalogue import catalogue
 from framewell_service.errors import ServiceError, Unavailable
 from framewell_service.first_start import remember_store
 from framewell_service.index.connection import Connection
+from framewell_service.index.feed import recovery
 from framewell_service.maintenance.retention import apply_retention
 from framewell_service.services import Services
 from framewell_service.webhooks.dispatcher import Dispatcher
@@ -25,6 +25,8 @@ _TICKS_PER_LEASE = 5
 _POLL = 5.0
 _RETENTION_SECONDS = 5.0
 _SECONDS_PER_FLOW = 0.05
+_RECOVERY_POLL = 1.0
+_EXPIRY_POLL = 600.0
 _GC_POLL = 300.0
 
 _HOLD = """
@@ -33,7 +35,6 @@ redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
 return 1
 """
 _LET_GO = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
-_TELL = "redis.call('PUBLISH', KEYS[1], ARGV[1])"
 
 _logger = logging.getLogger(__name__)
 
@@ -71,7 +72,6 @@ class _Upkeep:
         self._redis = redis
         self._me = secrets.token_hex(8)
         self._key = f"framewell:{{{services.tables.namespace}}}:upkeep"
-        self._catalogue_changed = asyncio.Event()
 
     async def run(self) -> None:
         leading: asyncio.Task[None] | None = None
@@ -84,7 +84,7 @@ class _Upkeep:
                     leading = asyncio.create_task(self._lead())
                 for _ in range(_TICKS_PER_LEASE):
                     await asyncio.sleep(_TICK)
-                    await self._tell_of_commits()
+                    await self._services.tables.marker.flush()
         finally:
             await _stop(leading)
             with contextlib.suppress(Unavailable):
@@ -95,34 +95,27 @@ class _Upkeep:
             return bool(await self._redis.run(_HOLD, [key], [holder, max(1, int(seconds * 1000))]))
         return False
 
-    async def _tell_of_commits(self) -> None:
-        """Only a hint. The leader also looks for itself, in case this process dies first."""
-        if committed := self._services.tables.committed:
-            message = msgspec.json.encode(committed)
-            committed.clear()
-            with contextlib.suppress(Unavailable):
-                await self._redis.run(_TELL, [self._key], [message])
-
     async def _lead(self) -> None:
-        dispatcher = Dispatcher(self._services)
-
-        def hear(message: bytes) -> None:
-            for log, position in msgspec.json.decode(message, type=dict[str, int]).items():
-                dispatcher.hear(log, position)
-                if log == catalogue.LOG:
-                    self._catalogue_changed.set()
-
-        jobs = {"Webhook delivery": dispatcher.run, "A deletion request": self._finish_deletions}
-        jobs["Telling Redis of the store"] = self._remember_store
+        jobs: dict[str, Callable[[], Awaitable[None]]] = {
+            "Webhook delivery": Dispatcher(self._services).run,
+            "A deletion request": self._finish_deletions,
+            "Telling Redis of the store": self._remember_store,
+            "Looking for the commits of writers that died": self._follow_up_intents,
+            "Listing the store": self._list_store,
+        }
         if self._services.settings.upkeep_interval:
             jobs |= {"Retention": self._retain, "gc": self._collect}
-        unsubscribe = self._redis.subscribe(self._key, hear)
-        try:
-            async with asyncio.TaskGroup() as group:
-                for name, job in jobs.items():
-                    group.create_task(_keep_doing(name, job))
-        finally:
-            unsubscribe()
+        async with asyncio.TaskGroup() as group:
+            for name, job in jobs.items():
+                group.create_task(_keep_doing(name, job))
+
+    async def _follow_up_intents(self) -> None:
+        await recovery.follow_up_intents(self._services.tables)
+        await asyncio.sleep(_RECOVERY_POLL)
+
+    async def _list_store(self) -> None:
+        await recovery.list_store_if_due(self._services.tables.feed, self._services.store)
+        await asyncio.sleep(_RECOVERY_POLL)
 
     async def _remember_store(self) -> None:
         """Again and again, since Redis may be emptied at any time."""
@@ -130,11 +123,12 @@ class _Upkeep:
         await asyncio.sleep(_POLL)
 
     async def _finish_deletions(self) -> None:
-        self._catalogue_changed.clear()
-        await self._services.deletion_requests.work()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_POLL):
-                await self._catalogue_changed.wait()
+        worked = time.monotonic()
+        async with contextlib.aclosing(self._services.tables.feed.follow()) as changes:
+            async for changed in changes:
+                if changed.includes(catalogue.LOG) or time.monotonic() - worked > _EXPIRY_POLL:
+                    await self._services.deletion_requests.work()
+                    worked = time.monotonic()
 
     async def _retain(self) -> None:
         expired = await apply_retention(self._services.flows)

@@ -2,22 +2,40 @@
 
 from collections.abc import Collection
 
+import msgspec
+
 from framewell_service.index import Query, Table, Transaction, prefix_end
+from framewell_service.index.feed import Cursor
 
 LOG = "deliveries"
+_FEED = "feed"
+_LONGEST_UNSAVED = 86400
+"""A place in the feed that is older than the feed keeps costs a look at every flow."""
+
+
+class FeedPlace(msgspec.Struct, frozen=True):
+    cursor: Cursor | None
+    unreadable: frozenset[str] = frozenset()
+    """Logs that were nominated before the cursor, and were damaged."""
 
 
 class Cursors:
-    def __init__(self, table: Table, run: str) -> None:
+    def __init__(self, table: Table, run: str, start: Cursor | None) -> None:
         self._table = table
         self._prefix = f"{run}/".encode()
         self._positions: dict[str, int] = {}
         self._unsaved: dict[str, int | None] = {}
+        self.feed = self._saved_feed = FeedPlace(start)
+        """Saved along with the positions: to save it alone is a change, which would move it again."""
 
     async def load(self) -> None:
         view = await self._table.view()
         async for page in view.pages(Query(self._prefix, prefix_end(self._prefix), 1024)):
-            self._positions |= {key.removeprefix(self._prefix).decode(): int(value) for key, value in page}
+            for key, value in page:
+                if (log := key.removeprefix(self._prefix).decode()) == _FEED:
+                    self.feed = self._saved_feed = msgspec.json.decode(value, type=FeedPlace)
+                else:
+                    self._positions[log] = int(value)
 
     def get(self, log: str) -> int | None:
         return self._positions.get(log)
@@ -34,18 +52,23 @@ class Cursors:
         self._unsaved[log] = None
 
     async def save(self) -> None:
-        saving = dict(self._unsaved)
+        saving, feed = dict(self._unsaved), self.feed
 
         async def change(rows: Transaction) -> None:
+            rows.put(self._prefix + _FEED.encode(), msgspec.json.encode(feed))
             for log, position in saving.items():
                 if position is None:
                     rows.delete(self._prefix + log.encode())
                 else:
                     rows.put(self._prefix + log.encode(), b"%d" % position)
 
-        if saving:
+        if saving or _safe_time(feed) - _safe_time(self._saved_feed) > _LONGEST_UNSAVED:
             await self._table.commit(change)
-            self._unsaved = dict(self._unsaved.items() - saving.items())
+            self._unsaved, self._saved_feed = dict(self._unsaved.items() - saving.items()), feed
+
+
+def _safe_time(place: FeedPlace) -> float:
+    return place.cursor.safe if place.cursor else 0
 
 
 async def drop_cursors(table: Table, runs: Collection[str]) -> None:

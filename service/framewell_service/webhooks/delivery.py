@@ -5,7 +5,7 @@ import contextlib
 import logging
 import random
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
 
@@ -17,6 +17,8 @@ from framewell_service.catalogue.events import Event, Subject, flow_subject
 from framewell_service.catalogue.shelf import FLOWS, WEBHOOKS
 from framewell_service.dates import date_time
 from framewell_service.errors import Damaged, NewerFormat, ServiceError, error_body
+from framewell_service.index.feed import Changed
+from framewell_service.keys import is_flow_log
 from framewell_service.log import BelowFloor
 from framewell_service.services import Services
 from framewell_service.tams.showing import Wanted
@@ -28,6 +30,7 @@ from framewell_service.webhooks.segment_events import Step, steps
 from framewell_service.webhooks.sending import Sender
 
 _SAVE_SECONDS = 2.0
+_RETRY_DAMAGED_SECONDS = 30.0
 _FEWEST_TRIES = 10
 _LONGEST_PAUSE = 60.0
 _SEGMENTS_PER_EVENT = 1000
@@ -41,16 +44,16 @@ class _Undeliverable(Exception):
 
 
 class Delivery:
-    def __init__(self, services: Services, record: Record, ends: Mapping[str, int]) -> None:
-        """`ends` has the last known position of each flow's log."""
+    def __init__(self, services: Services, record: Record) -> None:
         self.record = record
         self.private = msgspec.convert(record.private, Private)
         self._services = services
         self._webhook = webhook = msgspec.convert(record.document, Webhook)
-        self.wants_segments = _ADDED in webhook.events or _DELETED in webhook.events
-        self._cursors = cursors.Cursors(services.tables.open(cursors.LOG), self.private.run)
-        self._news = dict(ends) if self.wants_segments else {}
-        self._woken = asyncio.Event()
+        self._wants_segments = _ADDED in webhook.events or _DELETED in webhook.events
+        self._cursors = cursors.Cursors(
+            services.tables.open(cursors.LOG), self.private.run, self.private.feed
+        )
+        self._unreadable: set[str] = set()
         self._saved = time.monotonic()
         self._wanted = Wanted(
             labels=None if webhook.accept_get_urls is UNSET else webhook.accept_get_urls,
@@ -60,13 +63,6 @@ class Delivery:
             object_timerange=webhook.include_object_timerange,
         )
 
-    def hear(self, log: str, position: int) -> None:
-        if log != catalogue.LOG:
-            if not self.wants_segments:
-                return
-            self._news[log] = max(position, self._news.get(log, 0))
-        self._woken.set()
-
     async def run(self) -> None:
         webhook, key, services = self._webhook, self.private.api_key_value, self._services
         headers = {webhook.api_key_name: key} if webhook.api_key_name and key is not None else {}
@@ -75,9 +71,7 @@ class Delivery:
             await set_status(services.catalogue, self.record, {"status": "started"})
         async with Sender(webhook.url, headers, allows_private(services.settings)) as self._sender:
             try:
-                while await self._catch_up():
-                    while not await self._wait():
-                        await self._cursors.save()
+                await self._follow_feed()
             except (_Undeliverable, BelowFloor) as error:
                 summary = str(error) or "Events were trimmed from the log before they could be sent."
                 _logger.error("Webhook %s has stopped. %s", self.record.id, summary)
@@ -87,17 +81,34 @@ class Delivery:
                 with contextlib.suppress(ServiceError):
                     await self._cursors.save()
 
-    async def _wait(self) -> bool:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_SAVE_SECONDS):
-                await self._woken.wait()
-        return self._woken.is_set()
+    async def _follow_feed(self) -> None:
+        """Returns once a client has changed or deleted the webhook."""
+        self._unreadable, retried = set(self._cursors.feed.unreadable), None
+        async with aclosing(self._services.tables.feed.follow(self._cursors.feed.cursor)) as changes:
+            async for changed in changes:
+                news, is_first = await self._flow_logs(changed), retried is None
+                if retried is None or time.monotonic() - retried > _RETRY_DAMAGED_SECONDS:
+                    news, retried = news | dict.fromkeys(self._unreadable, 0), time.monotonic()
+                if (is_first or news or changed.includes(catalogue.LOG)) and not await self._catch_up(news):
+                    return
+                self._cursors.feed = cursors.FeedPlace(changed.cursor, frozenset(self._unreadable))
+                await self._save_if_due()
 
-    async def _catch_up(self) -> bool:
-        """False once a client has changed or deleted the webhook."""
-        self._woken.clear()
-        # Taken before the catalogue is read, so that a flow's creation is sent before its segments.
-        news, self._news = self._news, {}
+    async def _flow_logs(self, changed: Changed) -> dict[str, int]:
+        """Those that may have events, each with a position to read to, or 0 for its end."""
+        if not self._wants_segments:
+            return {}
+        if changed.everything:
+            return {each.id: 0 async for each in self._services.catalogue.incarnations() if not each.deleted}
+        # A flow's first entry only creates it.
+        return {
+            log: end
+            for log, end in changed.logs.items()
+            if is_flow_log(log) and end not in (1, self._cursors.get(log))
+        }
+
+    async def _catch_up(self, news: dict[str, int]) -> bool:
+        """False if the webhook has changed. `news` predates this, so a flow's creation is sent first."""
         table = self._services.catalogue.table
         view = await table.view()
         position, until = self._cursors.get(catalogue.LOG) or self.private.position, view.position
@@ -111,9 +122,8 @@ class Delivery:
                     await self._catalogue_event(msgspec.json.decode(note, type=Event), entry.time)
                 await self._move(catalogue.LOG, entry.position)
         for log, end in news.items():
-            incarnation = (
-                await self._services.catalogue.incarnation(log) if end != self._cursors.get(log) else None
-            )
+            self._unreadable.discard(log)
+            incarnation = await self._services.catalogue.incarnation(log)
             record = await FLOWS.get(view, incarnation.flow_id) if incarnation else None
             if record and record.incarnation == log:
                 await self._segment_events(
@@ -123,21 +133,30 @@ class Delivery:
 
     async def _catalogue_event(self, event: Event, at: float) -> None:
         subject = event.subject
-        if event.type == "flows/deleted" and self.wants_segments:
-            await self._segment_events(
-                subject, None, await self._services.tables.open(subject.incarnation).log.end()
-            )
+        if event.type == "flows/deleted" and self._wants_segments:
+            await self._segment_events(subject, None, 0)
+            self._unreadable.discard(subject.incarnation)
             self._cursors.forget(subject.incarnation)
         if event.type in self._webhook.events and self._webhook.is_about(subject):
             await self._send(event.type, at, partial(_ready, event.body))
 
     async def _segment_events(self, subject: Subject, container: str | None, end: int) -> None:
+        """Up to position `end`, or if that is 0, to the log's end. One flow's damage holds up no other."""
+        if not (self._webhook.is_about(subject) or self._webhook.may_become_about(subject)):
+            return
+        try:
+            await self._send_segments(subject, container, end)
+        except (Damaged, NewerFormat) as error:
+            _logger.error("Webhook %s gets no events of flow %s: %s", self.record.id, subject.flow_id, error)
+            self._unreadable.add(subject.incarnation)
+
+    async def _send_segments(self, subject: Subject, container: str | None, end: int) -> None:
         name = subject.incarnation
         table, position = self._services.tables.open(name), self._cursors.get(name)
+        end = end or await table.log.end(position or 0)
         if not self._webhook.is_about(subject):
             # It may join a collection later, and what it did before that is no news.
-            if self._webhook.may_become_about(subject):
-                await self._move(name, end)
+            await self._move(name, end)
             return
         presenter = self._services.presenter(self.private.base_url, subject.flow_id, container, self._wanted)
 
@@ -149,24 +168,24 @@ class Delivery:
             shown = await presenter.segments(timeline, segments, step.objects)
             return {"flow_id": subject.flow_id, "segments": shown} if shown else None
 
-        try:
-            if position is None:
-                self._cursors.assume(name, position := await table.log.position_at(self.private.since))
-            async with aclosing(steps(table.log, position, end)) as found:
-                async for step in found:
-                    for gone in step.removed if _DELETED in self._webhook.events else ():
-                        body = {"flow_id": subject.flow_id, "timerange": str(gone)}
-                        await self._send(_DELETED, step.time, partial(_ready, body))
-                    for at in range(
-                        0, len(step.added) if _ADDED in self._webhook.events else 0, _SEGMENTS_PER_EVENT
-                    ):
-                        await self._send(_ADDED, step.time, partial(added, step, at))
-                    await self._move(name, step.position)
-        except (Damaged, NewerFormat) as error:
-            _logger.error("Webhook %s gets no events of flow %s: %s", self.record.id, subject.flow_id, error)
+        if position is None:
+            self._cursors.assume(name, position := await table.log.position_at(self.private.since))
+        async with aclosing(steps(table.log, position, end)) as found:
+            async for step in found:
+                for gone in step.removed if _DELETED in self._webhook.events else ():
+                    body = {"flow_id": subject.flow_id, "timerange": str(gone)}
+                    await self._send(_DELETED, step.time, partial(_ready, body))
+                for at in range(
+                    0, len(step.added) if _ADDED in self._webhook.events else 0, _SEGMENTS_PER_EVENT
+                ):
+                    await self._send(_ADDED, step.time, partial(added, step, at))
+                await self._move(name, step.position)
 
     async def _move(self, log: str, position: int) -> None:
         self._cursors.move(log, position)
+        await self._save_if_due()
+
+    async def _save_if_due(self) -> None:
         if time.monotonic() - self._saved > _SAVE_SECONDS:
             await self._cursors.save()
             self._saved = time.monotonic()

@@ -15,6 +15,7 @@ from framewell_service.catalogue.events import Subject
 from framewell_service.catalogue.shelf import WEBHOOKS
 from framewell_service.errors import BadRequest, NotFound
 from framewell_service.index import Reader, Transaction
+from framewell_service.index.feed import Cursor, Feed
 from framewell_service.tams.shapes import Tags, Uuid
 
 GIVE_UP_SECONDS = 86400
@@ -94,6 +95,8 @@ class Private(msgspec.Struct):
     """With `since`, where that start lies in the flows' logs and in the catalogue's."""
     base_url: str
     api_key_value: str | None = None
+    feed: Cursor | None = None
+    """Where that start lies in the feed. Format 1 has none, and every flow is then looked at once."""
 
 
 async def webhook(rows: Reader, webhook_id: str) -> Record:
@@ -114,7 +117,10 @@ def _logs_read(document: Document) -> list[set[str]] | None:
     return [set(document.get(name, ())) for name in ("flow_ids", "source_ids")]
 
 
-async def save_webhook(catalogue: Catalogue, given: Document, base_url: str, *, new: bool) -> Document:
+async def save_webhook(
+    catalogue: Catalogue, feed: Feed, given: Document, base_url: str, *, new: bool
+) -> Document:
+    cursor = await feed.now()
     document = {"status": "created"} | {k: v for k, v in given.items() if k not in ("api_key_value", "error")}
 
     async def change(rows: Transaction) -> Document:
@@ -125,7 +131,7 @@ async def save_webhook(catalogue: Catalogue, given: Document, base_url: str, *, 
         if new and len([None async for _ in WEBHOOKS.every(rows)]) >= MOST_WEBHOOKS:
             raise BadRequest(f"There may be at most {MOST_WEBHOOKS} webhooks. Delete one first.")
         private = Private(
-            secrets.token_hex(8), time.time(), rows.position, base_url, given.get("api_key_value")
+            secrets.token_hex(8), time.time(), rows.position, base_url, given.get("api_key_value"), cursor
         )
         if old:
             was, kept = old.document, msgspec.convert(old.private, Private)
@@ -138,6 +144,7 @@ async def save_webhook(catalogue: Catalogue, given: Document, base_url: str, *, 
                 private.api_key_value = kept.api_key_value
             if was["status"] in _ACTIVE and _logs_read(document) in (None, _logs_read(was)):
                 private.run, private.since, private.position = kept.run, kept.since, kept.position
+                private.feed = kept.feed
         WEBHOOKS.replace(rows, old, Record(document, "", rows.position, msgspec.to_builtins(private)))
         return document
 

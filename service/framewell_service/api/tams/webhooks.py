@@ -40,7 +40,10 @@ async def post_webhook(request: Request, services: TheServices) -> Response:
     key = request.headers.get("idempotency-key")
     given["id"] = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{given['url']} {key}") if key else uuid.uuid4())
     return json_response(
-        await registry.save_webhook(services.catalogue, given, base_url(request.scope), new=True), 201
+        await registry.save_webhook(
+            services.catalogue, services.tables.feed, given, base_url(request.scope), new=True
+        ),
+        201,
     )
 
 
@@ -64,7 +67,10 @@ async def put_webhook(request: Request, webhook_id: str, services: TheServices) 
     parsing.check_same_id(checked.id, webhook_id)
     check_url(checked.url, allows_private(services.settings))
     return json_response(
-        await registry.save_webhook(services.catalogue, given, base_url(request.scope), new=False), 201
+        await registry.save_webhook(
+            services.catalogue, services.tables.feed, given, base_url(request.scope), new=False
+        ),
+        201,
     )
 
 
