@@ -1,8 +1,14 @@
+import os
+
+import httpx
 import pytest
 import trustme
 
+from tests.compatibility.conftest import release
 from tests.js.node import run_tests
 from tests.servers import free_port
+
+__all__ = ["release"]
 
 TOKEN = "a-token-that-is-long-enough-for-tests"
 
@@ -25,6 +31,13 @@ def test_http_and_tls(tmp_path, monkeypatch):
 )
 def test_in_node(request, server, transfer):
     run_tests("node", url=request.getfixturevalue(server).url, transfer=transfer)
+
+
+def test_it_works_with_a_released_service(release, start_service):
+    source = os.pathsep.join(str(release / part) for part in ("clients/python", "service"))
+    service = start_service(env={"PYTHONPATH": source})
+    assert "content-digest" not in httpx.get(f"{service.url}/flows").headers, "This is today's service"
+    run_tests("node", url=service.url, transfer="direct")
 
 
 def test_in_chromium(start_service, minio, chromium):

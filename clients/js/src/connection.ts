@@ -1,12 +1,13 @@
 /** Requests to the service: the token, errors, retries and paging. */
 
 import { platform } from "#platform";
+import { digestAllows, formatDigest, urlDigest } from "./checksum.ts";
 import { errorFor, FramewellError, Unavailable, type ErrorBody } from "./errors.ts";
 import type { Reply, Request, Sink } from "./platform/platform.ts";
 import { Backoff, retryAfter } from "./retry.ts";
 
-/** A URL that has never answered is more likely wrong than down. */
-export const FIRST_CONTACT_PATIENCE = 1000;
+/** Milliseconds for which to retry a URL that has never answered: it is more likely wrong than down. */
+export const FIRST_CONTACT_RETRY_FOR = 1000;
 
 export interface Call {
   method?: string;
@@ -14,9 +15,19 @@ export interface Call {
   query?: Record<string, string | undefined>;
   headers?: Record<string, string>;
   json?: unknown;
-  body?: Uint8Array;
+  /** The CRC is computed once, so that no retry can vouch for bytes that have changed since. */
+  body?: { data: Uint8Array; crc32c: number };
   signal?: AbortSignal;
   longLived?: boolean;
+}
+
+/**
+ * `no-cache` makes the service drop its cached copy of an object. A browser adds it to every request
+ * that bypasses its own cache, unless the header is set, so an ordinary read there says `no-store`.
+ */
+export function cacheControl(rereading: boolean): Record<string, string> {
+  if (rereading) return { "cache-control": "no-cache" };
+  return platform.isBrowser ? { "cache-control": "no-store" } : {};
 }
 
 /** Send a request. Every fault of the network, now or in the body, becomes `Unavailable`. */
@@ -27,7 +38,7 @@ export async function exchange(request: Request): Promise<Reply> {
     // The origin alone: the rest of a signed URL is a secret.
     throw new Unavailable(
       `No answer from ${new URL(request.url).origin} (${message || code}). Check the URL, and that it is running` +
-        (platform.needsCors ? " and allows this page's origin (CORS)." : "."),
+        (platform.isBrowser ? " and allows this page's origin (CORS)." : "."),
       { cause },
     );
   };
@@ -75,8 +86,14 @@ export async function readInto(reply: Reply, sink: Sink): Promise<void> {
   }
 }
 
-async function readJson<T>(reply: Reply): Promise<T> {
+export async function readJson<T>(reply: Reply): Promise<T> {
   const text = await readText(reply);
+  if (
+    text &&
+    !digestAllows(reply.header("content-digest"), () => platform.crc32c(new TextEncoder().encode(text)))
+  ) {
+    throw new Unavailable("The service's reply failed its checksum. Check the network on the way to it.");
+  }
   try {
     return (text ? JSON.parse(text) : undefined) as T;
   } catch (cause) {
@@ -99,8 +116,8 @@ export class Connection {
   }
 
   backoff(signal?: AbortSignal): Backoff {
-    const patience = this.#answered ? this.retryFor : Math.min(this.retryFor, FIRST_CONTACT_PATIENCE);
-    return new Backoff(patience, signal);
+    const retryFor = this.#answered ? this.retryFor : Math.min(this.retryFor, FIRST_CONTACT_RETRY_FOR);
+    return new Backoff(retryFor, signal);
   }
 
   /** One try. The caller must read the reply to its end, or close it. */
@@ -116,13 +133,25 @@ export class Connection {
   }: Call): Promise<Reply> {
     const given = Object.entries(query).filter((pair): pair is [string, string] => pair[1] !== undefined);
     const url = this.url + path + (given.length ? `?${new URLSearchParams(given).toString()}` : "");
+    const { origin, pathname, search } = new URL(url);
     const headers = { ...call.headers };
+    headers["url-digest"] = urlDigest(method, (origin + pathname + search).slice(this.url.length));
     if (this.#token) headers.authorization = `Bearer ${this.#token}`;
     if (json !== undefined) {
       headers["content-type"] = "application/json";
-      body = new TextEncoder().encode(JSON.stringify(json));
+      const data = new TextEncoder().encode(JSON.stringify(json));
+      body = { data, crc32c: platform.crc32c(data) };
     }
-    const reply = await exchange({ method, url, headers, body, signal, longLived, timeout: this.timeout });
+    if (body) headers["content-digest"] = formatDigest(body.crc32c);
+    const reply = await exchange({
+      method,
+      url,
+      headers,
+      body: body?.data,
+      signal,
+      longLived,
+      timeout: this.timeout,
+    });
     this.#answered = true;
     if (reply.status < 300) return reply;
     if (reply.status < 400) {

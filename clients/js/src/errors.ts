@@ -18,7 +18,7 @@ export class FramewellError extends Error {
 export class BadRequest extends FramewellError {
   override name = "BadRequest";
 }
-/** The bytes changed on their way to the service. */
+/** The bytes changed on their way, each time that they were sent. */
 export class DigestMismatch extends BadRequest {
   override name = "DigestMismatch";
 }
@@ -51,6 +51,8 @@ export class Conflict extends FramewellError {
 export class Damaged extends FramewellError {
   override name = "Damaged";
 }
+/** Bytes that arrived wrong. Only reading them again tells a bad link from damage in the store. */
+export class CorruptRead extends Damaged {}
 export class StoreFull extends FramewellError {
   override name = "StoreFull";
 }

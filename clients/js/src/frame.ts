@@ -1,5 +1,5 @@
 import { platform } from "#platform";
-import { Damaged } from "./errors.ts";
+import { CorruptRead } from "./errors.ts";
 import { formatTimestamp, parseTimestamp, type Time } from "./time.ts";
 
 export interface FrameTiming {
@@ -71,21 +71,14 @@ export function bytesOf(data: FrameData): Uint8Array {
   );
 }
 
+export function crcFailure({ timestamp }: Frame): CorruptRead {
+  return new CorruptRead(
+    `The frame at ${formatTimestamp(timestamp)} fails its CRC. Run framewell scrub to check the store.`,
+  );
+}
+
+/** `frame`, if it has this CRC or none is known. */
 export function checked(frame: Frame, crc: number | null | undefined): Frame {
-  if (typeof crc === "number" && platform.crc32c(frame.data) !== crc) {
-    throw new Damaged(
-      `The frame at ${formatTimestamp(frame.timestamp)} fails its CRC. Run framewell scrub to check the store.`,
-    );
-  }
+  if (typeof crc === "number" && platform.crc32c(frame.data) !== crc) throw crcFailure(frame);
   return frame;
-}
-
-/** A CRC as the value of a Content-Digest header. */
-export function formatDigest(crc: number): string {
-  return `crc32c=:${btoa(String.fromCharCode(crc >>> 24, (crc >>> 16) & 255, (crc >>> 8) & 255, crc & 255))}:`;
-}
-
-export function parseDigest(header: string | undefined): number | undefined {
-  const encoded = /crc32c=:([^:]*):/.exec(header ?? "")?.[1];
-  return encoded ? [...atob(encoded)].reduce((crc, byte) => crc * 256 + byte.charCodeAt(0), 0) : undefined;
 }

@@ -7,15 +7,13 @@ import { placeOnGrid, type Rate } from "./rate.ts";
 import { CLOSING, FRAME_HEADER_SIZE, OPENING, writeFrameHeader, type FrameHeader } from "./stream.ts";
 import { toStorableNs, type Time } from "./time.ts";
 
-export interface Placed extends FrameHeader {
-  duration: bigint;
-  crc32c: number;
-}
+/** A frame's place on the timeline. */
+export type Placed = Pick<FrameHeader, "timestamp" | "keyframe" | "dts"> & { duration: bigint };
 
 /** A row of a frame table. */
-export type Row = Placed & { offset: number };
+export type Row = Placed & { offset: number; size: number; crc32c: number };
 
-export function place(time: Time, data: Uint8Array, options: WriteOptions, rate: Rate | undefined): Placed {
+export function place(time: Time, options: WriteOptions, rate: Rate | undefined): Placed {
   const ns = toStorableNs(time);
   const { timestamp, duration } =
     options.duration === undefined
@@ -27,8 +25,6 @@ export function place(time: Time, data: Uint8Array, options: WriteOptions, rate:
     duration,
     keyframe: options.keyframe ?? true,
     dts: options.dts === undefined ? undefined : toStorableNs(options.dts),
-    size: data.length,
-    crc32c: platform.crc32c(data),
   };
 }
 
@@ -53,9 +49,12 @@ export class Pack {
 
   add(frame: Placed, data: Uint8Array): void {
     const offset = this.#used + FRAME_HEADER_SIZE;
-    writeFrameHeader(this.#view, this.#used, frame);
     this.buffer.set(data, offset);
-    this.rows.push({ ...frame, offset });
+    // The CRC is of the copy: another thread may be writing to `data`, if that is shared memory.
+    const crc32c = platform.crc32c(this.buffer.subarray(offset, offset + data.length));
+    const row = { ...frame, offset, size: data.length, crc32c };
+    writeFrameHeader(this.#view, this.#used, row);
+    this.rows.push(row);
     this.#used = offset + data.length;
   }
 

@@ -4,6 +4,7 @@ import { platform } from "#platform";
 import { checked, timingOf, type Description, type Frame } from "./frame.ts";
 import { mapParallel } from "./parallel.ts";
 import { readByProxy } from "./read-proxy.ts";
+import { Backoff } from "./retry.ts";
 import type { Route } from "./route.ts";
 import { reuse } from "./spare.ts";
 import { PART_SIZE } from "./store.ts";
@@ -38,10 +39,13 @@ async function fetchRun({ store }: Route, { frames, size }: Run, signal?: AbortS
     const spare = reuse(size);
     return { at: offset - frames[0].offset, data: spare ?? platform.allocate(size), fresh: !spare };
   });
-  await store.download(frames[0], size, targets, signal);
-  return frames.map((frame, index) =>
-    checked({ ...timingOf(frame), data: targets[index]!.data }, frame.crc32c),
-  );
+  const backoff = new Backoff(0, signal);
+  return backoff.run(async () => {
+    await store.download(frames[0], size, targets, { rereading: backoff.rereading, signal });
+    return frames.map((frame, index) =>
+      checked({ ...timingOf(frame), data: targets[index]!.data }, frame.crc32c),
+    );
+  });
 }
 
 export async function fetchFrames(

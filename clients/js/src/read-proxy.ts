@@ -1,9 +1,10 @@
 /** Reads whose bytes come through the service. */
 
 import { platform } from "#platform";
-import { readInto, sinkInto, type Call } from "./connection.ts";
+import { digestAllows, formatDigest } from "./checksum.ts";
+import { cacheControl, readInto, sinkInto, type Call } from "./connection.ts";
 import { Damaged, FramewellError, Unavailable } from "./errors.ts";
-import { checked, parseDigest, type Frame } from "./frame.ts";
+import { crcFailure, type Frame } from "./frame.ts";
 import type { Bytes, Reply } from "./platform/platform.ts";
 import { Backoff } from "./retry.ts";
 import type { Route } from "./route.ts";
@@ -27,8 +28,15 @@ async function readBody(reply: Reply): Promise<Bytes> {
 export function getByProxy(route: Route, time: string, match?: string, signal?: AbortSignal): Promise<Frame> {
   const { connection, path } = route;
   let cuts = 0;
-  return connection.backoff(signal).run(async () => {
-    const reply = await connection.open({ path: `${path}/frames/${time}`, query: { match }, signal });
+  const backoff = connection.backoff(signal);
+  return backoff.run(async () => {
+    const headers = cacheControl(backoff.rereading);
+    const reply = await connection.open({
+      path: `${path}/frames/${time}`,
+      query: { match },
+      headers,
+      signal,
+    });
     const timestamp = reply.header("frame-timestamp");
     if (!timestamp) {
       reply.close();
@@ -36,7 +44,7 @@ export function getByProxy(route: Route, time: string, match?: string, signal?: 
         "The reply has no Frame-Timestamp header. A proxy must pass Frame-* headers on.",
       );
     }
-    let data;
+    let data: Bytes;
     try {
       data = await readBody(reply);
     } catch (error) {
@@ -55,7 +63,8 @@ export function getByProxy(route: Route, time: string, match?: string, signal?: 
       discard: false,
       data,
     };
-    return checked(frame, parseDigest(reply.header("repr-digest")));
+    if (!digestAllows(reply.header("repr-digest"), () => platform.crc32c(data))) throw crcFailure(frame);
+    return frame;
   });
 }
 
@@ -78,7 +87,7 @@ async function* finishFrame(
   let reply;
   try {
     reply = await connection.open({ ...call, headers: { range: `bytes=${frame.received}-` } });
-    if (reply.status !== 206 || parseDigest(reply.header("repr-digest")) !== frame.crc32c) return;
+    if (reply.status !== 206 || !reply.header("repr-digest")?.includes(formatDigest(frame.crc32c))) return;
     for (let chunk; (chunk = await reply.read());) yield* decoder.push(chunk);
   } catch (error) {
     if (error instanceof Damaged) throw error;
@@ -90,9 +99,16 @@ async function* finishFrame(
 async function* records(
   route: Route,
   query: Call["query"],
+  { rereading }: Backoff,
   signal?: AbortSignal,
 ): AsyncGenerator<StreamRecord, void> {
-  const reply = await route.connection.open({ path: `${route.path}/stream`, query, signal, longLived: true });
+  const reply = await route.connection.open({
+    path: `${route.path}/stream`,
+    query,
+    headers: cacheControl(rereading),
+    signal,
+    longLived: true,
+  });
   const decoder = new StreamDecoder();
   try {
     for (let chunk; (chunk = await reply.read());) {
@@ -118,7 +134,12 @@ export async function* readByProxy(
 ): AsyncGenerator<Frame, void> {
   for (const backoff = route.connection.backoff(signal); ;) {
     try {
-      for await (const record of records(route, { timerange: formatTimerange({ start, end }) }, signal)) {
+      for await (const record of records(
+        route,
+        { timerange: formatTimerange({ start, end }) },
+        backoff,
+        signal,
+      )) {
         if (record.kind !== "frame") continue;
         backoff.progressed();
         start = endOf(record.frame);
@@ -144,7 +165,7 @@ export async function* readDecodable(
     try {
       let seen = 0;
       let same = given === 0;
-      for await (const record of records(route, query, signal)) {
+      for await (const record of records(route, query, backoff, signal)) {
         if (record.kind !== "frame") continue;
         if (++seen <= given) {
           same = seen === given && record.frame.timestamp === last;
@@ -175,13 +196,14 @@ export async function* follow(
     // Held until the cursor that covers them, or a reconnection would bring them a second time.
     const held: Frame[] = [];
     try {
-      for await (const record of records(route, { follow: "true", timerange, cursor }, signal)) {
+      for await (const record of records(route, { follow: "true", timerange, cursor }, backoff, signal)) {
         if (record.kind === "frame") {
           held.push(record.frame);
           continue;
         }
         cursor = record.cursor;
-        backoff.progressed();
+        // A cursor opens every connection. Were that progress, a damaged frame would be read for ever.
+        if (held.length || !backoff.rereading) backoff.progressed();
         for (const frame of held.splice(0)) {
           signal?.throwIfAborted();
           yield frame;

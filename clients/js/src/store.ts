@@ -1,17 +1,27 @@
 /** Bytes to and from signed URLs, and the choice between that and the service. */
 
 import { platform } from "#platform";
+import { combineCrcs, contentMd5 } from "./checksum.ts";
 import {
+  cacheControl,
   exchange,
-  FIRST_CONTACT_PATIENCE,
+  FIRST_CONTACT_RETRY_FOR,
   readInto,
   readText,
   sinkInto,
   type Connection,
   type Target,
 } from "./connection.ts";
-import { StoreFull, StoreRefused, Unavailable } from "./errors.ts";
+import {
+  BadRequest,
+  DigestMismatch,
+  StoreFull,
+  StoreRefused,
+  Unavailable,
+  type FramewellError,
+} from "./errors.ts";
 import type { Description } from "./frame.ts";
+import type { Abortable } from "./options.ts";
 import { Semaphore, mapParallel } from "./parallel.ts";
 import type { Reply, Request } from "./platform/platform.ts";
 import { Backoff } from "./retry.ts";
@@ -20,17 +30,26 @@ export type Transfer = "auto" | "direct" | "proxy";
 
 export const PART_SIZE = 8 << 20;
 const MOST_PARTS = 10_000;
+/** How S3 servers, and the service's /media route, refuse bytes that fail their checksum. */
+const BAD_CHECKSUM = /BadDigest|InvalidDigest|XAmzContentChecksumMismatch|DigestMismatch/;
 
 interface Upload {
   id: string;
   object_id: string;
+  /** The store ignores CRCs, so each part needs a Content-MD5 header. */
+  md5?: boolean;
   parts: { offset: number; size: number; url: string; headers: Record<string, string> }[];
+}
+
+export interface UploadedObject {
+  id: string;
+  crc32c: number;
 }
 
 export class Store {
   readonly #slots: Semaphore;
   /** Kept apart, since a bucket's CORS rules often allow reads alone. */
-  readonly #reach = new Map<string, boolean>();
+  readonly #reachable = new Map<string, boolean>();
 
   constructor(
     private readonly connection: Connection,
@@ -42,12 +61,12 @@ export class Store {
 
   /** Whether to use signed URLs. `offered` says that they lead to the store itself. */
   isDirect(method: "GET" | "PUT", offered: boolean): boolean {
-    if (this.#mayFallBack && this.#reach.get(method) === false) return false;
+    if (this.#mayFallBack && this.#reachable.get(method) === false) return false;
     return this.transfer === "direct" || (this.transfer === "auto" && offered);
   }
 
   get #mayFallBack(): boolean {
-    return this.transfer === "auto" || platform.needsCors;
+    return this.transfer === "auto" || platform.isBrowser;
   }
 
   /**
@@ -56,7 +75,7 @@ export class Store {
    */
   nextStep(error: unknown, failures: number): "again" | "proxy" {
     if (!(error instanceof StoreRefused)) throw error;
-    if (error.status !== undefined && failures < 2) return "again";
+    if (error.status !== undefined && failures < 3) return "again";
     if (this.#mayFallBack || error.status === 404 || error.status === 412) return "proxy";
     throw error.status === undefined ? new Unavailable(error.message, { cause: error.cause }) : error;
   }
@@ -73,7 +92,12 @@ export class Store {
   }
 
   /** Fetch `size` bytes from where `first` begins into `targets`, as parallel ranges if they are many. */
-  async download(first: Description, size: number, targets: Target[], signal?: AbortSignal): Promise<void> {
+  async download(
+    first: Description,
+    size: number,
+    targets: Target[],
+    { rereading, signal }: Abortable & { rereading: boolean },
+  ): Promise<void> {
     const starts = Array.from({ length: Math.ceil(size / PART_SIZE) }, (_, index) => index * PART_SIZE);
     await mapParallel(starts, this.concurrency, signal, async (start, signal) => {
       const length = Math.min(size - start, PART_SIZE);
@@ -85,6 +109,8 @@ export class Store {
       const from = first.offset + start;
       const headers: Record<string, string> = { range: `bytes=${from}-${from + length - 1}` };
       if (first.etag) headers["if-match"] = `"${first.etag}"`;
+      if (first.url.startsWith(`${this.connection.url}/media/`))
+        Object.assign(headers, cacheControl(rereading));
       const sink = sinkInto(length, shifted);
       return this.#send({ method: "GET", url: first.url, headers, signal, sink }, (reply) =>
         readInto(reply, sink),
@@ -92,55 +118,71 @@ export class Store {
     });
   }
 
-  /** Store an object of the flow at `path`, and give its id. It is not yet on any timeline. */
-  async upload(path: string, body: Uint8Array, signal?: AbortSignal): Promise<string> {
-    const json = { size: body.length, part_size: Math.max(PART_SIZE, Math.ceil(body.length / MOST_PARTS)) };
-    const upload = await this.connection.json<Upload>({
-      method: "POST",
-      path: `${path}/uploads`,
-      json,
-      signal,
+  /** Store an object of the flow at `path`. It is not yet on any timeline. */
+  async upload(path: string, body: Uint8Array, signal?: AbortSignal): Promise<UploadedObject> {
+    const partSize = Math.max(PART_SIZE, Math.ceil(body.length / MOST_PARTS));
+    const crcs: number[] = [];
+    let crc32c = 0;
+    for (let at = 0; at < body.length || !crcs.length; at += partSize) {
+      const part = body.subarray(at, at + partSize);
+      crcs.push(platform.crc32c(part));
+      crc32c = combineCrcs(crc32c, crcs.at(-1)!, part.length);
+    }
+    const post = <T>(route: string, json: object): Promise<T> =>
+      this.connection.json<T>({ method: "POST", path: `${path}/${route}`, json, signal });
+    const sizes = { size: body.length, part_size: partSize };
+    const upload = await post<Upload>("uploads", { ...sizes, crc32c: crcs }).catch((error: unknown) => {
+      // A service of release 0.1 refuses the field, and checks no upload.
+      if (error instanceof BadRequest && /unknown field `crc32c`/.test(error.message))
+        return post<Upload>("uploads", sizes);
+      throw error;
     });
     const etags = await mapParallel(upload.parts, this.concurrency, signal, (part, signal) => {
-      const { url, headers, offset, size } = part;
-      const request = { method: "PUT", url, headers, body: body.subarray(offset, offset + size), signal };
+      const bytes = body.subarray(part.offset, part.offset + part.size);
+      const headers = upload.md5 ? { ...part.headers, "content-md5": contentMd5(bytes) } : part.headers;
+      const request = { method: "PUT", url: part.url, headers, body: bytes, signal };
       return this.#send(request, async (reply) => (await readText(reply), reply.header("etag")));
     });
     if (etags.length > 1) {
       if (etags.includes(undefined)) {
-        this.#reach.set("PUT", false);
+        this.#reachable.set("PUT", false);
         throw new StoreRefused("The store hides its ETag header. Expose it in the bucket's CORS rules.");
       }
-      const complete = `${path}/uploads/${encodeURIComponent(upload.id)}/complete`;
-      await this.connection.json({ method: "POST", path: complete, json: { etags }, signal });
+      await post(`uploads/${encodeURIComponent(upload.id)}/complete`, { etags }).catch(
+        (error: FramewellError) => {
+          // An ETag was altered on its way from the store. Only a new upload gives new ones.
+          throw error.type === "WrongParts" ? new StoreRefused(error.message, error) : error;
+        },
+      );
     }
-    return upload.object_id;
+    return { id: upload.object_id, crc32c };
   }
 
   async #send<T>(request: Omit<Request, "timeout">, consume: (reply: Reply) => Promise<T>): Promise<T> {
     const { method, url, signal } = request;
     const { timeout, retryFor } = this.connection;
     // A browser reports a CORS refusal as a network fault, so a store that has never answered gets one try.
-    const untried = this.#mayFallBack && !this.#reach.get(method);
-    const limit = untried && method === "GET" ? Math.min(timeout, 5 * FIRST_CONTACT_PATIENCE) : timeout;
+    const untried = this.#mayFallBack && !this.#reachable.get(method);
+    const limit = untried && method === "GET" ? Math.min(timeout, 5 * FIRST_CONTACT_RETRY_FOR) : timeout;
     const attempt = async (): Promise<T> => {
       const reply = await exchange({ ...request, timeout: limit });
       const { status } = reply;
-      this.#reach.set(method, true);
+      this.#reachable.set(method, true);
       // On a PUT, 412 means that an earlier try arrived.
       if (status < 300 || (status === 412 && method === "PUT")) return consume(reply);
       const text = await readText(reply);
       const reason = /<Code>(\w+)</.exec(text)?.[1] ?? text.slice(0, 200);
       const message = `The store at ${new URL(url).origin} answered ${status} ${reason}`;
       if (status === 507) throw new StoreFull(message, { status });
-      const passing = status >= 500 || [408, 409, 429].includes(status);
-      throw new (passing && !text.includes('"Damaged"') ? Unavailable : StoreRefused)(message, { status });
+      if (status === 400 && BAD_CHECKSUM.test(text)) throw new DigestMismatch(message, { status });
+      const temporary = status >= 500 || [408, 409, 429].includes(status);
+      throw new (temporary && !text.includes('"Damaged"') ? Unavailable : StoreRefused)(message, { status });
     };
     try {
       return await this.#slots.run(() => new Backoff(untried ? 0 : retryFor, signal).run(attempt), signal);
     } catch (error) {
       if (!(error instanceof Unavailable)) throw error;
-      if (!this.#reach.get(method)) this.#reach.set(method, false);
+      if (!this.#reachable.get(method)) this.#reachable.set(method, false);
       throw new StoreRefused(error.message, { cause: error });
     }
   }

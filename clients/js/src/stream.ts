@@ -2,7 +2,7 @@
 
 import { platform } from "#platform";
 import { reuse } from "./spare.ts";
-import { Damaged, errorFor, FramewellError, type ErrorBody } from "./errors.ts";
+import { CorruptRead, errorFor, FramewellError, type ErrorBody } from "./errors.ts";
 import { checked, type Frame } from "./frame.ts";
 
 export const MEDIA_TYPE = "application/x-framewell-frames";
@@ -59,7 +59,7 @@ function* parse(header: Uint8Array): Generator<Need | StreamRecord, void> {
   yield header.subarray(0, OPENING.length);
   const version = view.getUint16(MAGIC.length);
   if (text.decode(header.subarray(0, MAGIC.length)) !== MAGIC || version === 0) {
-    throw new Damaged(`This is not a frame stream: it must begin with ${MAGIC} and a version.`);
+    throw new CorruptRead(`This is not a frame stream: it must begin with ${MAGIC} and a version.`);
   }
   if (version > VERSION) {
     throw new FramewellError(
@@ -71,7 +71,7 @@ function* parse(header: Uint8Array): Generator<Need | StreamRecord, void> {
     const [type, length] = [view.getUint8(0), Number(view.getBigUint64(1))];
     if (type === END) return;
     if (type === FRAME) {
-      if (length < FIELDS_SIZE) throw new Damaged("A frame record is shorter than its own fields.");
+      if (length < FIELDS_SIZE) throw new CorruptRead("A frame record is shorter than its own fields.");
       yield fields;
       const data = reuse(length - FIELDS_SIZE) ?? platform.allocate(length - FIELDS_SIZE);
       yield data;
@@ -86,7 +86,7 @@ function* parse(header: Uint8Array): Generator<Need | StreamRecord, void> {
       };
       yield { kind: "frame", frame: checked(frame, flags & HAS_CRC ? view.getUint32(34) : undefined) };
     } else if (type === CURSOR || type === ERROR) {
-      if (length > LONGEST_TEXT) throw new Damaged(`A text record claims to hold ${length} bytes.`);
+      if (length > LONGEST_TEXT) throw new CorruptRead(`A text record claims to hold ${length} bytes.`);
       const payload = new Uint8Array(length);
       yield payload;
       if (type === ERROR) {

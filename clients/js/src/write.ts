@@ -1,20 +1,24 @@
 /** The two ways to store frames: through the service, or to signed URLs and then registered. */
 
 import { platform } from "#platform";
-import { errorFor, Unavailable, type ErrorBody, type FailedFrame } from "./errors.ts";
-import { formatDigest, type WriteOptions } from "./frame.ts";
+import { readJson } from "./connection.ts";
+import { DigestMismatch, errorFor, Unavailable, type ErrorBody, type FailedFrame } from "./errors.ts";
+import type { WriteOptions } from "./frame.ts";
 import { Pack, place, type Row } from "./pack.ts";
 import { mapParallel } from "./parallel.ts";
 import type { Route } from "./route.ts";
-import { PART_SIZE } from "./store.ts";
+import { PART_SIZE, type UploadedObject } from "./store.ts";
 import { MEDIA_TYPE } from "./stream.ts";
 import { endOf, formatTimerange, formatTimestamp, parseTimestamp, toText, type Time } from "./time.ts";
+
+/** `put` copies a frame of up to this size. A larger one is sent from the caller's memory, for speed. */
+const LARGEST_COPY = 1 << 20;
 
 interface StreamReply {
   failed: (ErrorBody & { timestamp: string; status: number })[];
 }
 
-function segmentOf(objectId: string, rows: Row[]): object {
+function segmentOf(object: UploadedObject, rows: Row[]): object {
   const start = rows.map((row) => row.timestamp).reduce((a, b) => (a < b ? a : b));
   const end = rows.map(endOf).reduce((a, b) => (a > b ? a : b));
   const frames = rows.map(({ timestamp, duration, dts, offset, size, crc32c, keyframe }) => ({
@@ -23,7 +27,7 @@ function segmentOf(objectId: string, rows: Row[]): object {
     dts: dts === undefined ? undefined : formatTimestamp(dts),
     ...{ offset, size, crc32c, keyframe },
   }));
-  return { object_id: objectId, timerange: formatTimerange({ start, end }), frames };
+  return { object_id: object.id, crc32c: object.crc32c, timerange: formatTimerange({ start, end }), frames };
 }
 
 function isDisjoint(rows: Row[]): boolean {
@@ -42,7 +46,8 @@ export class Sender {
   send(pack: Pack, signal?: AbortSignal): Promise<FailedFrame[]> {
     const { store, direct } = this.route;
     const proxy = (): Promise<FailedFrame[]> => this.#stream(pack, signal);
-    // Of a refused segment we only learn that it overlaps. The stream route judges each frame by itself.
+    // A segment is refused whole, even if one frame is in the way. The stream route answers for each frame,
+    // so a refused pack is sent again there.
     return store.either(
       store.isDirect("PUT", direct) && isDisjoint(pack.rows),
       async () => ((await this.#upload(pack, signal)) ? [] : proxy()),
@@ -53,17 +58,19 @@ export class Sender {
   async #stream(pack: Pack, signal?: AbortSignal): Promise<FailedFrame[]> {
     const { connection, path } = this.route;
     const headers = { "content-type": MEDIA_TYPE };
-    const call = { method: "POST", path: `${path}/stream`, headers, body: pack.finish(), signal };
+    const data = pack.finish();
+    const body = { data, crc32c: platform.crc32c(data) };
+    const call = { method: "POST", path: `${path}/stream`, headers, body, signal };
     return connection.backoff(signal).run(async () => {
-      const { failed } = await connection.json<StreamReply>(call);
+      const { failed } = await readJson<StreamReply>(await connection.open(call));
       const failures = failed.map((frame) => ({
         timestamp: parseTimestamp(frame.timestamp),
         error: errorFor(frame.status, frame),
       }));
-      const passing = failures.find(
-        ({ error }) => error instanceof Unavailable || error.type === "DigestMismatch",
+      const temporary = failures.find(
+        ({ error }) => error instanceof Unavailable || error instanceof DigestMismatch,
       );
-      if (passing) throw passing.error;
+      if (temporary) throw temporary.error;
       return failures;
     });
   }
@@ -77,8 +84,8 @@ export class Sender {
           rows: [{ ...row, offset: 0 }],
         }));
     const uploaded = await mapParallel(objects, store.concurrency, outer, async ({ body, rows }, signal) => {
-      const id = await store.upload(path, body, signal);
-      return { id, segment: segmentOf(id, rows) };
+      const object = await store.upload(path, body, signal);
+      return { id: object.id, segment: segmentOf(object, rows) };
     });
     const segments = uploaded.map(({ segment }) => segment);
     const refused = await this.#register(segments, outer);
@@ -111,7 +118,7 @@ export async function putFrame(
 ): Promise<void> {
   const { connection, store, path } = route;
   const { duration, dts, signal } = options;
-  const frame = place(time, data, options, route.rate);
+  const frame = place(time, options, route.rate);
   // A direct write takes three requests, which only parallel parts can pay back.
   if (store.isDirect("PUT", route.direct && data.length > PART_SIZE)) {
     const pack = new Pack(platform.allocate(Pack.sizeFor(data.length)));
@@ -120,16 +127,26 @@ export async function putFrame(
     if (failure) throw failure.error;
     return;
   }
-  await connection.json({
-    method: "PUT",
-    path: `${path}/frames/${toText(time)}`,
-    query: {
-      duration: duration === undefined ? undefined : toText(duration),
-      keyframe: frame.keyframe ? undefined : "false",
-      dts: dts === undefined ? undefined : toText(dts),
-    },
-    headers: { "content-type": "application/octet-stream", "content-digest": formatDigest(frame.crc32c) },
-    body: data,
-    signal,
-  });
+  const body = { data: data.length <= LARGEST_COPY ? data.slice() : data, crc32c: platform.crc32c(data) };
+  const query = {
+    duration: duration === undefined ? undefined : toText(duration),
+    keyframe: frame.keyframe ? undefined : "false",
+    dts: dts === undefined ? undefined : toText(dts),
+  };
+  const headers = { "content-type": "application/octet-stream" };
+  try {
+    await connection.json({
+      method: "PUT",
+      path: `${path}/frames/${toText(time)}`,
+      query,
+      headers,
+      body,
+      signal,
+    });
+  } catch (error) {
+    if (!(error instanceof DigestMismatch) || platform.crc32c(body.data) === body.crc32c) throw error;
+    const message =
+      "The frame's buffer changed while it was being sent, so it was not stored. Await put before you reuse the buffer.";
+    throw new DigestMismatch(message, error);
+  }
 }

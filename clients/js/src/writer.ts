@@ -52,7 +52,7 @@ export class Writer {
     if (this.#closed) throw new TypeError("This writer is closed. Get another from flow.writer().");
     this.#check();
     const bytes = bytesOf(data);
-    const frame = place(timestamp, bytes, options, this.#route.rate);
+    const frame = place(timestamp, options, this.#route.rate);
     if (this.#pack && !this.#pack.hasRoomFor(bytes.length)) this.#dispatch();
     const pack = (this.#pack ??= new Pack(this.#bufferFor(bytes.length)));
     pack.add(frame, bytes);

@@ -1,45 +1,27 @@
 // The scenarios in Chromium, from a page on another origin than the service's.
-import { build } from "esbuild";
 import assert from "node:assert/strict";
-import { createServer } from "node:http";
-import { after, before, test } from "node:test";
-import { fileURLToPath } from "node:url";
-import { launch } from "./chromium.js";
+import { after, test } from "node:test";
+import { openScenarios } from "./chromium.js";
 import { given } from "./given.js";
 import { scenarios } from "./scenarios.js";
 
-const { outputFiles } = await build({
-  stdin: {
-    contents: 'export * from "./scenarios.js"; export * from "framewell";',
-    resolveDir: fileURLToPath(new URL(".", import.meta.url)),
-  },
-  bundle: true,
-  keepNames: true,
-  globalName: "bundle",
-  write: false,
-});
-const server = createServer((_, reply) =>
-  reply.setHeader("content-type", "text/html").end(`<script>${outputFiles[0].text}</script>`),
-);
-let browser, page;
+const browser = await openScenarios("./scenarios.js");
+const { page } = browser;
+after(browser.close);
 
-before(async () => {
-  server.listen(given.page_port, "127.0.0.1");
-  browser = await launch();
-  page = await browser.newPage();
-  await page.goto(`http://127.0.0.1:${given.page_port}/`);
-});
-after(() => Promise.all([browser?.close(), server.close()]));
-
-const run = (name, transfer) =>
-  page.evaluate(
-    ([name, url, options]) => window.bundle.scenarios[name](new window.bundle.Client(url, options)),
-    [name, given.url, { transfer, token: given.token }],
-  );
+const run = (name, transfer) => browser.run(name, { transfer, token: given.token });
 
 for (const transfer of ["proxy", "auto"]) {
   for (const name of Object.keys(scenarios)) test(`${transfer}: ${name}`, () => run(name, transfer));
 }
+
+test("an ordinary read does not tell the service to drop its cache", async () => {
+  const reading = page.waitForResponse(
+    (reply) => reply.request().method() === "GET" && reply.url().includes("/frames/"),
+  );
+  await run("a frame comes back with its bytes and timing", "proxy");
+  assert.equal(await (await reading).request().headerValue("cache-control"), "no-store");
+});
 
 test("large frames go straight to the bucket, or through the service if the page may not", async () => {
   const methods = [];

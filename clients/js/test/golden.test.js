@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
 import { test } from "node:test";
+import { combineCrcs } from "../dist/checksum.js";
 import { crc32c as portableCrc } from "../dist/platform/crc32c.js";
 import { platform } from "../dist/platform/node.js";
 import { CLOSING, FRAME_HEADER_SIZE, OPENING, StreamDecoder, writeFrameHeader } from "../dist/stream.js";
@@ -81,5 +82,13 @@ test("the browsers' CRC is the native one, at any length and alignment", () => {
   for (let start = 0; start < 9; start++) {
     for (let end = start; end < 300; end++)
       assert.equal(portableCrc(data.subarray(start, end)), platform.crc32c(data.subarray(start, end)));
+  }
+});
+
+test("the CRCs of two pieces combine into the whole's", () => {
+  const whole = Uint8Array.from({ length: 70_001 }, (_, at) => at * at + (at >> 8));
+  for (const cut of [0, 1, 4465, 70_000, 70_001]) {
+    const [first, second] = [whole.subarray(0, cut), whole.subarray(cut)];
+    assert.equal(combineCrcs(portableCrc(first), portableCrc(second), second.length), portableCrc(whole));
   }
 });

@@ -4,17 +4,17 @@ import * as sdk from "framewell";
 const SECOND = 1_000_000_000n;
 const text = (value) => JSON.stringify(value, (_, item) => (typeof item === "bigint" ? `${item}n` : item));
 
-function same(actual, expected) {
+export function same(actual, expected) {
   if (text(actual) !== text(expected)) throw new Error(`Expected ${text(expected)}, got ${text(actual)}`);
 }
 
-function sameBytes(actual, expected) {
+export function sameBytes(actual, expected) {
   same(actual.length, expected.length);
   for (let at = 0; at < actual.length; at++)
     if (actual[at] !== expected[at]) throw new Error(`Byte ${at} differs`);
 }
 
-async function refused(work, kind, wording = /./) {
+export async function refused(work, kind, wording = /./) {
   const error = await Promise.resolve()
     .then(work)
     .then(
@@ -130,6 +130,25 @@ export const scenarios = {
     );
   },
 
+  async "a put whose caller aborts it or reuses the buffer stores the whole frame or none"(client) {
+    const flow = await client.createFlow();
+    let time = 0n;
+    for (const size of [1000, 3 << 20, 9 << 20]) {
+      const original = noise(size, size);
+      for (const [abort, delay] of [[false], [false, 5], [true], [true, 5], [true, 40]]) {
+        const [buffer, stop] = [original.slice(), new AbortController()];
+        const putting = flow.put(++time, buffer, { signal: stop.signal }).catch((error) => error);
+        if (delay) await new Promise((resume) => setTimeout(resume, delay));
+        if (abort) stop.abort();
+        buffer.fill(0);
+        const error = await putting;
+        if (error && !abort) same([size > 1 << 20, /buffer changed/.test(error.message)], [true, true]);
+        const [stored] = await flow.lookup([time]);
+        if (stored || !error) sameBytes((await flow.get(time)).data, original);
+      }
+    }
+  },
+
   async "a repeat is harmless, and other bytes fail by timestamp without losing their neighbours"(client) {
     const flow = await filled(client, 3);
     await flow.put(0n, noise(0, 100));
@@ -176,6 +195,7 @@ export const scenarios = {
   },
 
   async "flows are found by id, label and tag"(client) {
+    same(await client.request("GET", "/flows?label=é %2B+%25"), []);
     const label = `<b>é & ${Math.random()} #?`;
     const flow = await client.createFlow({ label, tags: { "take.no": label } });
     await client.createFlow({ label: "another" });

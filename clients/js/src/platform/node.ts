@@ -1,4 +1,5 @@
 import { crc32c } from "@node-rs/crc32";
+import { createHash } from "node:crypto";
 import { open } from "node:fs/promises";
 import { Semaphore } from "../parallel.ts";
 import { download } from "./download.ts";
@@ -39,9 +40,10 @@ async function prefault(data: Uint8Array): Promise<void> {
 }
 
 export const platform: Platform = {
-  needsCors: false,
+  isBrowser: false,
   send,
   allocate: (size) => new Uint8Array(Buffer.allocUnsafeSlow(size).buffer),
   prefault,
   crc32c: (data) => (data.length ? crc32c(data) : 0),
+  md5: (data) => createHash("md5").update(data).digest(),
 };

@@ -33,12 +33,13 @@ export interface Reply {
 }
 
 export interface Platform {
-  /** Whether a store may be out of reach because it does not answer CORS requests. */
-  needsCors: boolean;
+  /** In a browser, a store is out of reach unless its CORS rules admit the page. */
+  isBrowser: boolean;
   send(request: Request): Promise<Reply>;
   /** Memory that the caller will overwrite whole. */
   allocate(size: number): Bytes;
   /** Make fresh memory quick to write to. It may overwrite it. */
   prefault(data: Uint8Array): Promise<void>;
   crc32c(data: Uint8Array): number;
+  md5(data: Uint8Array): Uint8Array;
 }

@@ -1,3 +1,4 @@
+import { md5 } from "@noble/hashes/legacy.js";
 import { crc32c } from "./crc32c.ts";
 import type { Bytes, Platform, Reply, Request } from "./platform.ts";
 
@@ -36,9 +37,10 @@ async function send({ method, url, headers, body, signal, timeout }: Request): P
 }
 
 export const platform: Platform = {
-  needsCors: true,
+  isBrowser: true,
   send,
   allocate: (size) => new Uint8Array(size),
   prefault: () => Promise.resolve(),
   crc32c,
+  md5,
 };
