@@ -20,7 +20,7 @@ export interface ClientOptions {
   concurrency?: number;
 }
 
-/** These, and any other field of a TAMS flow under its TAMS name. */
+/** The fields of a new flow. Any other field of a TAMS flow may be given under its TAMS name. */
 export interface NewFlow {
   id?: string;
   label?: string;
@@ -72,7 +72,7 @@ export class Client {
   }
 
   async createFlow(fields: NewFlow = {}, { signal }: Abortable = {}): Promise<Flow> {
-    // With an id of our own, a retry cannot make a second flow.
+    // The id is chosen here, so that a retry after a lost reply cannot make a second flow.
     const json = { ...fields, id: fields.id ?? newUuid(), rate: fields.rate?.toString() };
     const metadata = await this.connection.json<FlowMetadata>({
       method: "POST",

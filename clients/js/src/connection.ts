@@ -32,10 +32,10 @@ export function cacheControl(rereading: boolean): Record<string, string> {
 
 /** Send a request. Every fault of the network, now or in the body, becomes `Unavailable`. */
 export async function exchange(request: Request): Promise<Reply> {
-  const lost = (cause: unknown): never => {
+  const unavailable = (cause: unknown): never => {
     request.signal?.throwIfAborted();
     const { message, code } = cause as Error & { code?: string };
-    // The origin alone: the rest of a signed URL is a secret.
+    // The message names only the origin, since the rest of a signed URL is a secret.
     throw new Unavailable(
       `No answer from ${new URL(request.url).origin} (${message || code}). Check the URL, and that it is running` +
         (platform.isBrowser ? " and allows this page's origin (CORS)." : "."),
@@ -43,8 +43,8 @@ export async function exchange(request: Request): Promise<Reply> {
     );
   };
   request.signal?.throwIfAborted();
-  const reply = await platform.send(request).catch(lost);
-  return { ...reply, read: () => reply.read().catch(lost) };
+  const reply = await platform.send(request).catch(unavailable);
+  return { ...reply, read: () => reply.read().catch(unavailable) };
 }
 
 export async function readText(reply: Reply): Promise<string> {
@@ -54,11 +54,11 @@ export async function readText(reply: Reply): Promise<string> {
   return text + decoder.decode();
 }
 
-/** Memory for the bytes of a body from `at` on. */
+/** A buffer that receives a reply's body from offset `at` on. */
 export interface Target {
   at: number;
   data: Uint8Array;
-  /** Whether its pages have yet to be touched. */
+  /** Whether it is newly allocated, so that writing to it causes page faults. */
   fresh?: boolean;
 }
 
@@ -120,7 +120,7 @@ export class Connection {
     return new Backoff(retryFor, signal);
   }
 
-  /** One try. The caller must read the reply to its end, or close it. */
+  /** Send a request once, with no retry. The caller must read the reply to its end, or close it. */
   async open({
     method = "GET",
     path,

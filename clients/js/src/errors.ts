@@ -81,7 +81,7 @@ export class WriteFailed extends FramewellError {
   }
 }
 
-/** A signed URL did not work. `status` is absent when the store gave no reply that we may read. */
+/** A signed URL did not work. `status` is absent if the store gave no reply, or CORS hid it. */
 export class StoreRefused extends FramewellError {}
 
 export interface ErrorBody {

@@ -2,7 +2,7 @@ import { deleteFlow, deleteFrames, makeClip } from "./clip.ts";
 import type { Connection } from "./connection.ts";
 import { errorFor, FlowNotFound, FramewellError, FrameNotFound } from "./errors.ts";
 import { bytesOf, infoOf } from "./frame.ts";
-import type { Description, Frame, FrameData, FrameInfo, WriteOptions } from "./frame.ts";
+import type { FrameDescription, Frame, FrameData, FrameInfo, WriteOptions } from "./frame.ts";
 import { isUuid } from "./ids.ts";
 import type { FlowMetadata } from "./metadata.ts";
 import type { Abortable } from "./options.ts";
@@ -10,7 +10,7 @@ import { mapParallel } from "./parallel.ts";
 import { frameStart, nearestFrame, readRate, type Rate } from "./rate.ts";
 import { fetchFrames, readDirect } from "./read-direct.ts";
 import { follow, getByProxy, readByProxy, readDecodable } from "./read-proxy.ts";
-import type { Route } from "./route.ts";
+import type { FlowContext } from "./flow-context.ts";
 import type { Store } from "./store.ts";
 import { MEDIA_TYPE } from "./stream.ts";
 import { formatTimerange, parseTimerange, toBounds, toNs, toText } from "./time.ts";
@@ -44,7 +44,7 @@ export class Flow {
   readonly label: string | undefined;
   readonly rate: Rate | undefined;
   readonly metadata: FlowMetadata;
-  readonly #route: Route;
+  readonly #context: FlowContext;
 
   /** @internal */
   static async fetch(connection: Connection, store: Store, id: string, signal?: AbortSignal) {
@@ -72,12 +72,12 @@ export class Flow {
     });
   }
 
-  private constructor(metadata: FlowMetadata, route: Route) {
+  private constructor(metadata: FlowMetadata, context: FlowContext) {
     this.id = metadata.id;
     this.label = metadata.label;
-    this.rate = route.rate;
+    this.rate = context.rate;
     this.metadata = metadata;
-    this.#route = route;
+    this.#context = context;
   }
 
   /** When frame number `frame` starts, at the flow's rate. */
@@ -91,7 +91,7 @@ export class Flow {
   }
 
   async summary({ signal }: Abortable = {}): Promise<Summary> {
-    const { connection, path } = this.#route;
+    const { connection, path } = this.#context;
     const { frames, bytes, timerange } = await connection.json<SummaryReply>({
       path: `${path}/summary`,
       signal,
@@ -101,11 +101,11 @@ export class Flow {
 
   /** Store one frame durably. Repeating it with the same bytes is harmless; other bytes are a `Conflict`. */
   async put(timestamp: Time, data: FrameData, options: WriteOptions & Abortable = {}): Promise<void> {
-    await putFrame(this.#route, timestamp, bytesOf(data), options);
+    await putFrame(this.#context, timestamp, bytesOf(data), options);
   }
 
   writer(options: WriterOptions = {}): Writer {
-    return new Writer(this.#route, options);
+    return new Writer(this.#context, options);
   }
 
   /** The frame that covers `timestamp`, else `FrameNotFound`. */
@@ -116,8 +116,8 @@ export class Flow {
 
   /** The frames at these times, in the order asked. A time with no frame is a `FrameNotFound`. */
   async getMany(timestamps: Iterable<Time>, { match, signal }: GetOptions = {}): Promise<Frame[]> {
-    const route = this.#route;
-    const { store } = route;
+    const context = this.#context;
+    const { store } = context;
     const frames: Frame[] = [];
     for (const batch of batchesOf(timestamps)) {
       const direct = async (): Promise<Frame[]> => {
@@ -127,13 +127,13 @@ export class Flow {
           const message = `Flow ${this.id} has no frame at ${missing}. Try { match: "nearest" }.`;
           throw new FrameNotFound(message, { status: 404, type: "FrameNotFound" });
         }
-        return fetchFrames(route, found as Description[], signal);
+        return fetchFrames(context, found as FrameDescription[], signal);
       };
       const proxy = (): Promise<Frame[]> =>
         mapParallel(batch, store.concurrency, signal, (time, signal) =>
-          getByProxy(route, time, match, signal),
+          getByProxy(context, time, match, signal),
         );
-      frames.push(...(await store.either(store.isDirect("GET", route.direct), direct, proxy)));
+      frames.push(...(await store.directOrProxy(store.isDirect("GET", context.direct), direct, proxy)));
     }
     return frames;
   }
@@ -153,26 +153,26 @@ export class Flow {
    * along with the frames that decoding needs, which are flagged `discard`.
    */
   read(range: Range = "_", options: Abortable & { decodable?: boolean } = {}): AsyncGenerator<Frame, void> {
-    const route = this.#route;
-    const inTimeOrder = route.store.isDirect("GET", route.direct) ? readDirect : readByProxy;
-    return (options.decodable ? readDecodable : inTimeOrder)(route, toBounds(range), options.signal);
+    const context = this.#context;
+    const inTimeOrder = context.store.isDirect("GET", context.direct) ? readDirect : readByProxy;
+    return (options.decodable ? readDecodable : inTimeOrder)(context, toBounds(range), options.signal);
   }
 
   /** The frames in `range`, then new ones as they are committed; with no range, from now. It outlasts restarts. */
   follow(range?: Range, { signal }: Abortable = {}): AsyncGenerator<Frame, void> {
-    return follow(this.#route, range === undefined ? undefined : toBounds(range), signal);
+    return follow(this.#context, range === undefined ? undefined : toBounds(range), signal);
   }
 
   /** Describe the frames that overlap `range`, in time order. */
   async *frames(range: Range = "_", { signal }: Abortable = {}): AsyncGenerator<FrameInfo, void> {
-    const { connection, path } = this.#route;
+    const { connection, path } = this.#context;
     const call = { path: `${path}/frames`, query: { timerange: formatTimerange(range) }, signal };
-    for await (const page of connection.pages<Description>(call)) yield* page.map(infoOf);
+    for await (const page of connection.pages<FrameDescription>(call)) yield* page.map(infoOf);
   }
 
   /** Remove the frames that lie wholly inside `range`. A multi flow's are in its tracks. */
   async delete(range: Range, { signal }: Abortable = {}): Promise<void> {
-    const { connection } = this.#route;
+    const { connection } = this.#context;
     const timerange = formatTimerange(range);
     const tracks = String(this.metadata.format).endsWith(":multi") ? await this.tracks({ signal }) : [];
     const locked = tracks.find((track) => track !== this && track.metadata.read_only);
@@ -185,12 +185,12 @@ export class Flow {
 
   /** Delete the flow itself, with all its frames. */
   async destroy({ signal }: Abortable = {}): Promise<void> {
-    await deleteFlow(this.#route.connection, this.id, signal);
+    await deleteFlow(this.#context.connection, this.id, signal);
   }
 
   /** The flows that a multi flow collects; for any other flow, itself. A missing one gets a warning. */
   async tracks({ signal }: Abortable = {}): Promise<Flow[]> {
-    const { connection, store } = this.#route;
+    const { connection, store } = this.#context;
     const members = this.metadata.flow_collection ?? [];
     const open = (id: string) =>
       Flow.fetch(connection, store, id, signal).catch((error: unknown) => {
@@ -204,20 +204,20 @@ export class Flow {
 
   /** A new flow with the frames of every track that overlap `range`, at the same times. No media is copied. */
   async clip(range: Range, options: Abortable & { label?: string } = {}): Promise<Flow> {
-    const { connection, store } = this.#route;
+    const { connection, store } = this.#context;
     const clip = await makeClip(connection, this, formatTimerange(range), options);
     return Flow.open(connection, store, clip, options.signal);
   }
 
   #lookup(timestamps: string[], presigned: boolean, { match, signal }: GetOptions) {
-    const { connection, path } = this.#route;
+    const { connection, path } = this.#context;
     const call = {
       method: "POST",
       path: `${path}/frames/lookup`,
       json: { timestamps, match, presigned },
       signal,
     };
-    return connection.json<(Description | null)[]>(call);
+    return connection.json<(FrameDescription | null)[]>(call);
   }
 
   #knownRate(): Rate {

@@ -34,7 +34,7 @@ export interface WriteOptions {
 }
 
 /** A frame's description, as the service sends it. The last three fields come with `presigned`. */
-export interface Description {
+export interface FrameDescription {
   timestamp: string;
   duration: string;
   keyframe: boolean;
@@ -48,7 +48,7 @@ export interface Description {
   etag: string;
 }
 
-export function timingOf(described: Description): FrameTiming {
+export function timingOf(described: FrameDescription): FrameTiming {
   return {
     timestamp: parseTimestamp(described.timestamp),
     duration: parseTimestamp(described.duration),
@@ -58,7 +58,7 @@ export function timingOf(described: Description): FrameTiming {
   };
 }
 
-export function infoOf(described: Description): FrameInfo {
+export function infoOf(described: FrameDescription): FrameInfo {
   return { ...timingOf(described), size: described.size, crc32c: described.crc32c ?? undefined };
 }
 
@@ -73,7 +73,7 @@ export function bytesOf(data: FrameData): Uint8Array {
 
 export function crcFailure({ timestamp }: Frame): CorruptRead {
   return new CorruptRead(
-    `The frame at ${formatTimestamp(timestamp)} fails its CRC. Run framewell scrub to check the store.`,
+    `The frame at ${formatTimestamp(timestamp)} fails its CRC. FrameGroup framewell scrub to check the store.`,
   );
 }
 

@@ -21,7 +21,7 @@ export { Flow, type GetOptions, type Summary } from "./flow.ts";
 export type { Frame, FrameData, FrameInfo, WriteOptions } from "./frame.ts";
 export type { FlowMetadata } from "./metadata.ts";
 export type { Rate } from "./rate.ts";
-export { release } from "./spare.ts";
+export { release } from "./buffer-pool.ts";
 export type { Transfer } from "./store.ts";
 export { formatTimerange, formatTimestamp, parseTimerange, parseTimestamp } from "./time.ts";
 export type { Range, Time, TimeRange } from "./time.ts";

@@ -2,7 +2,7 @@ export interface Abortable {
   signal?: AbortSignal;
 }
 
-/** Timers take 31 bits, and fire at once when given more. */
+/** setTimeout fires at once when given a longer delay than this. */
 const LARGEST = 2 ** 31 - 1;
 
 export function positive(name: string, value: number): number {

@@ -7,7 +7,8 @@ export interface Rate {
   readonly denominator: number;
 }
 
-const SNAP = 1_000_000n;
+/** Nanoseconds. A timestamp this near to the start of a frame is moved onto it. */
+const SNAP_TOLERANCE = 1_000_000n;
 
 const abs = (value: bigint): bigint => (value < 0n ? -value : value);
 
@@ -34,7 +35,7 @@ export function placeOnGrid(ns: bigint, rate: Rate | undefined): { timestamp: bi
   const frame = nearestFrame(ns, rate);
   const start = frameStart(frame, rate);
   const error = abs(start - ns);
-  if (error > SNAP || 4n * error * BigInt(rate.numerator) > BigInt(rate.denominator) * SECOND) {
+  if (error > SNAP_TOLERANCE || 4n * error * BigInt(rate.numerator) > BigInt(rate.denominator) * SECOND) {
     return { timestamp: ns, duration: frameStart(1n, rate) };
   }
   return { timestamp: start, duration: frameStart(frame + 1n, rate) - start };

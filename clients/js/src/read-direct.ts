@@ -1,42 +1,46 @@
 /** Reads whose bytes come from signed URLs. */
 
 import { platform } from "#platform";
-import { checked, timingOf, type Description, type Frame } from "./frame.ts";
+import { checked, timingOf, type FrameDescription, type Frame } from "./frame.ts";
 import { mapParallel } from "./parallel.ts";
 import { readByProxy } from "./read-proxy.ts";
 import { Backoff } from "./retry.ts";
-import type { Route } from "./route.ts";
-import { reuse } from "./spare.ts";
+import type { FlowContext } from "./flow-context.ts";
+import { takeReleased } from "./buffer-pool.ts";
 import { PART_SIZE } from "./store.ts";
 import { endOf, formatTimerange, type TimeRange } from "./time.ts";
 
-/** Fetching this much unwanted data costs less than another request. */
-const BRIDGED_GAP = 64 << 10;
+/** Frames this near each other share a request: the bytes between them cost less than a second one. */
+const LARGEST_GAP = 64 << 10;
 const PREFETCH = 64 << 20;
 
-/** Neighbours in one object, which one ranged request covers. */
-interface Run {
-  frames: [Description, ...Description[]];
+/** Neighbouring frames of one object, which one ranged request covers. */
+interface FrameGroup {
+  frames: [FrameDescription, ...FrameDescription[]];
   size: number;
 }
 
-function runsOf(frames: Description[]): Run[] {
-  const runs: Run[] = [];
+function groupNeighbours(frames: FrameDescription[]): FrameGroup[] {
+  const groups: FrameGroup[] = [];
   for (const frame of frames) {
-    const run = runs.at(-1);
-    const at = run?.frames[0].object_id === frame.object_id ? frame.offset - run.frames[0].offset : -1;
-    if (run && at >= 0 && at <= run.size + BRIDGED_GAP && at + frame.size <= PART_SIZE) {
-      run.frames.push(frame);
-      run.size = Math.max(run.size, at + frame.size);
-    } else runs.push({ frames: [frame], size: frame.size });
+    const group = groups.at(-1);
+    const at = group?.frames[0].object_id === frame.object_id ? frame.offset - group.frames[0].offset : -1;
+    if (group && at >= 0 && at <= group.size + LARGEST_GAP && at + frame.size <= PART_SIZE) {
+      group.frames.push(frame);
+      group.size = Math.max(group.size, at + frame.size);
+    } else groups.push({ frames: [frame], size: frame.size });
   }
-  return runs;
+  return groups;
 }
 
-async function fetchRun({ store }: Route, { frames, size }: Run, signal?: AbortSignal): Promise<Frame[]> {
-  // A buffer each, so that keeping one frame does not keep its neighbours.
+async function fetchGroup(
+  { store }: FlowContext,
+  { frames, size }: FrameGroup,
+  signal?: AbortSignal,
+): Promise<Frame[]> {
+  // Each frame has its own buffer, so that a frame which the caller keeps does not keep its neighbours in memory.
   const targets = frames.map(({ offset, size }) => {
-    const spare = reuse(size);
+    const spare = takeReleased(size);
     return { at: offset - frames[0].offset, data: spare ?? platform.allocate(size), fresh: !spare };
   });
   const backoff = new Backoff(0, signal);
@@ -49,24 +53,24 @@ async function fetchRun({ store }: Route, { frames, size }: Run, signal?: AbortS
 }
 
 export async function fetchFrames(
-  route: Route,
-  wanted: Description[],
+  context: FlowContext,
+  wanted: FrameDescription[],
   signal?: AbortSignal,
 ): Promise<Frame[]> {
   const sorted = [...wanted];
   sorted.sort((a, b) =>
     a.object_id === b.object_id ? a.offset - b.offset : a.object_id < b.object_id ? -1 : 1,
   );
-  const runs = runsOf(sorted);
-  const fetched = await mapParallel(runs, route.store.concurrency, signal, (run, signal) =>
-    fetchRun(route, run, signal),
+  const groups = groupNeighbours(sorted);
+  const fetched = await mapParallel(groups, context.store.concurrency, signal, (group, signal) =>
+    fetchGroup(context, group, signal),
   );
   const found = new Map(fetched.flat().map((frame, index) => [sorted[index], frame]));
   return wanted.map((frame) => found.get(frame)!);
 }
 
 async function* prefetched(
-  route: Route,
+  context: FlowContext,
   range: TimeRange,
   outer?: AbortSignal,
 ): AsyncGenerator<Frame[], void> {
@@ -75,15 +79,15 @@ async function* prefetched(
   const query = { timerange: formatTimerange(range), presigned: "true" };
   const ahead: { size: number; frames: Promise<Frame[]> }[] = [];
   const isFull = (): boolean =>
-    ahead.length >= 2 * route.store.concurrency ||
-    (ahead.length > 1 && ahead.reduce((sum, run) => sum + run.size, 0) >= PREFETCH);
+    ahead.length >= 2 * context.store.concurrency ||
+    (ahead.length > 1 && ahead.reduce((sum, group) => sum + group.size, 0) >= PREFETCH);
   try {
-    const listing = { path: `${route.path}/frames`, query, signal: signal() };
-    for await (const page of route.connection.pages<Description>(listing)) {
-      for (const run of runsOf(page)) {
-        const frames = fetchRun(route, run, signal());
-        frames.catch(() => undefined); // It is thrown in its turn.
-        ahead.push({ size: run.size, frames });
+    const listing = { path: `${context.path}/frames`, query, signal: signal() };
+    for await (const page of context.connection.pages<FrameDescription>(listing)) {
+      for (const group of groupNeighbours(page)) {
+        const frames = fetchGroup(context, group, signal());
+        frames.catch(() => undefined); // Not an unhandled rejection: it is thrown when this group is yielded.
+        ahead.push({ size: group.size, frames });
         while (isFull()) yield ahead.shift()!.frames;
       }
     }
@@ -93,15 +97,15 @@ async function* prefetched(
   }
 }
 
-/** In time order. When the URLs stop working it goes on with new ones, or through the service. */
+/** In time order. If signed URLs fail, it resumes with new ones, or through the service. */
 export async function* readDirect(
-  route: Route,
+  context: FlowContext,
   { start, end }: TimeRange,
   signal?: AbortSignal,
 ): AsyncGenerator<Frame, void> {
   for (let failures = 0; ;) {
     try {
-      for await (const frames of prefetched(route, { start, end }, signal)) {
+      for await (const frames of prefetched(context, { start, end }, signal)) {
         for (const frame of frames) {
           signal?.throwIfAborted();
           [failures, start] = [0, endOf(frame)];
@@ -110,8 +114,8 @@ export async function* readDirect(
       }
       return;
     } catch (error) {
-      if (route.store.nextStep(error, ++failures) === "proxy") break;
+      if (context.store.nextStep(error, ++failures) === "proxy") break;
     }
   }
-  yield* readByProxy(route, { start, end }, signal);
+  yield* readByProxy(context, { start, end }, signal);
 }

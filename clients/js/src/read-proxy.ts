@@ -7,26 +7,31 @@ import { Damaged, FramewellError, Unavailable } from "./errors.ts";
 import { crcFailure, type Frame } from "./frame.ts";
 import type { Bytes, Reply } from "./platform/platform.ts";
 import { Backoff } from "./retry.ts";
-import type { Route } from "./route.ts";
-import { reuse } from "./spare.ts";
+import type { FlowContext } from "./flow-context.ts";
+import { takeReleased } from "./buffer-pool.ts";
 import { StreamDecoder, type StreamRecord } from "./stream.ts";
 import { endOf, formatTimerange, formatTimestamp, parseTimestamp, type TimeRange } from "./time.ts";
 
 async function readBody(reply: Reply): Promise<Bytes> {
   const length = reply.header("content-length");
   if (length !== undefined && !reply.header("content-encoding")) {
-    const data = reuse(Number(length)) ?? platform.allocate(Number(length));
+    const data = takeReleased(Number(length)) ?? platform.allocate(Number(length));
     await readInto(reply, sinkInto(data.length, [{ at: 0, data }]));
     return data;
   }
-  // A proxy has chunked or compressed it.
+  // A reverse proxy has chunked or compressed the body, so its size is not known in advance.
   const chunks: Bytes[] = [];
   for (let chunk; (chunk = await reply.read());) chunks.push(new Uint8Array(chunk));
   return new Uint8Array(await new Blob(chunks).arrayBuffer());
 }
 
-export function getByProxy(route: Route, time: string, match?: string, signal?: AbortSignal): Promise<Frame> {
-  const { connection, path } = route;
+export function getByProxy(
+  context: FlowContext,
+  time: string,
+  match?: string,
+  signal?: AbortSignal,
+): Promise<Frame> {
+  const { connection, path } = context;
   let cuts = 0;
   const backoff = connection.backoff(signal);
   return backoff.run(async () => {
@@ -48,10 +53,11 @@ export function getByProxy(route: Route, time: string, match?: string, signal?: 
     try {
       data = await readBody(reply);
     } catch (error) {
-      // The service can only report a large damaged frame by cutting it short. A stream finds out.
+      // The service cuts a reply short when it finds damage after sending the headers. After a second cut,
+      // read the frame as a stream, where `finishFrame` tells damage from a network fault.
       if (++cuts < 2 || signal?.aborted) throw error;
       const start = parseTimestamp(timestamp);
-      for await (const frame of readByProxy(route, { start, end: start + 1n }, signal)) return frame;
+      for await (const frame of readByProxy(context, { start, end: start + 1n }, signal)) return frame;
       throw error;
     }
     const dts = reply.header("frame-dts");
@@ -73,7 +79,7 @@ export function getByProxy(route: Route, time: string, match?: string, signal?: 
  * The rest of the frame, read by itself, either completes it or shows the damage.
  */
 async function* finishFrame(
-  { connection, path }: Route,
+  { connection, path }: FlowContext,
   decoder: StreamDecoder,
   signal?: AbortSignal,
 ): AsyncGenerator<StreamRecord, void> {
@@ -97,13 +103,13 @@ async function* finishFrame(
 }
 
 async function* records(
-  route: Route,
+  context: FlowContext,
   query: Call["query"],
   { rereading }: Backoff,
   signal?: AbortSignal,
 ): AsyncGenerator<StreamRecord, void> {
-  const reply = await route.connection.open({
-    path: `${route.path}/stream`,
+  const reply = await context.connection.open({
+    path: `${context.path}/stream`,
     query,
     headers: cacheControl(rereading),
     signal,
@@ -119,7 +125,7 @@ async function* records(
     }
     if (!decoder.ended) throw new Unavailable("The stream was cut before its end.");
   } catch (error) {
-    if (error instanceof Unavailable) yield* finishFrame(route, decoder, signal);
+    if (error instanceof Unavailable) yield* finishFrame(context, decoder, signal);
     throw error;
   } finally {
     reply.close();
@@ -128,14 +134,14 @@ async function* records(
 
 /** In time order. A cut connection resumes after the last frame given. */
 export async function* readByProxy(
-  route: Route,
+  context: FlowContext,
   { start, end }: TimeRange,
   signal?: AbortSignal,
 ): AsyncGenerator<Frame, void> {
-  for (const backoff = route.connection.backoff(signal); ;) {
+  for (const backoff = context.connection.backoff(signal); ;) {
     try {
       for await (const record of records(
-        route,
+        context,
         { timerange: formatTimerange({ start, end }) },
         backoff,
         signal,
@@ -152,20 +158,20 @@ export async function* readByProxy(
   }
 }
 
-/** In decode order, which has no place to resume from: a cut connection passes over what was given. */
+/** In decode order. That cannot resume from a timestamp, so after a cut it starts again and skips what it has yielded. */
 export async function* readDecodable(
-  route: Route,
+  context: FlowContext,
   range: TimeRange,
   signal?: AbortSignal,
 ): AsyncGenerator<Frame, void> {
   const query = { timerange: formatTimerange(range), decodable: "true" };
   let given = 0;
   let last: bigint | undefined;
-  for (const backoff = route.connection.backoff(signal); ;) {
+  for (const backoff = context.connection.backoff(signal); ;) {
     try {
       let seen = 0;
       let same = given === 0;
-      for await (const record of records(route, query, backoff, signal)) {
+      for await (const record of records(context, query, backoff, signal)) {
         if (record.kind !== "frame") continue;
         if (++seen <= given) {
           same = seen === given && record.frame.timestamp === last;
@@ -186,23 +192,24 @@ export async function* readDecodable(
 
 /** In commit order, each frame once, for as long as the flow exists. */
 export async function* follow(
-  route: Route,
+  context: FlowContext,
   range: TimeRange | undefined,
   signal?: AbortSignal,
 ): AsyncGenerator<Frame, void> {
   const timerange = range && formatTimerange(range);
   let cursor: string | undefined;
   for (const backoff = new Backoff(Infinity, signal); ;) {
-    // Held until the cursor that covers them, or a reconnection would bring them a second time.
+    // Frames are yielded only once the cursor after them arrives. A reconnection resumes from the last
+    // cursor, and would otherwise yield them twice.
     const held: Frame[] = [];
     try {
-      for await (const record of records(route, { follow: "true", timerange, cursor }, backoff, signal)) {
+      for await (const record of records(context, { follow: "true", timerange, cursor }, backoff, signal)) {
         if (record.kind === "frame") {
           held.push(record.frame);
           continue;
         }
         cursor = record.cursor;
-        // A cursor opens every connection. Were that progress, a damaged frame would be read for ever.
+        // A cursor with no frames must not reset the count of corrupt reads, or a damaged frame is read for ever.
         if (held.length || !backoff.rereading) backoff.progressed();
         for (const frame of held.splice(0)) {
           signal?.throwIfAborted();

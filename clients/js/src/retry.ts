@@ -3,7 +3,7 @@ import { CorruptRead, DigestMismatch, Unavailable } from "./errors.ts";
 const FIRST_DELAY = 50;
 const LONGEST_DELAY = 2000;
 /** Tries in all, for a request that fails its checksum and for a frame that fails its CRC. */
-const [MOST_SENDS, MOST_READS] = [8, 3];
+const [MAX_SENDS, MAX_READS] = [8, 3];
 
 /** The service's Retry-After, in milliseconds, for the errors that came with one. */
 export const retryAfter = new WeakMap<Error, number>();
@@ -47,8 +47,8 @@ export class Backoff {
   /** Wait for the next try, or throw `error` if there is to be none. */
   async after(error: unknown): Promise<void> {
     this.signal?.throwIfAborted();
-    if (error instanceof DigestMismatch && ++this.#refusedSends < MOST_SENDS) return;
-    if (error instanceof CorruptRead && ++this.#corruptReads < MOST_READS) return;
+    if (error instanceof DigestMismatch && ++this.#refusedSends < MAX_SENDS) return;
+    if (error instanceof CorruptRead && ++this.#corruptReads < MAX_READS) return;
     if (!(error instanceof Unavailable)) throw error;
     if (this.#failures === 0) this.#since = performance.now();
     const left = this.#since + this.retryFor - performance.now();

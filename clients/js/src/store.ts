@@ -20,7 +20,7 @@ import {
   Unavailable,
   type FramewellError,
 } from "./errors.ts";
-import type { Description } from "./frame.ts";
+import type { FrameDescription } from "./frame.ts";
 import type { Abortable } from "./options.ts";
 import { Semaphore, mapParallel } from "./parallel.ts";
 import type { Reply, Request } from "./platform/platform.ts";
@@ -29,7 +29,7 @@ import { Backoff } from "./retry.ts";
 export type Transfer = "auto" | "direct" | "proxy";
 
 export const PART_SIZE = 8 << 20;
-const MOST_PARTS = 10_000;
+const MAX_PARTS = 10_000;
 /** How S3 servers, and the service's /media route, refuse bytes that fail their checksum. */
 const BAD_CHECKSUM = /BadDigest|InvalidDigest|XAmzContentChecksumMismatch|DigestMismatch/;
 
@@ -48,7 +48,7 @@ export interface UploadedObject {
 
 export class Store {
   readonly #slots: Semaphore;
-  /** Kept apart, since a bucket's CORS rules often allow reads alone. */
+  /** Whether the store has answered, for each HTTP method: a bucket's CORS rules often allow GET but not PUT. */
   readonly #reachable = new Map<string, boolean>();
 
   constructor(
@@ -59,7 +59,7 @@ export class Store {
     this.#slots = new Semaphore(concurrency);
   }
 
-  /** Whether to use signed URLs. `offered` says that they lead to the store itself. */
+  /** Whether to use signed URLs. `offered` says that they lead to a bucket. */
   isDirect(method: "GET" | "PUT", offered: boolean): boolean {
     if (this.#mayFallBack && this.#reachable.get(method) === false) return false;
     return this.transfer === "direct" || (this.transfer === "auto" && offered);
@@ -80,7 +80,8 @@ export class Store {
     throw error.status === undefined ? new Unavailable(error.message, { cause: error.cause }) : error;
   }
 
-  async either<T>(useDirect: boolean, direct: () => Promise<T>, proxy: () => Promise<T>): Promise<T> {
+  /** Run `direct` if `useDirect`, and `proxy` if not, or if signed URLs keep failing. */
+  async directOrProxy<T>(useDirect: boolean, direct: () => Promise<T>, proxy: () => Promise<T>): Promise<T> {
     for (let failures = 1; useDirect; failures++) {
       try {
         return await direct();
@@ -93,7 +94,7 @@ export class Store {
 
   /** Fetch `size` bytes from where `first` begins into `targets`, as parallel ranges if they are many. */
   async download(
-    first: Description,
+    first: FrameDescription,
     size: number,
     targets: Target[],
     { rereading, signal }: Abortable & { rereading: boolean },
@@ -120,7 +121,7 @@ export class Store {
 
   /** Store an object of the flow at `path`. It is not yet on any timeline. */
   async upload(path: string, body: Uint8Array, signal?: AbortSignal): Promise<UploadedObject> {
-    const partSize = Math.max(PART_SIZE, Math.ceil(body.length / MOST_PARTS));
+    const partSize = Math.max(PART_SIZE, Math.ceil(body.length / MAX_PARTS));
     const crcs: number[] = [];
     let crc32c = 0;
     for (let at = 0; at < body.length || !crcs.length; at += partSize) {
@@ -162,13 +163,14 @@ export class Store {
     const { method, url, signal } = request;
     const { timeout, retryFor } = this.connection;
     // A browser reports a CORS refusal as a network fault, so a store that has never answered gets one try.
-    const untried = this.#mayFallBack && !this.#reachable.get(method);
-    const limit = untried && method === "GET" ? Math.min(timeout, 5 * FIRST_CONTACT_RETRY_FOR) : timeout;
+    const neverAnswered = this.#mayFallBack && !this.#reachable.get(method);
+    const limit =
+      neverAnswered && method === "GET" ? Math.min(timeout, 5 * FIRST_CONTACT_RETRY_FOR) : timeout;
     const attempt = async (): Promise<T> => {
       const reply = await exchange({ ...request, timeout: limit });
       const { status } = reply;
       this.#reachable.set(method, true);
-      // On a PUT, 412 means that an earlier try arrived.
+      // A PUT is conditional on the object being new, so 412 means that an earlier try stored it.
       if (status < 300 || (status === 412 && method === "PUT")) return consume(reply);
       const text = await readText(reply);
       const reason = /<Code>(\w+)</.exec(text)?.[1] ?? text.slice(0, 200);
@@ -179,7 +181,10 @@ export class Store {
       throw new (temporary && !text.includes('"Damaged"') ? Unavailable : StoreRefused)(message, { status });
     };
     try {
-      return await this.#slots.run(() => new Backoff(untried ? 0 : retryFor, signal).run(attempt), signal);
+      return await this.#slots.run(
+        () => new Backoff(neverAnswered ? 0 : retryFor, signal).run(attempt),
+        signal,
+      );
     } catch (error) {
       if (!(error instanceof Unavailable)) throw error;
       if (!this.#reachable.get(method)) this.#reachable.set(method, false);

@@ -1,7 +1,7 @@
 /** The stream format, with no I/O. docs/stream-format.md is its description. */
 
 import { platform } from "#platform";
-import { reuse } from "./spare.ts";
+import { takeReleased } from "./buffer-pool.ts";
 import { CorruptRead, errorFor, FramewellError, type ErrorBody } from "./errors.ts";
 import { checked, type Frame } from "./frame.ts";
 
@@ -48,7 +48,7 @@ export function writeFrameHeader(view: DataView, at: number, frame: FrameHeader)
 
 export type StreamRecord = { kind: "frame"; frame: Frame } | { kind: "cursor"; cursor: string };
 
-/** A buffer for the parser's driver to fill, or a number of bytes for it to skip. */
+/** What `parse` asks of `StreamDecoder`: a buffer to fill, or a number of bytes to skip. */
 type Need = Uint8Array | number;
 
 function* parse(header: Uint8Array): Generator<Need | StreamRecord, void> {
@@ -73,7 +73,7 @@ function* parse(header: Uint8Array): Generator<Need | StreamRecord, void> {
     if (type === FRAME) {
       if (length < FIELDS_SIZE) throw new CorruptRead("A frame record is shorter than its own fields.");
       yield fields;
-      const data = reuse(length - FIELDS_SIZE) ?? platform.allocate(length - FIELDS_SIZE);
+      const data = takeReleased(length - FIELDS_SIZE) ?? platform.allocate(length - FIELDS_SIZE);
       yield data;
       const flags = view.getUint8(9);
       const frame = {

@@ -49,7 +49,7 @@ export function toText(time: Time): string {
   return formatTimestamp(toNs(time));
 }
 
-/** For a time that is to be stored: a DataView would wrap a larger one without a word. */
+/** Refuses a time beyond 64 bits, which a DataView would silently wrap around. */
 export function toStorableNs(time: Time): bigint {
   const ns = toNs(time);
   if (BigInt.asIntN(64, ns) !== ns) {

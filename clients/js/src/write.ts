@@ -6,7 +6,7 @@ import { DigestMismatch, errorFor, Unavailable, type ErrorBody, type FailedFrame
 import type { WriteOptions } from "./frame.ts";
 import { Pack, place, type Row } from "./pack.ts";
 import { mapParallel } from "./parallel.ts";
-import type { Route } from "./route.ts";
+import type { FlowContext } from "./flow-context.ts";
 import { PART_SIZE, type UploadedObject } from "./store.ts";
 import { MEDIA_TYPE } from "./stream.ts";
 import { endOf, formatTimerange, formatTimestamp, parseTimestamp, toText, type Time } from "./time.ts";
@@ -35,20 +35,20 @@ function isDisjoint(rows: Row[]): boolean {
   return sorted.every((row, index) => index === 0 || endOf(sorted[index - 1]!) <= row.timestamp);
 }
 
-/** Stores packs. Uploads run side by side, and one commit at a time carries all that are ready. */
+/** Stores packs. Uploads run side by side, and one POST /segments at a time registers all that have finished. */
 export class Sender {
   #lastCommit: Promise<unknown> = Promise.resolve();
   #nextCommit: { segments: object[]; refused: Promise<Set<string>> } | undefined;
 
-  constructor(private readonly route: Route) {}
+  constructor(private readonly context: FlowContext) {}
 
-  /** Gives the frames that were refused. */
+  /** Store a pack, and return the frames that the service refused. */
   send(pack: Pack, signal?: AbortSignal): Promise<FailedFrame[]> {
-    const { store, direct } = this.route;
+    const { store, direct } = this.context;
     const proxy = (): Promise<FailedFrame[]> => this.#stream(pack, signal);
     // A segment is refused whole, even if one frame is in the way. The stream route answers for each frame,
     // so a refused pack is sent again there.
-    return store.either(
+    return store.directOrProxy(
       store.isDirect("PUT", direct) && isDisjoint(pack.rows),
       async () => ((await this.#upload(pack, signal)) ? [] : proxy()),
       proxy,
@@ -56,7 +56,7 @@ export class Sender {
   }
 
   async #stream(pack: Pack, signal?: AbortSignal): Promise<FailedFrame[]> {
-    const { connection, path } = this.route;
+    const { connection, path } = this.context;
     const headers = { "content-type": MEDIA_TYPE };
     const data = pack.finish();
     const body = { data, crc32c: platform.crc32c(data) };
@@ -75,8 +75,9 @@ export class Sender {
     });
   }
 
+  /** Upload and register a pack. False if the service refused any of its segments. */
   async #upload(pack: Pack, outer?: AbortSignal): Promise<boolean> {
-    const { store, path, packed } = this.route;
+    const { store, path, packed } = this.context;
     const objects = packed
       ? [{ body: pack.finish(), rows: pack.rows }]
       : pack.rows.map((row) => ({
@@ -92,9 +93,10 @@ export class Sender {
     return uploaded.every(({ id }) => !refused.has(id));
   }
 
+  /** Add segments to the next commit. Returns the ids of the objects that it refused. */
   #register(ready: object[], signal?: AbortSignal): Promise<Set<string>> {
     if (!this.#nextCommit) {
-      const { connection, path } = this.route;
+      const { connection, path } = this.context;
       const segments: object[] = [];
       const refused = this.#lastCommit.then(async () => {
         this.#nextCommit = undefined;
@@ -111,19 +113,19 @@ export class Sender {
 }
 
 export async function putFrame(
-  route: Route,
+  context: FlowContext,
   time: Time,
   data: Uint8Array,
   options: WriteOptions & { signal?: AbortSignal },
 ): Promise<void> {
-  const { connection, store, path } = route;
+  const { connection, store, path } = context;
   const { duration, dts, signal } = options;
-  const frame = place(time, options, route.rate);
-  // A direct write takes three requests, which only parallel parts can pay back.
-  if (store.isDirect("PUT", route.direct && data.length > PART_SIZE)) {
+  const frame = place(time, options, context.rate);
+  // A direct write takes three requests or more, so it is faster only for a frame of several parallel parts.
+  if (store.isDirect("PUT", context.direct && data.length > PART_SIZE)) {
     const pack = new Pack(platform.allocate(Pack.sizeFor(data.length)));
     pack.add(frame, data);
-    const [failure] = await new Sender(route).send(pack, signal);
+    const [failure] = await new Sender(context).send(pack, signal);
     if (failure) throw failure.error;
     return;
   }

@@ -4,11 +4,11 @@ import { bytesOf, type FrameData, type WriteOptions } from "./frame.ts";
 import { positive } from "./options.ts";
 import { Pack, place } from "./pack.ts";
 import type { Bytes } from "./platform/platform.ts";
-import type { Route } from "./route.ts";
+import type { FlowContext } from "./flow-context.ts";
 import type { Time } from "./time.ts";
 import { Sender } from "./write.ts";
 
-const MOST_FRAMES_IN_A_PACK = 1000;
+const MAX_FRAMES_PER_PACK = 1000;
 
 export interface WriterOptions {
   /** Small frames share an object of up to this many bytes. 8 MiB by default. */
@@ -22,7 +22,7 @@ export interface WriterOptions {
 
 /** Writes frames in parallel batches, in bounded memory. They are durable once `flush` or `close` resolves. */
 export class Writer {
-  readonly #route: Route;
+  readonly #context: FlowContext;
   readonly #sender: Sender;
   readonly #packSize: number;
   readonly #packDelay: number;
@@ -30,17 +30,17 @@ export class Writer {
   readonly #signal: AbortSignal | undefined;
   readonly #sending = new Map<Pack, Promise<void>>();
   readonly #refused: FailedFrame[] = [];
-  /** Touching fresh memory costs as much as sending it, so buffers go round. */
-  #spare: Bytes[] = [];
+  /** Buffers of sent packs, for reuse: page faults in a new buffer cost as much as sending it. */
+  #freeBuffers: Bytes[] = [];
   #pack: Pack | undefined;
   #timer: ReturnType<typeof setTimeout> | undefined;
-  #broken: { error: unknown } | undefined;
+  #failure: { error: unknown } | undefined;
   #closed = false;
 
   /** @internal */
-  constructor(route: Route, options: WriterOptions) {
-    this.#route = route;
-    this.#sender = new Sender(route);
+  constructor(context: FlowContext, options: WriterOptions) {
+    this.#context = context;
+    this.#sender = new Sender(context);
     this.#packSize = positive("packSize", options.packSize ?? 8 << 20);
     this.#packDelay = options.packDelay === 0 ? 0 : positive("packDelay", options.packDelay ?? 250);
     this.#maxBuffered = positive("maxBuffered", options.maxBuffered ?? 64 << 20);
@@ -50,13 +50,13 @@ export class Writer {
   /** Take a frame. `data` is copied at once. Await the result, which holds you back when the store is slower. */
   async write(timestamp: Time, data: FrameData, options: WriteOptions = {}): Promise<void> {
     if (this.#closed) throw new TypeError("This writer is closed. Get another from flow.writer().");
-    this.#check();
+    this.#throwIfFailed();
     const bytes = bytesOf(data);
-    const frame = place(timestamp, options, this.#route.rate);
+    const frame = place(timestamp, options, this.#context.rate);
     if (this.#pack && !this.#pack.hasRoomFor(bytes.length)) this.#dispatch();
     const pack = (this.#pack ??= new Pack(this.#bufferFor(bytes.length)));
     pack.add(frame, bytes);
-    if (!pack.hasRoomFor(bytes.length) || pack.rows.length >= MOST_FRAMES_IN_A_PACK) this.#dispatch();
+    if (!pack.hasRoomFor(bytes.length) || pack.rows.length >= MAX_FRAMES_PER_PACK) this.#dispatch();
     else this.#timer ??= setTimeout(() => this.#dispatch(), this.#packDelay);
     while (this.#isFull) await Promise.race(this.#sending.values());
   }
@@ -65,7 +65,7 @@ export class Writer {
   async flush(): Promise<void> {
     this.#dispatch();
     await Promise.all(this.#sending.values());
-    this.#check();
+    this.#throwIfFailed();
   }
 
   async close(): Promise<void> {
@@ -73,29 +73,29 @@ export class Writer {
     try {
       await this.flush();
     } finally {
-      this.#spare = [];
+      this.#freeBuffers = [];
     }
   }
 
-  /** A failure stays, so that a later `close` cannot pass for success. */
-  #check(): void {
+  /** Throw any earlier failure, on every call, so that `close` cannot succeed after frames were lost. */
+  #throwIfFailed(): void {
     this.#signal?.throwIfAborted();
-    if (this.#broken) throw this.#broken.error;
+    if (this.#failure) throw this.#failure.error;
     const [first, ...rest] = this.#refused;
     if (first) throw new WriteFailed([first, ...rest]);
   }
 
-  /** One pack may always be on its way while the next is made, however large. */
+  /** Whether `write` must wait. One pack of any size may be in flight while the next is filled. */
   get #isFull(): boolean {
     if (this.#sending.size < 2) return false;
     let bytes = 0;
     for (const pack of this.#sending.keys()) bytes += pack.buffer.length;
-    return bytes > this.#maxBuffered || this.#sending.size >= this.#route.store.concurrency;
+    return bytes > this.#maxBuffered || this.#sending.size >= this.#context.store.concurrency;
   }
 
   #bufferFor(size: number): Bytes {
     const needed = Math.max(Pack.sizeFor(size), this.#packSize);
-    for (let spare; (spare = this.#spare.pop());) {
+    for (let spare; (spare = this.#freeBuffers.pop());) {
       if (spare.length >= needed && spare.length <= needed * 1.25) return spare;
     }
     return platform.allocate(needed);
@@ -109,9 +109,9 @@ export class Writer {
     const sent = this.#sender.send(pack, this.#signal && AbortSignal.any([this.#signal])).then(
       (refused) => {
         this.#refused.push(...refused);
-        this.#spare.push(pack.buffer);
+        this.#freeBuffers.push(pack.buffer);
       },
-      (error: unknown) => void (this.#broken ??= { error }),
+      (error: unknown) => void (this.#failure ??= { error }),
     );
     this.#sending.set(
       pack,

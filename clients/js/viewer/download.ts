@@ -1,6 +1,6 @@
 /** Saving what is stored at the playhead. */
 
-import type { Description } from "../src/frame.ts";
+import type { FrameDescription } from "../src/frame.ts";
 import { formatTimestamp, type FrameInfo } from "../src/index.ts";
 import { element } from "./dom.ts";
 import { imageType } from "./pictures/stills.ts";
@@ -32,9 +32,13 @@ export async function download(track: Track, frame: FrameInfo, name: string): Pr
   const extension = segmentExtension(track);
   if (extension) {
     const json = { timestamps: [formatTimestamp(frame.timestamp)], presigned: true };
-    const [found] = await client.request<(Description | null)[]>("POST", `/flows/${flow.id}/frames/lookup`, {
-      json,
-    });
+    const [found] = await client.request<(FrameDescription | null)[]>(
+      "POST",
+      `/flows/${flow.id}/frames/lookup`,
+      {
+        json,
+      },
+    );
     if (!found) throw new Error("This frame has just been deleted.");
     // Browsers take the name only from this origin. A bucket's reply opens in a tab of its own.
     return element("a", { href: found.url, download: `${name}.${extension}`, target: "_blank" }).click();

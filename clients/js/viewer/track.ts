@@ -1,6 +1,6 @@
 /** One flow of the open page: what it holds, kept up to date. */
 
-import { infoOf, type Description } from "../src/frame.ts";
+import { infoOf, type FrameDescription } from "../src/frame.ts";
 import { formatTimerange, type Flow, type FrameInfo, type TimeRange } from "../src/index.ts";
 import { endOf } from "../src/time.ts";
 import { extend, survey, type Coverage, type Span } from "./coverage.ts";
@@ -74,7 +74,9 @@ export class Track {
       reverse_order: `${limit < 0}`,
     };
     const path = `/flows/${this.flow.id}/frames`;
-    return (await client.request<Description[]>("GET", path, { query, signal: this.signal })).map(infoOf);
+    return (await client.request<FrameDescription[]>("GET", path, { query, signal: this.signal })).map(
+      infoOf,
+    );
   }
 
   /** The frame that is on screen at `time`. An instant stays there until the next. */
@@ -118,7 +120,10 @@ export class Track {
 
   async #nth(indexes: number[]): Promise<(FrameInfo | undefined)[]> {
     const [path, signal] = [`/flows/${this.flow.id}/frames/lookup`, this.signal];
-    const found = await client.request<(Description | null)[]>("POST", path, { json: { indexes }, signal });
+    const found = await client.request<(FrameDescription | null)[]>("POST", path, {
+      json: { indexes },
+      signal,
+    });
     return found.map((frame) => (frame ? infoOf(frame) : undefined));
   }
 }

@@ -5,7 +5,7 @@ import { Semaphore } from "../parallel.ts";
 import { download } from "./download.ts";
 import type { Platform, Reply, Request } from "./platform.ts";
 import { proxyFor } from "./proxy.ts";
-import { MOST_CONNECTIONS, send as sendByUndici } from "./request.ts";
+import { MAX_CONNECTIONS, send as sendByUndici } from "./request.ts";
 
 const downloadSlots = new Map<string, Semaphore>();
 const DOWNLOADED: Reply = {
@@ -21,7 +21,7 @@ async function send(request: Request): Promise<Reply> {
   const url = new URL(request.url);
   const proxy = proxyFor(url);
   if (sink && !proxy) {
-    const slots = downloadSlots.get(url.origin) ?? new Semaphore(MOST_CONNECTIONS);
+    const slots = downloadSlots.get(url.origin) ?? new Semaphore(MAX_CONNECTIONS);
     downloadSlots.set(url.origin, slots);
     if (await slots.run(() => download(url, request, sink), signal)) return DOWNLOADED;
   }

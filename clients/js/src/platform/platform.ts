@@ -36,9 +36,9 @@ export interface Platform {
   /** In a browser, a store is out of reach unless its CORS rules admit the page. */
   isBrowser: boolean;
   send(request: Request): Promise<Reply>;
-  /** Memory that the caller will overwrite whole. */
+  /** Uninitialised memory: the caller must overwrite all of it. */
   allocate(size: number): Bytes;
-  /** Make fresh memory quick to write to. It may overwrite it. */
+  /** Take a new buffer's page faults ahead of time. This may overwrite its contents. */
   prefault(data: Uint8Array): Promise<void>;
   crc32c(data: Uint8Array): number;
   md5(data: Uint8Array): Uint8Array;

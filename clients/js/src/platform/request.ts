@@ -4,7 +4,7 @@ import { Agent, Pool, ProxyAgent, type Dispatcher } from "undici";
 import type { Reply, Request } from "./platform.ts";
 
 /** To one origin. Further requests wait for a connection, and that wait is not part of their timeout. */
-export const MOST_CONNECTIONS = 64;
+export const MAX_CONNECTIONS = 64;
 const CONNECT_TIMEOUT = 10_000;
 const READ_AHEAD = 256 << 10;
 const WRITE_SLICE = 1 << 20;
@@ -16,7 +16,7 @@ function dispatcherFor(proxy: string | undefined, longLived = false): Dispatcher
   const key = `${longLived} ${proxy}`;
   if (!dispatchers.has(key)) {
     // undici's own timeouts are off, since they cannot tell a slow upload from a stalled one.
-    const limits = { connections: longLived ? null : MOST_CONNECTIONS, headersTimeout: 0, bodyTimeout: 0 };
+    const limits = { connections: longLived ? null : MAX_CONNECTIONS, headersTimeout: 0, bodyTimeout: 0 };
     const factory = (origin: string | URL, options: object): Pool =>
       new Pool(origin, { ...options, ...limits });
     const clientFactory = (origin: URL, options: object): Pool =>
