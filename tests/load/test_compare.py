@@ -83,7 +83,15 @@ def run_small(name, rig):
 
 
 @pytest.mark.parametrize(
-    "name", ["s3-write-tls", "folder-get-100kb", "memory-2gb-folder", "link-read-latency", "scale-key-spread"]
+    "name",
+    [
+        "s3-write-tls",
+        "folder-get-100kb",
+        "memory-2gb-folder",
+        "link-read-latency",
+        "scale-key-spread",
+        "years-simulated",
+    ],
 )
 def test_a_real_row_runs_and_leaves_nothing(name, tmp_path):
     run_small(name, Rig(tmp_path))

@@ -87,7 +87,7 @@ def _requests(counted: str, rig: Rig, small: bool) -> Trial:
         for number, route in enumerate(itertools.chain(*routes), frames):
             route.put(number)
             route.get(number)
-        # Flows are equally long on both sides, so that both pay for the same checkpoints.
+        # Flows are equally long on both sides, so that both pay for the same folds.
         turns = [(number, ways[number % len(ways)]) for number in range(frames) for ways in routes]
         writes = per_frame([partial(route.put, number) for number, route in turns])
         reads = per_frame([partial(route.get, number) for number, route in turns])
