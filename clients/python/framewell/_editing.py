@@ -5,17 +5,17 @@ from __future__ import annotations
 import contextlib
 import logging
 import uuid
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 import msgspec
 
+from framewell._flow_entry import FlowEntry
 from framewell.model.errors import BadRequest, Conflict, FrameNotFound, FramewellError, ReadOnly, Unavailable
 from framewell.model.time import TimeRange, Timestamp
 from framewell.model.words import counted
 
-if TYPE_CHECKING:
-    from framewell._flow import Flow
-
+F = TypeVar("F", bound=FlowEntry)
 _INHERITED = (
     *("format", "codec", "container", "container_mapping", "essence_parameters", "segment_duration"),
     *("avg_bit_rate", "max_bit_rate", "generation", "description"),
@@ -27,7 +27,7 @@ _UNINHERITED_TAGS = ("segment_retention_offset", "flow_retention_offset", "frame
 _logger = logging.getLogger("framewell")
 
 
-def with_tracks(flow: Flow) -> list[Flow]:
+def with_tracks(flow: F) -> list[F]:
     """A flow's tracks at any depth, and then the flow. In that order, a repeat finds what is left to do."""
     found, seen = [flow], {flow.id}
     for one in found:
@@ -38,7 +38,7 @@ def with_tracks(flow: Flow) -> list[Flow]:
     return [*found[1:], flow]
 
 
-def refuse_read_only(flows: list[Flow]) -> None:
+def refuse_read_only(flows: Iterable[FlowEntry]) -> None:
     """Checked first, so that no track is changed if another cannot be."""
     for flow in flows:
         if flow.metadata.get("read_only"):
@@ -47,14 +47,14 @@ def refuse_read_only(flows: list[Flow]) -> None:
             )
 
 
-def _as_it_stands(flow: Flow) -> list[Flow]:
+def _as_it_stands(flow: FlowEntry) -> list[FlowEntry]:
     if flow.format.endswith(":multi"):
         flow.refresh()
         return with_tracks(flow)
     return [flow]
 
 
-def update(flow: Flow, fields: dict[str, Any]) -> None:
+def update(flow: FlowEntry, fields: dict[str, Any]) -> None:
     read_only = fields.pop("read_only", None)
     if read_only is False:
         for one in _as_it_stands(flow):
@@ -71,7 +71,7 @@ def update(flow: Flow, fields: dict[str, Any]) -> None:
     flow.refresh()
 
 
-def _set_fields(flow: Flow, fields: dict[str, Any]) -> None:
+def _set_fields(flow: FlowEntry, fields: dict[str, Any]) -> None:
     if fields.keys() <= {"label", "description"}:
         for name, value in fields.items():
             flow._set_field(name, value)
@@ -85,7 +85,7 @@ def _set_fields(flow: Flow, fields: dict[str, Any]) -> None:
     flow._service.call("PUT", flow._path, json=merged)
 
 
-def delete(flow: Flow, timerange: TimeRange) -> None:
+def delete(flow: FlowEntry, timerange: TimeRange) -> None:
     flows = _as_it_stands(flow)
     if len(flows) > 1:
         refuse_read_only(flows)
@@ -95,21 +95,21 @@ def delete(flow: Flow, timerange: TimeRange) -> None:
         one._service.call("DELETE", f"{one._path}/frames", {"timerange": timerange, "cursor": cursor})
 
 
-def _first_start(flow: Flow, timerange: TimeRange) -> int | None:
+def _first_start(flow: FlowEntry, timerange: TimeRange) -> int | None:
     page, _ = flow._lookup.first_page(timerange, 1)
     return page[0].timestamp.ns if page else None
 
 
-def _refer(target: Flow, origin: Flow, timerange: TimeRange, offset: int = 0) -> TimeRange:
+def _refer(target: FlowEntry, origin: FlowEntry, timerange: TimeRange, offset: int = 0) -> TimeRange:
     wish = {"flow_id": origin.id, "timerange": str(timerange), "ts_offset": str(Timestamp.from_ns(offset))}
     return TimeRange.parse(target._service.call("POST", f"{target._path}/references", json=wish)["timerange"])
 
 
-def _nothing_there(flow: Flow, timerange: TimeRange) -> FrameNotFound:
+def _nothing_there(flow: FlowEntry, timerange: TimeRange) -> FrameNotFound:
     return FrameNotFound(f"Flow {flow.id} has no frames in {timerange}. Choose a range that it covers.")
 
 
-def _inherited(flow: Flow) -> dict[str, Any]:
+def _inherited(flow: FlowEntry) -> dict[str, Any]:
     fields = {name: flow.metadata[name] for name in _INHERITED if name in flow.metadata}
     fields["tags"] = {
         name: value for name, value in flow.tags.items() if not name.startswith(_UNINHERITED_TAGS)
@@ -119,11 +119,11 @@ def _inherited(flow: Flow) -> dict[str, Any]:
     return fields
 
 
-def clip(flow: Flow, timerange: TimeRange, label: str | None) -> Flow:
+def clip(flow: FlowEntry, timerange: TimeRange, label: str | None) -> FlowEntry:
     client = flow.client
     made: dict[str, str] = {}
 
-    def copy(origin: Flow, label: str | None) -> tuple[Flow, bool]:
+    def copy(origin: FlowEntry, label: str | None) -> tuple[FlowEntry, bool]:
         made[origin.id] = clip_id = str(uuid.uuid4())
         fields = _inherited(origin)
         filled = False
@@ -155,8 +155,8 @@ def clip(flow: Flow, timerange: TimeRange, label: str | None) -> Flow:
     return target
 
 
-def _check_alike(target: Flow, origin: Flow) -> None:
-    def traits(flow: Flow) -> dict[str, object]:
+def _check_alike(target: FlowEntry, origin: FlowEntry) -> None:
+    def traits(flow: FlowEntry) -> dict[str, object]:
         essence = flow.metadata.get("essence_parameters") or {}
         return {
             **{name: flow.metadata.get(name) for name in ("format", "codec", "container")},
@@ -185,7 +185,7 @@ class _Append(msgspec.Struct):
     """The range of its origin that each track gets. Each has an end, so a repeat places the same frames."""
 
 
-def append(flow: Flow, other: Flow, timerange: TimeRange) -> TimeRange:
+def append(flow: FlowEntry, other: FlowEntry, timerange: TimeRange) -> TimeRange:
     flow.refresh()
     pairs = _pairs(flow, other)
     refuse_read_only([flow, *(target for target, _ in pairs)])
@@ -220,7 +220,7 @@ def append(flow: Flow, other: Flow, timerange: TimeRange) -> TimeRange:
     return TimeRange.from_ns(min(start for start, _ in bounds), max(end for _, end in bounds))
 
 
-def _pairs(flow: Flow, other: Flow) -> list[tuple[Flow, Flow]]:
+def _pairs(flow: FlowEntry, other: FlowEntry) -> list[tuple[FlowEntry, FlowEntry]]:
     """Each track with the one that it is to get frames from. A missing track keeps its place in the order."""
     targets, origins = flow._members() or [flow], other._members() or [other]
     if len(targets) != len(origins):
@@ -232,7 +232,7 @@ def _pairs(flow: Flow, other: Flow) -> list[tuple[Flow, Flow]]:
     return [(target, origin) for target, origin in zip(targets, origins, strict=True) if target and origin]
 
 
-def _unfinished(flow: Flow, other: Flow, timerange: TimeRange) -> _Append | None:
+def _unfinished(flow: FlowEntry, other: FlowEntry, timerange: TimeRange) -> _Append | None:
     if _APPEND_TAG not in flow.tags:
         return None
     plan = msgspec.json.decode(flow.tags[_APPEND_TAG], type=_Append)
@@ -244,7 +244,7 @@ def _unfinished(flow: Flow, other: Flow, timerange: TimeRange) -> _Append | None
     return None
 
 
-def _plan(pairs: list[tuple[Flow, Flow]], other: Flow, timerange: TimeRange) -> _Append:
+def _plan(pairs: list[tuple[FlowEntry, FlowEntry]], other: FlowEntry, timerange: TimeRange) -> _Append:
     stretches, offsets = {}, []
     low, high = timerange.bounds_ns()
     for target, origin in pairs:

@@ -5,26 +5,23 @@ from __future__ import annotations
 import contextlib
 import importlib
 import itertools
-import logging
 import operator
 from collections.abc import Iterable
-from fractions import Fraction
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from framewell import _editing
-from framewell._catalogue import Entry
+from framewell._flow_entry import FlowEntry
 from framewell.model import stream_format
 from framewell.model.buffers import KIB, MIB, BytesLike, byte_view
 from framewell.model.crc import ObjectCrc, crc32c, digest_header
-from framewell.model.errors import FlowNotFound, NotFound
-from framewell.model.frame import FlowSummary, Frame, FrameInfo
-from framewell.model.rate import frame_start_ns, nearest_frame, parse_rate, required_rate
+from framewell.model.errors import NotFound
+from framewell.model.frame import Frame, FrameInfo
+from framewell.model.rate import frame_start_ns, nearest_frame, required_rate
 from framewell.model.time import TimeRange, Timestamp, to_ns
 from framewell.reading import streaming
 from framewell.reading.download import get_through_service
 from framewell.reading.fetch import Fetch
-from framewell.reading.lookup import PAGE, Lookup, Match, texts
+from framewell.reading.lookup import PAGE, Match, texts
 from framewell.reading.reader import Batches, Reader
 from framewell.transport.tracing import span
 from framewell.writing.commit import commit
@@ -43,43 +40,14 @@ _LARGE = 4 * MIB
 _FIRST_PAGE = 128
 _MAX_STREAMS = 32
 
-_logger = logging.getLogger("framewell")
 
-
-class Flow(Entry):
+class Flow(FlowEntry):
     """Get one from `Client.create_flow`, `Client.flow` or `Client.flows`."""
 
-    _collection = "flows"
     _last_size: int | None = None
     """Of the frame that `get` last returned."""
 
-    @cached_property
-    def _lookup(self) -> Lookup:
-        return Lookup(self._service, self.id, self._path)
-
-    @cached_property
-    def _said_missing(self) -> set[str]:
-        return set()
-
     # Metadata
-
-    def _stated_rate(self) -> Fraction | None:
-        if ratio := (self.metadata.get("essence_parameters") or {}).get("frame_rate"):
-            return Fraction(ratio["numerator"], ratio.get("denominator", 1))
-        with contextlib.suppress(KeyError, ValueError):
-            return parse_rate(self.tags["framewell_rate"])
-        return None
-
-    @cached_property
-    def rate(self) -> Fraction | None:
-        """Frames per second, or None."""
-        # A flow keeps its rate when an edit drops the tag, and then only the service knows it.
-        rate = self._stated_rate() or self._summary()["rate"]
-        return Fraction(rate) if rate else None
-
-    def refresh(self) -> None:
-        super().refresh()
-        self.__dict__.pop("rate", None)
 
     def update(self, /, **fields: Any) -> None:
         """Set TAMS fields, such as `label`. None removes one. `tags` replaces all the tags.
@@ -94,32 +62,6 @@ class Flow(Entry):
         A track that no longer exists is left out, and named in a warning to the logger `framewell`.
         """
         return [track for track in self._members() if track] or [self]
-
-    def _members(self) -> list[Flow | None]:
-        """A multi flow's tracks, with None in the place of each that is missing."""
-        members = self.metadata.get("flow_collection") if self.format.endswith(":multi") else None
-        return [self._member(member) for member in members or ()]
-
-    def _member(self, member: dict[str, Any]) -> Flow | None:
-        try:
-            return self.client.flow(member["id"])
-        except FlowNotFound:
-            if member["id"] not in self._said_missing:
-                self._said_missing.add(member["id"])
-                role = f" ({member['role']!r})" if "role" in member else ""
-                _logger.warning(
-                    "Track %s%s of flow %s is missing, and is left out.", member["id"], role, self.id
-                )
-            return None
-
-    def _summary(self) -> dict[str, Any]:
-        summary: dict[str, Any] = self._service.call("GET", f"{self._path}/summary")
-        self._service.signs_for_store = summary["direct"]
-        return summary
-
-    def summary(self) -> FlowSummary:
-        held = self._summary()
-        return FlowSummary(held["frames"], held["bytes"], TimeRange.parse(held["timerange"] or "()"))
 
     def frame_count(self) -> int:
         return self.summary().frames
@@ -187,7 +129,7 @@ class Flow(Entry):
 
     def clip(self, timerange: str | TimeRange = "_", *, label: str | None = None) -> Flow:
         """A new flow with the frames that overlap `timerange`, at the same times. No media is copied."""
-        return _editing.clip(self, TimeRange.parse(timerange), label)
+        return cast(Flow, _editing.clip(self, TimeRange.parse(timerange), label))
 
     def append(self, other: Flow, timerange: str | TimeRange = "_") -> TimeRange:
         """Place a range of `other` after this flow's last frame, and say where. No media is copied.
