@@ -20,6 +20,7 @@ from framewell_service import keys
 from framewell_service.index import Transaction
 from framewell_service.index.folding import write_pages
 from framewell_service.log import Changes, RootRef, TableRoot
+from framewell_service.objects.rows import record_key
 from framewell_service.services import Services, open_offline
 from framewell_service.settings import Settings
 from framewell_service.timeline import rows
@@ -105,7 +106,7 @@ def build_long_flow(store: Bucket | Path, count: int) -> LongFlow:
                 )
                 adds += [
                     rows.segment_key(start) + b"\0" + rows.encode(segment),
-                    rows.object_key(name) + b"\0" + rows.encode(replace(window.object, name=name)),
+                    record_key(name) + b"\0" + rows.encode(replace(window.object, name=name)),
                     rows.use_key(name, start) + b"\0",
                 ]
             state.tree, state.tail = await write_pages(state, Changes(state.tail.drops, adds), 1)
