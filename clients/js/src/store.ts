@@ -120,14 +120,19 @@ export class Store {
   }
 
   /** Store an object of the flow at `path`. It is not yet on any timeline. */
-  async upload(path: string, body: Uint8Array, signal?: AbortSignal): Promise<UploadedObject> {
+  async upload(
+    path: string,
+    body: Uint8Array,
+    crcOf: (from: number, to: number) => number,
+    signal?: AbortSignal,
+  ): Promise<UploadedObject> {
     const partSize = Math.max(PART_SIZE, Math.ceil(body.length / MAX_PARTS));
     const crcs: number[] = [];
     let crc32c = 0;
     for (let at = 0; at < body.length || !crcs.length; at += partSize) {
-      const part = body.subarray(at, at + partSize);
-      crcs.push(platform.crc32c(part));
-      crc32c = combineCrcs(crc32c, crcs.at(-1)!, part.length);
+      const end = Math.min(at + partSize, body.length);
+      crcs.push(crcOf(at, end));
+      crc32c = combineCrcs(crc32c, crcs.at(-1)!, end - at);
     }
     const post = <T>(route: string, json: object): Promise<T> =>
       this.connection.json<T>({ method: "POST", path: `${path}/${route}`, json, signal });

@@ -59,7 +59,7 @@ export class Sender {
     const { connection, path } = this.context;
     const headers = { "content-type": MEDIA_TYPE };
     const data = pack.finish();
-    const body = { data, crc32c: platform.crc32c(data) };
+    const body = { data, crc32c: pack.crcOf(0, data.length) };
     const call = { method: "POST", path: `${path}/stream`, headers, body, signal };
     return connection.backoff(signal).run(async () => {
       const { failed } = await readJson<StreamReply>(await connection.open(call));
@@ -85,7 +85,13 @@ export class Sender {
           rows: [{ ...row, offset: 0 }],
         }));
     const uploaded = await mapParallel(objects, store.concurrency, outer, async ({ body, rows }, signal) => {
-      const object = await store.upload(path, body, signal);
+      const start = body.byteOffset - pack.buffer.byteOffset;
+      const object = await store.upload(
+        path,
+        body,
+        (from, to) => pack.crcOf(start + from, start + to),
+        signal,
+      );
       return { id: object.id, segment: segmentOf(object, rows) };
     });
     const segments = uploaded.map(({ segment }) => segment);
