@@ -25,6 +25,7 @@ from framewell_service.tams.flows import FlowDocuments
 from framewell_service.tams.showing import Presenter, Wanted
 from framewell_service.timeline.flows import Flows
 from framewell_service.timeline.following import Follower
+from framewell_service.timeline.idle import wake
 from framewell_service.timeline.registering import Registrar
 from framewell_service.timeline.rows import frames_in_row
 from framewell_service.transfer import Transfer
@@ -48,6 +49,7 @@ class Services:
         self.transfer = Transfer(store, settings)
         self.tables = Tables(store, root, redis, settings, frames_in_row, may_write=may_write)
         self.catalogue = Catalogue(self.tables)
+        self.tables.before_flow_commit = partial(wake, self.catalogue)
         self.flows = Flows(self.tables, self.catalogue, kept_open=4096 if redis else 1)
         self.reader = FrameReader(self.transfer, check_etags=settings.check_etags)
         self.mender = Mender(store, self.transfer, self.reader)

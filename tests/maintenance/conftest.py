@@ -1,6 +1,8 @@
 import asyncio
+import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -55,6 +57,10 @@ class Site:
             return {stat.key async for stat in store.list() if kind in (None, *parts_of(stat.key)[:1])}
 
         return self.on_store(listed)
+
+    def backdate(self, seconds):
+        for path in Path(self.settings.store).glob("*/*"):
+            os.utime(path, (time.time() - seconds,) * 2)
 
     def path(self, key):
         return Path(self.settings.store, key)

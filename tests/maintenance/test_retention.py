@@ -1,10 +1,13 @@
 import time
+from itertools import pairwise
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from framewell import Timestamp
-from framewell_service.maintenance import retention
+from framewell_service.maintenance import retention, retention_schedule
+from framewell_service.maintenance.retention_schedule import RetentionSchedule
 from tests.api.remote import RemoteFlow, numbered, ok, refused
 from tests.api.wire import SECOND, Frame
 from tests.servers import wait_until
@@ -78,6 +81,32 @@ def test_serve_applies_it(make_site):
     flow, frames = make_site(FRAMEWELL_UPKEEP_INTERVAL=1).flow(), aged("KK|K")
     ok(flow.write(frames).request("PUT", "/tags/segment_retention_offset", json="3600:0"), 204)
     wait_until(lambda: flow.read() == frames[2:], "retention")
+
+
+def test_a_live_flow_is_cut_in_batches(site):
+    flow, start = site.flow(tags={"segment_retention_offset": "600:0"}), Timestamp.now().ns - 601 * SECOND
+    frames = [Frame(start + n * SECOND, b"%d" % n, SECOND) for n in range(600)]
+    flow.write(frames)
+
+    async def simulate(services):
+        """Ten minutes of a camera that commits every second, on a clock that only the schedule sees."""
+        schedule, looks = RetentionSchedule(services.flows, 3600), []
+        await schedule._read_catalogue()
+        (plan,) = schedule._plans.values()
+        began = time.time()
+        for second in range(600):
+            clock = SimpleNamespace(time=lambda: began + second)  # noqa: B023
+            with mock.patch.object(retention_schedule, "time", clock):
+                schedule._note_change(plan)
+                await schedule._look_at_due_flows()
+            looks += [second] * (plan.looked == began + second)
+        return looks
+
+    gaps = [later - earlier for earlier, later in pairwise(site.offline(simulate))]
+    assert gaps[0] <= 6
+    assert all(59 <= gap <= 61 for gap in gaps[4:])
+    assert len(gaps) > 8
+    assert flow.summary()["frames"] < len(frames)
 
 
 def test_an_age_that_is_no_timestamp_is_refused(site):

@@ -1,7 +1,9 @@
 """Webhooks when receivers or instances fail."""
 
 from itertools import pairwise
+from pathlib import Path
 
+from framewell_service.log import Floor
 from framewell_service.services import open_offline
 from framewell_service.settings import Settings
 from framewell_service.webhooks import delivery, registry
@@ -86,3 +88,47 @@ async def test_a_receiver_that_stays_dead_gets_the_status_error(own_tams, new_re
     receiver.status = 200
     tams.service.redis.flush()
     receiver.until("flows/created", tams.create(video()).id)
+
+
+async def test_a_damaged_flow_holds_up_no_other_and_is_sent_once_it_is_mended(own_tams, new_receiver):
+    tams, service = own_tams, own_tams.service
+    receiver = new_receiver(tams, events=[ADDED, "flows/deleted"])
+    restart_without_leader(service)
+    broken, gone, sound = (tams.create(video()) for _ in range(3))
+    delayed, _ = broken.add(second(0)), gone.add(second(0))
+    async with open_offline(Settings(store=service.store.url)) as services:
+        logs = [(await services.flows.open(flow.id)).table.log for flow in (broken, gone)]
+    tams.delete(gone.path)
+    paths = [Path(service.store.url, log.key(2)) for log in logs]
+    whole = paths[0].read_bytes()
+    for path in paths:
+        path.write_bytes(b"rot")
+    service.redis.client.delete(*service.redis.client.keys("*:upkeep"))
+    receiver.until(ADDED, sound.add(second(0)))
+    receiver.until("flows/deleted", gone.id)
+    wait_until(lambda: f"gets no events of flow {broken.id}" in service.log, "the error")
+    paths[0].write_bytes(whole)
+    service.restart()
+    receiver.until(ADDED, delayed)
+
+
+async def test_a_floor_that_a_repair_raised_stops_no_webhook(own_tams, new_receiver):
+    tams, service = own_tams, own_tams.service
+    receiver, flow = new_receiver(tams, events=[ADDED]), tams.create(video())
+    receiver.until(ADDED, flow.add(second(0)))
+    # A receiver that fails has the cursor saved at once.
+    receiver.status = 500
+    given_up = flow.add(second(1))
+    wait_until(lambda: str(receiver.attempts).count(given_up) > 1 and len(receiver.attempts) > 2, "two tries")
+    service.kill()
+    async with open_offline(Settings(store=service.store.url)) as services:
+        table = (await services.flows.open(flow.id)).table
+        await table.fold()
+        root = (await table.log.read_hint()).root
+        await table.log.floors.publish(
+            Floor(position=root.tip.position, commit=root.tip.commit, root=root.number)
+        )
+    receiver.status = 200
+    service.start()
+    assert given_up not in str(receiver.until(ADDED, flow.add(second(2))))
+    assert tams.get(receiver.path)["status"] == "started"

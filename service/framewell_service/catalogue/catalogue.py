@@ -9,8 +9,9 @@ import msgspec
 from framewell_service.catalogue import events, sources
 from framewell_service.catalogue.collections import collectors_of, rows_of_collections, sources_affected
 from framewell_service.catalogue.shelf import FLOWS, SOURCES, Record
+from framewell_service.catalogue.summaries import Summary, put_summary, summary_key
 from framewell_service.dates import date_time
-from framewell_service.index import Query, Tables, Transaction, prefix_end
+from framewell_service.index import Query, Reader, Tables, Transaction, prefix_end
 from framewell_service.keys import is_flow_log, parts_of
 from framewell_service.store import Store
 
@@ -25,6 +26,14 @@ class Incarnation(msgspec.Struct):
 
 def _incarnation_key(incarnation: str) -> bytes:
     return b"log/" + incarnation.encode()
+
+
+async def flow_of_log(rows: Reader, log: str) -> Record | None:
+    """None if the flow has been deleted, or was never created."""
+    if (value := await rows.get(_incarnation_key(log))) is None:
+        return None
+    record = await FLOWS.get(rows, msgspec.json.decode(value, type=Incarnation).flow_id)
+    return record if record and record.incarnation == log else None
 
 
 async def _has_written_flows(store: Store) -> bool:
@@ -85,6 +94,16 @@ class Catalogue:
                 await _replace_flow(rows, flow_id, known, None)
                 deleted = Incarnation(incarnation, flow_id, time.time())
                 rows.put(_incarnation_key(incarnation), msgspec.json.encode(deleted))
+                rows.delete(summary_key(incarnation))
+
+        await self.table.commit(change)
+
+    async def set_summary(self, incarnation: str, summary: Summary | int) -> None:
+        """See `put_summary`."""
+
+        async def change(rows: Transaction) -> None:
+            if await flow_of_log(rows, incarnation):
+                await put_summary(rows, incarnation, summary)
 
         await self.table.commit(change)
 

@@ -22,6 +22,9 @@ from framewell_service.log.floor import elapsed
 T = TypeVar("T")
 _Waiting = tuple[Callable[[Transaction], Awaitable[Any]], asyncio.Future[Any]]
 
+BeforeCommit = Callable[[str, Transaction], Awaitable[None]]
+"""Gets a log's name and all that its next entry will carry, and may add to that."""
+
 _ENTRY_BYTES = 4 << 20
 _MAX_WAITING = 20_000
 _TURN_WAIT = 2.0
@@ -40,10 +43,16 @@ _duration = _meter.create_histogram(
 
 class Committer:
     def __init__(
-        self, replica: Replica, marker: Marker, on_position: Callable[[int], None], background: Background
+        self,
+        replica: Replica,
+        marker: Marker,
+        before_commit: BeforeCommit,
+        on_position: Callable[[int], None],
+        background: Background,
     ) -> None:
         self._replica = replica
         self._marker = marker
+        self._before_commit = before_commit
         self._on_position = on_position
         self._background = background
         self._waiting: deque[_Waiting] = deque()
@@ -93,6 +102,7 @@ class Committer:
             transaction = Transaction(state)
             with contextlib.suppress(Moved):
                 outcomes = await self._validate(transaction)
+                await self._before_commit(self._replica.log.name, transaction)
                 # Again, for a traced change that joined while this waited for its turn.
                 with self._tracing():
                     stands = await self._publish(transaction)

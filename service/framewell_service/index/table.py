@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from framewell_service.errors import ServiceError, Unavailable
 from framewell_service.index.background import Background
-from framewell_service.index.committer import Committer
+from framewell_service.index.committer import BeforeCommit, Committer
 from framewell_service.index.feed import Marker
 from framewell_service.index.loading import load_at
 from framewell_service.index.replica import Replica
@@ -19,11 +19,13 @@ T = TypeVar("T")
 
 
 class Table:
-    def __init__(self, replica: Replica, background: Background, marker: Marker) -> None:
+    def __init__(
+        self, replica: Replica, background: Background, marker: Marker, before_commit: BeforeCommit
+    ) -> None:
         self.log = replica.log
         self.watch = Watch(replica)
         self._replica = replica
-        self._committer = Committer(replica, marker, self.watch.saw, background)
+        self._committer = Committer(replica, marker, before_commit, self.watch.saw, background)
 
     async def read(self, query: Callable[[View], Awaitable[T]]) -> T:
         """Run `query`, and again if this process proves to have been behind. The view stays usable."""

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 from cachetools import LRUCache
 
 from framewell_service.index.background import Background
+from framewell_service.index.committer import BeforeCommit
 from framewell_service.index.connection import Connection
 from framewell_service.index.feed import Feed, Marker
 from framewell_service.index.page_cache import PageCache
@@ -17,6 +18,7 @@ from framewell_service.index.rows import Weigh
 from framewell_service.index.state import Layout
 from framewell_service.index.table import Table
 from framewell_service.index.tail import SharedTail
+from framewell_service.index.transaction import Transaction
 from framewell_service.keys import is_flow_log
 from framewell_service.log import Log
 from framewell_service.root import Root, check_still_there
@@ -62,6 +64,7 @@ class Tables:
         self.namespace = hashlib.sha256(f"{root.id} {store.url}".encode()).hexdigest()[:12]
         self.feed = Feed(redis, self.namespace)
         self.marker = Marker(self.feed)
+        self.before_flow_commit: BeforeCommit | None = None
         self._open: WeakValueDictionary[str, Table] = WeakValueDictionary()
         self._pages = PageCache(settings.index_cache_size // 2)
         self._recent = _RecentReplicas(settings.index_cache_size // 2)
@@ -93,8 +96,14 @@ class Tables:
         await self.marker.close()
 
     def _table(self, replica: Replica) -> Table:
-        table = self._open[replica.log.name] = Table(replica, self._background, self.marker)
+        table = self._open[replica.log.name] = Table(
+            replica, self._background, self.marker, self._before_commit
+        )
         return table
+
+    async def _before_commit(self, name: str, transaction: Transaction) -> None:
+        if self.before_flow_commit and is_flow_log(name):
+            await self.before_flow_commit(name, transaction)
 
     def _replica(self, name: str) -> Replica:
         settings, log = self._settings, Log(self.store, name, self._root.floor_period)

@@ -66,6 +66,11 @@ class Transaction(Reader):
         stored = await self._stored(queries)
         return [await self._overlay(query, rows) for query, rows in zip(queries, stored, strict=True)]
 
+    async def get_before(self, key: bytes) -> bytes | None:
+        """The value without this transaction's own writes."""
+        (rows,) = await self._stored([Query.exact(key)])
+        return split(rows[0])[1] if rows else None
+
     def _step(self, drops: list[tuple[bytes, bytes]], adds: list[bytes]) -> None:
         self._steps.append((drops, adds))
         self.changes.then(drops, adds)

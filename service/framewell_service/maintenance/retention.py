@@ -2,13 +2,15 @@
 
 import contextlib
 import logging
+import math
 import time
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple
 
 from framewell.model.stream_format import KEYFRAME
 from framewell.model.time import MIN_NS, SECOND, Timestamp
-from framewell_service.catalogue import Document, Selection, TagFilter
+from framewell_service.catalogue import Document, Record, Selection, TagFilter
 from framewell_service.catalogue.shelf import FLOWS
 from framewell_service.dates import seconds_of
 from framewell_service.errors import Damaged, FlowNotFound, NewerFormat, ReadOnly
@@ -27,51 +29,80 @@ _logger = logging.getLogger(__name__)
 
 @dataclass
 class Expired:
-    checked: int = 0
     flows_deleted: int = 0
     flows_cut: int = 0
 
 
+class Waits(NamedTuple):
+    """Seconds until there may be more to delete, if the flow does not change."""
+
+    flow: float = math.inf
+    frames: float = math.inf
+
+
+async def tagged_flows(catalogue: Reader) -> AsyncIterator[Record]:
+    for tags in ({FLOW_RETENTION: True}, {SEGMENT_RETENTION: True, FLOW_RETENTION: False}):
+        async for record in FLOWS.every(catalogue, Selection(tags=TagFilter(exists=tags))):
+            yield record
+
+
 async def apply_retention(flows: Flows, *, dry_run: bool = False) -> Expired:
-    """What is too old is judged again inside each commit, so a tag just removed or a late write counts."""
-    expired, view = Expired(), await flows.catalogue.table.view()
-    is_idle = partial(_is_idle_too_long, flows)
-    for tag in (FLOW_RETENTION, SEGMENT_RETENTION):
-        async for record in FLOWS.every(view, Selection(tags=TagFilter(exists={tag: True}))):
-            expired.checked += 1
-            try:
-                with contextlib.suppress(FlowNotFound, ReadOnly):
-                    flow = await flows.open(record.id, record.incarnation)
-                    if flow.head.read_only:
-                        continue
-                    if tag == FLOW_RETENTION and await is_idle(flow.view, flow.id):
-                        expired.flows_deleted += dry_run or await flows.delete(flow, is_idle)
-                    elif tag == SEGMENT_RETENTION and await _has_old_frames(flow):
-                        expired.flows_cut += 1
-                        if not dry_run:
-                            await _delete_old_frames(flow)
-            except (Damaged, NewerFormat) as error:
-                _logger.error("Retention passed over flow %s: %s", record.id, error)
+    expired = Expired()
+    async for record in tagged_flows(await flows.catalogue.table.view()):
+        try:
+            with contextlib.suppress(FlowNotFound, ReadOnly):
+                await expire(flows, await flows.open(record.id, record.incarnation), expired, dry_run=dry_run)
+        except (Damaged, NewerFormat) as error:
+            _logger.error("Retention passed over flow %s: %s", record.id, error)
     return expired
 
 
-async def _is_idle_too_long(flows: Flows, rows: Reader, flow_id: str) -> bool:
-    """A multi flow is idle only if all its tracks are."""
+async def expire(flows: Flows, flow: Flow, expired: Expired, *, dry_run: bool = False) -> Waits:
+    """What is too old is judged again inside each commit, so a tag just removed or a late write counts."""
+
+    async def is_over(rows: Reader, flow_id: str) -> bool:
+        return await _flow_wait(flows, rows, flow_id) <= 0
+
+    if flow.head.read_only:
+        return Waits()
+    wait = await _flow_wait(flows, flow.view, flow.id)
+    if wait <= 0 and (dry_run or await flows.delete(flow, is_over)):
+        expired.flows_deleted += 1
+        return Waits()
+    # Before the cut, so that a frame that grows old meanwhile is not overlooked.
+    waits = Waits(wait, await _frames_wait(flow))
+    if await _has_old_frames(flow):
+        expired.flows_cut += 1
+        if not dry_run:
+            await _delete_old_frames(flow)
+    return waits
+
+
+async def _flow_wait(flows: Flows, rows: Reader, flow_id: str) -> float:
+    """A multi flow is unchanged only if all its tracks are."""
     document = await read_document(rows, flow_id)
     if (offset := retention_of(document, FLOW_RETENTION)) is None:
-        return False
-    if not await _unchanged_for(offset, Timeline(rows), document):
-        return False
-    async with contextlib.aclosing(open_tracks(flows, flow_id, track_ids(document))) as tracks:
-        async for track, its_document in tracks:
-            if not await _unchanged_for(offset, track.timeline, its_document):
-                return False
-    return True
+        return math.inf
+    changed = await _last_change(Timeline(rows), document)
+    async for track, its_document in open_tracks(flows, flow_id, track_ids(document)):
+        changed = max(changed, await _last_change(track.timeline, its_document))
+    return changed + offset / SECOND - time.time()
 
 
-async def _unchanged_for(offset: int, timeline: Timeline, document: Document) -> bool:
-    changed = max(seconds_of(document["metadata_updated"]), (await timeline.totals()).updated or 0)
-    return (time.time() - changed) * SECOND >= offset
+async def _last_change(timeline: Timeline, document: Document) -> float:
+    return max(seconds_of(document["metadata_updated"]), (await timeline.totals()).updated or 0)
+
+
+async def _frames_wait(flow: Flow) -> float:
+    """`_first_kept` moves when the oldest young frame grows old, or when no more frames are expected."""
+    if (offset := retention_of(await flow.document(), SEGMENT_RETENTION)) is None:
+        return math.inf
+    cutoff = max(Timestamp.now().ns - offset, MIN_NS)
+    if young := await flow.timeline.first_frames(cutoff, END_OF_TIME, 1):
+        return (young[0].end - cutoff) / SECOND
+    last = await flow.timeline.first_frames(MIN_NS, cutoff, 1, reverse=True)
+    wait = last[0].end + _LONGEST_GOP_NS - cutoff if last else 0
+    return wait / SECOND if wait > 0 else math.inf
 
 
 async def _has_old_frames(flow: Flow) -> bool:

@@ -16,15 +16,14 @@ from framewell_service.errors import ServiceError, Unavailable
 from framewell_service.first_start import remember_store
 from framewell_service.index.connection import Connection
 from framewell_service.index.feed import recovery
-from framewell_service.maintenance.retention import apply_retention
+from framewell_service.maintenance.idle_logs import IdleLogs
+from framewell_service.maintenance.retention_schedule import RetentionSchedule
 from framewell_service.services import Services
 from framewell_service.webhooks.dispatcher import Dispatcher
 
 _TICK = 0.2
 _TICKS_PER_LEASE = 5
 _POLL = 5.0
-_RETENTION_SECONDS = 5.0
-_SECONDS_PER_FLOW = 0.05
 _RECOVERY_POLL = 1.0
 _EXPIRY_POLL = 600.0
 _GC_POLL = 300.0
@@ -101,10 +100,11 @@ class _Upkeep:
             "A deletion request": self._finish_deletions,
             "Telling Redis of the store": self._remember_store,
             "Looking for the commits of writers that died": self._follow_up_intents,
+            "Folding idle logs": IdleLogs(self._services).run,
             "Listing the store": self._list_store,
         }
-        if self._services.settings.upkeep_interval:
-            jobs |= {"Retention": self._retain, "gc": self._collect}
+        if interval := self._services.settings.upkeep_interval:
+            jobs |= {"Retention": RetentionSchedule(self._services.flows, interval).run, "gc": self._collect}
         async with asyncio.TaskGroup() as group:
             for name, job in jobs.items():
                 group.create_task(_keep_doing(name, job))
@@ -129,11 +129,6 @@ class _Upkeep:
                 if changed.includes(catalogue.LOG) or time.monotonic() - worked > _EXPIRY_POLL:
                     await self._services.deletion_requests.work()
                     worked = time.monotonic()
-
-    async def _retain(self) -> None:
-        expired = await apply_retention(self._services.flows)
-        pause = max(_RETENTION_SECONDS, expired.checked * _SECONDS_PER_FLOW)
-        await asyncio.sleep(min(pause, self._services.settings.upkeep_interval))
 
     async def _collect(self) -> None:
         settings = self._services.settings

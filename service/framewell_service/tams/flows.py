@@ -11,8 +11,10 @@ from framewell_service.catalogue import Document, Record
 from framewell_service.catalogue.collections import collectors_of
 from framewell_service.catalogue.shelf import FLOWS, PROFILES
 from framewell_service.catalogue.sources import check_fits_source
+from framewell_service.catalogue.summaries import summaries_of
 from framewell_service.dates import date_time
 from framewell_service.errors import BadRequest, Damaged, FlowNotFound, Forbidden, NewerFormat, ReadOnly
+from framewell_service.index import View
 from framewell_service.tams import shapes
 from framewell_service.tams.showing import extent_of
 from framewell_service.timeline.flow import Flow, read_only_error
@@ -206,16 +208,31 @@ class FlowDocuments:
         return extent_of(first[0], last[0]) if first and last else "()"
 
     async def listed(
-        self, records: Sequence[Record | None], collectors: Sequence[list[str]], timerange: TimeRange | None
+        self,
+        view: View,
+        records: Sequence[Record | None],
+        collectors: Sequence[list[str]],
+        timerange: TimeRange | None,
     ) -> list[Document | None]:
-        """Each flow as its own log has it now, or None if it is gone or lies outside `timerange`."""
+        """Each flow as its own log has it now, or None if it is gone or lies outside `timerange`.
+
+        `view` is the catalogue's. An idle flow is answered from its summary there, and the others are opened.
+        """
+        kept = list(filter(None, records))
+        summaries = dict(zip((record.id for record in kept), await summaries_of(view, kept), strict=True))
+        # All of time finds every flow, also those with no segments.
+        if timerange is not None and timerange.start is None and timerange.end is None:
+            timerange = None
 
         async def one(record: Record | None, collected_by: list[str]) -> Document | None:
             if record is None:
                 return None
+            if summary := summaries[record.id]:
+                is_wanted = timerange is None or _has_content(summary.extent, timerange)
+                return _with_extras(record.document, summary.updated, collected_by) if is_wanted else None
             try:
                 flow = await self._flows.open(record.id, record.incarnation)
-                if timerange is not None and not await _has_content(flow, timerange):
+                if timerange is not None and not _has_content(await flow.timeline.extent(), timerange):
                     return None
                 return await self._shown(flow, record, collected_by)
             except FlowNotFound:
@@ -228,22 +245,24 @@ class FlowDocuments:
 
     async def _shown(self, flow: Flow, record: Record | None, collected_by: list[str]) -> Document:
         if record and (record.incarnation, record.version) == (flow.incarnation, flow.head.version):
-            document = dict(record.document)
+            document = record.document
         else:
             # Race: the process that changed the flow's log died before it told the catalogue.
             document = await self._flows.copy_to_catalogue(flow)
-        if (updated := (await flow.timeline.totals()).updated) is not None:
-            document["segments_updated"] = date_time(updated)
-        if collected_by:
-            document["collected_by"] = collected_by
-        return document
+        return _with_extras(document, (await flow.timeline.totals()).updated, collected_by)
 
 
-async def _has_content(flow: Flow, timerange: TimeRange) -> bool:
-    """As TAMS has it, the empty range finds the flows with no segments, and all of time finds every flow."""
-    if timerange.start is None and timerange.end is None:
-        return True
-    extent = await flow.timeline.extent()
+def _with_extras(stored: Document, segments_updated: float | None, collected_by: list[str]) -> Document:
+    document = dict(stored)
+    if segments_updated is not None:
+        document["segments_updated"] = date_time(segments_updated)
+    if collected_by:
+        document["collected_by"] = collected_by
+    return document
+
+
+def _has_content(extent: TimeRange, timerange: TimeRange) -> bool:
+    """As TAMS has it, the empty range finds the flows with no segments."""
     if timerange.is_empty or extent.is_empty:
         return timerange.is_empty and extent.is_empty
     (start, end), (low, high) = timerange.bounds_ns(), extent.bounds_ns()

@@ -13,6 +13,8 @@ from framewell_service.timeline.segment import Segment
 HEAD = b"head"
 DOCUMENT = b"document"
 TOTALS = b"totals"
+IDLE = b"~idle"
+"""It sorts after every page, so that a writer learns of its absence without reading one."""
 SEGMENTS = b"s/"
 ARRIVALS = b"a/"
 

@@ -13,13 +13,15 @@ import msgspec
 from msgspec import UNSET
 
 from framewell_service.catalogue import Document, Record, catalogue
+from framewell_service.catalogue.catalogue import flow_of_log
 from framewell_service.catalogue.events import Event, Subject, flow_subject
-from framewell_service.catalogue.shelf import FLOWS, WEBHOOKS
+from framewell_service.catalogue.shelf import WEBHOOKS
+from framewell_service.catalogue.summaries import summaries_of
 from framewell_service.dates import date_time
 from framewell_service.errors import Damaged, NewerFormat, ServiceError, error_body
 from framewell_service.index.feed import Changed
 from framewell_service.keys import is_flow_log
-from framewell_service.log import BelowFloor
+from framewell_service.log import BelowFloor, Log
 from framewell_service.services import Services
 from framewell_service.tams.showing import Wanted
 from framewell_service.timeline.timeline import Timeline
@@ -111,25 +113,48 @@ class Delivery:
         """False if the webhook has changed. `news` predates this, so a flow's creation is sent first."""
         table = self._services.catalogue.table
         view = await table.view()
-        position, until = self._cursors.get(catalogue.LOG) or self.private.position, view.position
+        until = view.position
         # Race: news of a later event comes before the dispatcher has stopped this delivery.
         current = await WEBHOOKS.get(view, self.record.id)
         if current is None or current.version != self.record.version:
             return False
-        async with aclosing(table.log.entries(position, until)) as entries:
+        if self._catalogue_position() < (await table.log.floors.current()).position:
+            await self._skip_to_repaired_floor(table.log)
+        async with aclosing(table.log.entries(self._catalogue_position(), until)) as entries:
             async for entry in entries:
                 for note in entry.notes:
                     await self._catalogue_event(msgspec.json.decode(note, type=Event), entry.time)
                 await self._move(catalogue.LOG, entry.position)
         for log, end in news.items():
-            self._unreadable.discard(log)
-            incarnation = await self._services.catalogue.incarnation(log)
-            record = await FLOWS.get(view, incarnation.flow_id) if incarnation else None
-            if record and record.incarnation == log:
-                await self._segment_events(
-                    await flow_subject(view, record), record.document.get("container"), end
-                )
+            if (record := await flow_of_log(view, log)) is None:
+                self._unreadable.discard(log)
+                continue
+            (summary,) = await summaries_of(view, [record])
+            if summary and (summary.updated or 0) < self.private.since and self._cursors.get(log) is None:
+                # Its segments have not changed since the webhook began.
+                self._unreadable.discard(log)
+                continue
+            subject, container = await flow_subject(view, record), record.document.get("container")
+            await self._segment_events(subject, container, end or (summary.position if summary else 0))
         return True
+
+    def _catalogue_position(self) -> int:
+        return self._cursors.get(catalogue.LOG) or self.private.position
+
+    async def _skip_to_repaired_floor(self, log: Log) -> None:
+        """Go on after a repair or a rollback. Raises `BelowFloor` if it was `gc` that took the entries.
+
+        A rollback ends with an empty entry, and `gc` spares a day's entries while there are webhooks.
+        """
+        floor = await log.floors.refresh()
+        entry = await log.entry(floor.position)
+        is_trimmed = entry and (entry.adds or entry.drops) and time.time() - entry.time > GIVE_UP_SECONDS
+        if is_trimmed and log.name not in self._unreadable:
+            raise BelowFloor
+        _logger.warning(
+            "Webhook %s skips the entries of log %s that a repair gave up.", self.record.id, log.name
+        )
+        await self._move(log.name, floor.position)
 
     async def _catalogue_event(self, event: Event, at: float) -> None:
         subject = event.subject
@@ -145,7 +170,12 @@ class Delivery:
         if not (self._webhook.is_about(subject) or self._webhook.may_become_about(subject)):
             return
         try:
-            await self._send_segments(subject, container, end)
+            try:
+                await self._send_segments(subject, container, end)
+            except BelowFloor:
+                await self._skip_to_repaired_floor(self._services.tables.open(subject.incarnation).log)
+                await self._send_segments(subject, container, end)
+            self._unreadable.discard(subject.incarnation)
         except (Damaged, NewerFormat) as error:
             _logger.error("Webhook %s gets no events of flow %s: %s", self.record.id, subject.flow_id, error)
             self._unreadable.add(subject.incarnation)

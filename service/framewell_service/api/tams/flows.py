@@ -145,7 +145,7 @@ async def list_flows(
             record if is_among(ids, wanted_collectors) else None
             for record, ids in zip(records, collectors, strict=True)
         ]
-        return await services.flow_documents.listed(kept, collectors, stretch)
+        return await services.flow_documents.listed(view, kept, collectors, stretch)
 
     return await paging.page_of(request, FLOWS.select(view, selection), limit, reverse_order, show)
 
