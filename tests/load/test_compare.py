@@ -91,6 +91,7 @@ def run_small(name, rig):
         "link-read-latency",
         "scale-key-spread",
         "years-simulated",
+        "idle-list",
     ],
 )
 def test_a_real_row_runs_and_leaves_nothing(name, tmp_path):

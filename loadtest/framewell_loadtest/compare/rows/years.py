@@ -15,7 +15,7 @@ import redis
 from framewell import Flow, FramewellError, Timestamp
 from framewell_loadtest.compare.plain_http import Connection
 from framewell_loadtest.compare.row import Bound, Measure, Row, Stopwatch, Trial, at_most, in_threads
-from framewell_loadtest.compare.sides import RATE, expect
+from framewell_loadtest.compare.sides import RATE, expect, store_requests
 from framewell_loadtest.footage import Footage
 from framewell_loadtest.rig import S3_LIKE, Bucket, Link, Rig, Service, Shape
 
@@ -207,13 +207,6 @@ def _page_bytes(rig: Rig, small: bool) -> Trial:
     return Trial(ours)
 
 
-def _store_requests(connection: Connection) -> int:
-    lines = b"".join(map(bytes, connection.get("/metrics"))).splitlines()
-    return sum(
-        round(float(line.split()[-1])) for line in lines if line.startswith(b"framewell_store_requests")
-    )
-
-
 def _year(rig: Rig, small: bool) -> Trial:
     setup = _Setup(rig, small)
     built = setup.build(3000 if small else 16_000_000)
@@ -241,10 +234,10 @@ def _year(rig: Rig, small: bool) -> Trial:
         costs = []
         with closing(Connection(service.url)) as connection:
             for name, step in steps.items():
-                before = _store_requests(connection)
+                before = store_requests(connection)
                 with Stopwatch() as watch:
                     step()
-                costs.append(f"{name}, {_store_requests(connection) - before:,} in {watch.seconds:.2g} s")
+                costs.append(f"{name}, {store_requests(connection) - before:,} in {watch.seconds:.2g} s")
         note = f"Store requests: {'; '.join(costs)}. Redis then held {setup.bytes_in_redis(built):,} bytes."
         return Measure(service.peak_memory() / 1e6, note=note)
 
