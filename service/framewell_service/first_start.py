@@ -21,6 +21,18 @@ async def remember_store(redis: Connection, store: Store, root: Root) -> None:
     await redis.run("redis.call('SET', KEYS[1], ARGV[1])", [_key(store)], [root.id])
 
 
+async def remembered_id(redis: Connection, store: Store) -> str | None:
+    found = await redis.run("return redis.call('GET', KEYS[1])", [_key(store)], [])
+    return str(found.decode()) if found else None
+
+
+async def holds_logs(store: Store) -> bool:
+    async for stat in store.list():
+        if parts_of(stat.key)[:1] in (["log"], ["object"]):
+            return True
+    return False
+
+
 async def check_may_create(settings: Settings, redis: Connection | None, store: Store) -> None:
     """Passes at once if there is a store already."""
     if await store.stat(ROOT_KEY):
@@ -30,17 +42,19 @@ async def check_may_create(settings: Settings, redis: Connection | None, store: 
             f"{store.url} holds no store, and FRAMEWELL_CREATE_STORE=false forbids making one. "
             "Check --store, and that its disk is mounted."
         )
-    asks_redis = redis is not None and settings.create_store is None
-    if redis and asks_redis and await redis.run("return redis.call('EXISTS', KEYS[1])", [_key(store)], []):
+    is_known = redis is not None and settings.create_store is None and await remembered_id(redis, store)
+    has_logs = await holds_logs(store)
+    # Another instance may have made the store since the first look.
+    if await store.stat(ROOT_KEY):
+        return
+    if has_logs:
+        raise CannotStart(
+            f"{store.url} holds a store that has lost its record {ROOT_KEY}. "
+            "Put that back from a backup, or run `framewell scrub --repair`."
+        )
+    if is_known:
         raise CannotStart(
             f"{store.url} holds no store, but Redis knows of one that was there. Check that its disk is "
             "mounted. To make a new, empty store in its place, set FRAMEWELL_CREATE_STORE=true."
         )
-    async for stat in store.list():
-        # Another instance may have made the store since the first look.
-        if parts_of(stat.key)[:1] in (["log"], ["object"]) and not await store.stat(ROOT_KEY):
-            raise CannotStart(
-                f"{store.url} holds a store that has lost its record {ROOT_KEY}. "
-                "Put that back from a backup, or run `framewell scrub --repair`."
-            )
     _logger.warning("Making a new, empty store at %s.", store.url)

@@ -10,6 +10,7 @@ from framewell_service.keys import ROOT_KEY
 from framewell_service.store import Exists, Missing, Store
 
 VERSION = 2
+_FLOOR_PERIOD = 20
 
 
 class _Versioned(msgspec.Struct):
@@ -24,6 +25,10 @@ class Root(_Versioned):
     """How long `gc` waits before it deletes below a floor. Stored, since all processes must agree on it."""
 
 
+class RootLost(CannotStart):
+    """The record is missing or damaged, or this was never a store."""
+
+
 async def read_root(store: Store) -> Root:
     try:
         data = await store.get(ROOT_KEY)
@@ -31,19 +36,32 @@ async def read_root(store: Store) -> Root:
             raise CannotStart(str(NewerFormat(f"The store {store.url}", version, VERSION)))
         return msgspec.json.decode(data, type=Root)
     except Missing:
-        raise CannotStart(f"{store.url} holds no Framewell store. Check --store.") from None
-    except msgspec.DecodeError as error:
-        raise CannotStart(
-            f"{ROOT_KEY} in {store.url} is damaged ({error}). Restore it from a backup."
+        raise RootLost(
+            f"{store.url} holds no Framewell store. Check --store. "
+            f"If only {ROOT_KEY} is lost, `framewell scrub --repair` replaces it."
+        ) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise RootLost(
+            f"{ROOT_KEY} in {store.url} is damaged ({error}). "
+            "Put it back from a backup, or run `framewell scrub --repair`."
         ) from None
 
 
-async def ensure_root(store: Store, floor_period: float = 20) -> Root:
+def _new_root(id_: str | None, floor_period: float) -> bytes:
+    return msgspec.json.encode(
+        Root(VERSION, id_ or secrets.token_hex(16), secrets.token_hex(32), floor_period)
+    )
+
+
+async def ensure_root(store: Store, floor_period: float = _FLOOR_PERIOD) -> Root:
     if await store.stat(ROOT_KEY) is None:
-        root = Root(VERSION, secrets.token_hex(16), secrets.token_hex(32), floor_period)
         with contextlib.suppress(Exists):
-            await store.create(ROOT_KEY, msgspec.json.encode(root))
+            await store.create(ROOT_KEY, _new_root(None, floor_period))
     return await read_root(store)
+
+
+async def replace_root(store: Store, id_: str | None) -> None:
+    await store.put(ROOT_KEY, _new_root(id_, _FLOOR_PERIOD))
 
 
 async def check_still_there(store: Store, root: Root) -> None:

@@ -2,6 +2,8 @@
 
 import contextlib
 import random
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -152,6 +154,8 @@ def test_lost_log_entry_is_not_taken_for_the_flows_end(pair, redis):
         for response in (view.request("GET", "/stream"), view.put(9 * TICK, b"x")):
             refused(response, 500, "Damaged", path.name)
     path.write_bytes(backup)
+    repair = [sys.executable, "-m", "framewell", "scrub", "--repair", "--store", flow.service.store.url]
+    subprocess.run(repair, check=True)
     assert flow.read() == numbered(range(4))
 
 

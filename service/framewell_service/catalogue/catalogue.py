@@ -24,16 +24,20 @@ class Incarnation(msgspec.Struct):
     deleted: float | None = None
 
 
-def _incarnation_key(incarnation: str) -> bytes:
+def incarnation_key(incarnation: str) -> bytes:
     return b"log/" + incarnation.encode()
 
 
 async def flow_of_log(rows: Reader, log: str) -> Record | None:
     """None if the flow has been deleted, or was never created."""
-    if (value := await rows.get(_incarnation_key(log))) is None:
+    if (value := await rows.get(incarnation_key(log))) is None:
         return None
     record = await FLOWS.get(rows, msgspec.json.decode(value, type=Incarnation).flow_id)
     return record if record and record.incarnation == log else None
+
+
+def reference_key(owner: str, referrer: str) -> bytes:
+    return f"loan/{owner}/{referrer}".encode()
 
 
 async def _has_written_flows(store: Store) -> bool:
@@ -54,7 +58,7 @@ class Catalogue:
         return await self.table.read(lambda view: FLOWS.get(view, flow_id))
 
     async def incarnation(self, incarnation: str) -> Incarnation | None:
-        value = await self.table.read(lambda view: view.get(_incarnation_key(incarnation)))
+        value = await self.table.read(lambda view: view.get(incarnation_key(incarnation)))
         return None if value is None else msgspec.json.decode(value, type=Incarnation)
 
     async def incarnations(self) -> AsyncIterator[Incarnation]:
@@ -70,9 +74,9 @@ class Catalogue:
             if await FLOWS.get(rows, record.id):
                 return False
             await sources.check_fits_source(rows, record.document)
-            await _replace_flow(rows, record.id, None, record)
+            await replace_flow(rows, record.id, None, record)
             incarnation = Incarnation(record.incarnation, record.id)
-            rows.insert(_incarnation_key(record.incarnation), msgspec.json.encode(incarnation))
+            rows.insert(incarnation_key(record.incarnation), msgspec.json.encode(incarnation))
             return True
 
         return await self.table.commit(change)
@@ -83,7 +87,7 @@ class Catalogue:
         async def change(rows: Transaction) -> None:
             known = await FLOWS.get(rows, record.id)
             if known and known.incarnation == record.incarnation and known.version < record.version:
-                await _replace_flow(rows, record.id, known, record)
+                await replace_flow(rows, record.id, known, record)
 
         await self.table.commit(change)
 
@@ -91,9 +95,9 @@ class Catalogue:
         async def change(rows: Transaction) -> None:
             known = await FLOWS.get(rows, flow_id)
             if known and known.incarnation == incarnation:
-                await _replace_flow(rows, flow_id, known, None)
+                await replace_flow(rows, flow_id, known, None)
                 deleted = Incarnation(incarnation, flow_id, time.time())
-                rows.put(_incarnation_key(incarnation), msgspec.json.encode(deleted))
+                rows.put(incarnation_key(incarnation), msgspec.json.encode(deleted))
                 rows.delete(summary_key(incarnation))
 
         await self.table.commit(change)
@@ -107,9 +111,17 @@ class Catalogue:
 
         await self.table.commit(change)
 
+    async def add_deleted(self, incarnation: Incarnation) -> None:
+        """Take in the log of a flow that is gone, so that `gc` can collect what is left of it."""
+
+        async def change(rows: Transaction) -> None:
+            rows.put(incarnation_key(incarnation.id), msgspec.json.encode(incarnation))
+
+        await self.table.commit(change)
+
     async def record_references(self, owners: set[str], referrer: str) -> None:
         """Note that `referrer` may refer to objects that `owners` allocated, before it first does."""
-        keys = [f"loan/{owner}/{referrer}".encode() for owner in owners - {referrer}]
+        keys = [reference_key(owner, referrer) for owner in owners - {referrer}]
 
         async def change(rows: Transaction) -> None:
             for key, known in zip(keys, await rows.get_many(keys), strict=True):
@@ -123,7 +135,7 @@ class Catalogue:
         """The only flow logs that can refer to an object that `owner` allocated."""
         view, prefix = await self.table.view(), f"loan/{owner}/".encode()
         # Anyone can make up an object's name, and with it an owner.
-        if await view.get(_incarnation_key(owner)) is None:
+        if await view.get(incarnation_key(owner)) is None:
             return
         yield owner
         async for page in view.pages(Query(prefix, prefix_end(prefix), 1024)):
@@ -131,7 +143,7 @@ class Catalogue:
                 yield key.removeprefix(prefix).decode()
 
 
-async def _replace_flow(rows: Transaction, flow_id: str, old: Record | None, new: Record | None) -> None:
+async def replace_flow(rows: Transaction, flow_id: str, old: Record | None, new: Record | None) -> None:
     """Change a flow's record, with its collections, its sources and the events for them all."""
     was = await events.flow_subject(rows, old) if old else None
     moved = (was and was.source_id) != (new and new.document["source_id"])

@@ -2,44 +2,140 @@
 
 from __future__ import annotations
 
+import sys
+import time
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import click
 
 from framewell.cli.progress import progress
 from framewell.model.words import counted
-from framewell_service.commands.offline import on_store, store_option
+from framewell_service.commands.offline import store_option
+from framewell_service.commands.surveying import on_survey, redis_option
 
 if TYPE_CHECKING:
+    from framewell_service.maintenance.damage.survey import Survey
     from framewell_service.maintenance.scrub import Scrubbed
-    from framewell_service.services import Services
+
+_SECONDS_BETWEEN_LINES = 60
+
+
+class _Progress:
+    """A bar on a terminal. Elsewhere, as in a scheduled job's log, a line each minute."""
+
+    def __init__(self) -> None:
+        self._bar = progress("listing", None)
+        self._bar.unit = " keys"
+        self._keys = 0
+        self._is_listing = True
+        self._said = time.monotonic()
+
+    def listed(self) -> None:
+        self._keys += 1
+        self._bar.update()
+        if self._is_line_due():
+            click.echo(f"Listed {counted(self._keys, 'key')}.", err=True)
+
+    def checked(self, done: int, total: int) -> None:
+        if self._is_listing:
+            self._bar.close()
+            self._bar, self._is_listing = progress("scrub", total), False
+            self._bar.n = self._bar.last_print_n = self._bar.initial = done
+        self._bar.total = total
+        self._bar.update(done - self._bar.n)
+        if self._is_line_due():
+            click.echo(f"Checked {done:,} of about {total:,} bytes.", err=True)
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def _is_line_due(self) -> bool:
+        if is_due := time.monotonic() - self._said > _SECONDS_BETWEEN_LINES and not sys.stderr.isatty():
+            self._said = time.monotonic()
+        return is_due
+
+
+def _bytes_a_second(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    from pydantic import ByteSize, TypeAdapter, ValidationError
+
+    try:
+        rate = None if text is None else int(TypeAdapter(ByteSize).validate_python(text.removesuffix("/s")))
+    except ValidationError:
+        rate = 0
+    if rate == 0:
+        raise click.BadParameter("Give the bytes to read in a second, such as 50MB.")
+    return rate
 
 
 @click.command()
 @store_option
-def scrub(store: str | None) -> None:
-    """Read every frame from the store and check its CRC.
+@click.option(
+    "--flow", "flows", metavar="FLOW", multiple=True, help="Only this flow and its tracks, by id or label."
+)
+@click.option(
+    "--rate",
+    metavar="SIZE",
+    callback=_bytes_a_second,
+    help="The most media to read in a second, such as 50MB.",
+)
+@click.option(
+    "--quick", is_flag=True, help="Read no media: compare sizes, and checksums where the store keeps them."
+)
+@click.option("--restart", is_flag=True, help="Begin anew, though an earlier scrub was interrupted.")
+@click.option("--repair", is_flag=True, help="First mend the logs, wherever that gives up no frame.")
+@redis_option
+def scrub(
+    store: str | None,
+    flows: tuple[str, ...],
+    rate: int | None,
+    quick: bool,
+    restart: bool,
+    repair: bool,
+    redis: str | None,
+) -> None:
+    """Check every log, and read every frame from the store and check its CRC.
 
-    It names each damaged or missing frame, and then exits with 1. It changes nothing, needs no service and no
-    Redis, and is safe while the service runs.
+    It names what is damaged or missing, and then exits with 1. It needs no service and no Redis, is safe
+    while the service runs, and resumes if it was interrupted.
     """
 
-    async def check(services: Services) -> Scrubbed:
+    async def mend(survey: Survey) -> None:
+        from framewell_service.maintenance.damage import repairing
+
+        await repairing.repair(survey, flows)
+
+    async def check(survey: Survey) -> tuple[Scrubbed, str | None]:
+        from framewell_service.maintenance.gc_hold import read_hold
         from framewell_service.maintenance.scrub import Scrubber
 
-        with progress("scrub", None) as bar:
-            return await Scrubber(services, bar.write, bar.update).run(
-                lambda total: setattr(bar, "total", total)
+        with closing(_Progress()) as shown:
+            found = await Scrubber(survey, shown, rate=rate, quick=quick).run(
+                flows, resume=not (restart or repair)
             )
+        return found, await read_hold(survey.services.store)
 
-    found = on_store(store, check, "scrub stopped before the end.")
+    if repair:
+        on_survey(
+            store,
+            redis,
+            mend,
+            "The repair stopped. It is safe to run again.",
+            may_write=True,
+            mend_record=True,
+        )
+    found, hold = on_survey(store, redis, check, "scrub stopped before the end.", may_write=False)
     click.echo(
-        f"Checked {counted(found.frames, 'frame')} ({found.bytes:,} bytes) in {counted(found.flows, 'flow')}."
+        f"Checked {counted(found.frames, 'frame')} ({found.bytes:,} bytes) in {counted(found.flows, 'flow')}"
+        + (", without reading their media." if quick else ".")
     )
     if found.without_crc:
         click.echo(
-            f"{found.without_crc:,} were registered with no CRC, so only their size and ETag were checked."
+            f"{found.without_crc:,} of {counted(found.objects, 'object')} had no checksum to compare, "
+            "so only the size was checked, and any ETag."
         )
+    if hold is not None:
+        click.echo("gc is held. Once you have all that you need, run `framewell gc --confirm-repair`.")
     if found.faults:
         raise click.ClickException(f"Faults found: {found.faults:,}.")
     click.echo("No damage found.")

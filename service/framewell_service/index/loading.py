@@ -61,8 +61,8 @@ async def load_root(layout: Layout, number: int) -> State:
         return State(layout, root)
     state = State(layout, TableRoot(root.ref._replace(tree=secrets.token_hex(8)), floor.time))
     state.tip = Tip(floor.position, floor.commit)
-    async for rows in format1.snapshot_parts(log.store, log.name, floor):
-        state.tail.then((), rows)
+    for part in range(floor.parts):
+        state.tail.then((), await format1.snapshot_part(log.store, log.name, floor, part))
         if layout.may_write and state.tail.size > _LONGEST_TAIL_BYTES // 4:
             with suppress(StoreFull):
                 state.tree, state.tail = await write_pages(state, state.tail.copy(), root.ref.number + 1)

@@ -74,7 +74,9 @@ class PageWriter:
             if old and page == old_refs:
                 return old
             rows, weight = sum(ref.rows for ref in page), sum(ref.weight for ref in page)
-            return await self._write(page, page[0].level + 1, page[0].start, page[-1].end, rows, weight)
+            # After a rollback past a lost page, neighbours may be of different levels.
+            level = max(ref.level for ref in page) + 1
+            return await self._write(page, level, page[0].start, page[-1].end, rows, weight)
 
         return await asyncio.gather(*map(write, _cut(refs, _ref_size, 2 * self._page_size, old_refs, 2)))
 

@@ -257,11 +257,20 @@ class Replica:
             await asyncio.gather(
                 self.log.check_floor(tip.position),
                 # An entry that a root holds is only history, and its loss is for `scrub` to report.
-                self.log.check_has(tip) if state.unfolded else self._shared.check_store(),
+                self.log.check_has(tip) if state.unfolded else self._check_has_root(state),
                 self.log.check_no_gap(tip.position, tip.position + _LOOK_PAST_TIP),
             )
             self._vetted_at = started
         return state
+
+    async def _check_has_root(self, state: State) -> None:
+        """Or this process would go on writing to a log that the store has lost."""
+        if not (number := state.root.number):
+            await self._shared.check_store()
+        elif not await self.log.roots.exists(number):
+            if (await self.log.floors.refresh()).root > number:
+                raise BelowFloor
+            raise LogDamaged(self.log.roots.key(number), "is missing")
 
     async def _catch_up(self) -> State:
         started, state = elapsed(), await self._sync()

@@ -71,6 +71,10 @@ class State(Reader):
         self.entries.append(entry)
         self._entry_bytes += entry.size
 
+    def drop_entries(self) -> None:
+        """Free their memory, in a state that will never be put on a newer root."""
+        self.entries, self._entry_bytes = [], 0
+
     def commit_at(self, position: int) -> str | None:
         """None outside the stretch from the root to the tip."""
         tips = (self.root.tip, *(entry.tip for entry in self.entries))

@@ -91,6 +91,16 @@ class Tables:
         replica.assume_new()
         return self._table(replica)
 
+    def layout(self, name: str) -> Layout:
+        settings, log = self._settings, Log(self.store, name, self._root.floor_period)
+        tail_size = settings.tail_size * (1 if is_flow_log(name) else _OWN_TAIL_FACTOR)
+        return Layout(log, self._pages, self._weigh, settings.tail_entries, tail_size, self._may_write)
+
+    def tail(self, name: str, redis: Connection | None) -> SharedTail:
+        if redis is None:
+            return SharedTail()
+        return RedisTail(redis, f"{self.namespace}:{name}", self._settings.tail_idle)
+
     async def close(self) -> None:
         await self._background.close()
         await self.marker.close()
@@ -106,11 +116,4 @@ class Tables:
             await self.before_flow_commit(name, transaction)
 
     def _replica(self, name: str) -> Replica:
-        settings, log = self._settings, Log(self.store, name, self._root.floor_period)
-        tail_size = settings.tail_size * (1 if is_flow_log(name) else _OWN_TAIL_FACTOR)
-        layout = Layout(log, self._pages, self._weigh, settings.tail_entries, tail_size, self._may_write)
-        if self._redis is None:
-            return Replica(layout, SharedTail(), self._shared)
-        return Replica(
-            layout, RedisTail(self._redis, f"{self.namespace}:{name}", settings.tail_idle), self._shared
-        )
+        return Replica(self.layout(name), self.tail(name, self._redis), self._shared)

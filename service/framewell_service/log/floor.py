@@ -58,6 +58,11 @@ def _crc(floor: Floor) -> int:
     return zlib.crc32(msgspec.json.encode(replace(floor, crc=0)))
 
 
+def _stamped(floor: Floor, number: int) -> Floor:
+    new = replace(floor, version=VERSION, number=number, time=time.time(), nonce=secrets.token_hex(8))
+    return replace(new, crc=_crc(new))
+
+
 def _parse(key: str, data: bytes) -> Floor:
     floor = msgspec.json.decode(data, type=Floor)
     if floor.version > VERSION:
@@ -108,23 +113,28 @@ class Floors:
 
     async def refresh(self) -> Floor:
         started, floor = self._clock(), self.known
-
-        async def exists(number: int) -> bool:
-            return await self._store.stat(self.key(number)) is not None
-
-        if (newest := await last_where(exists, floor.number)) > floor.number:
-            key = self.key(newest)
-            if (found := await fetch(self._store, key, partial(_parse, key))) is None:
-                raise LogDamaged(key, "is missing")
-            floor = found
+        if (newest := await last_where(self.exists, floor.number)) > floor.number:
+            floor = await self.read(newest)
         self.learn(floor, started)
         return self.known
 
+    async def exists(self, number: int) -> bool:
+        return await self._store.stat(self.key(number)) is not None
+
+    async def read(self, number: int) -> Floor:
+        key = self.key(number)
+        if (floor := await fetch(self._store, key, partial(_parse, key))) is None:
+            raise LogDamaged(key, "is missing")
+        return floor
+
     async def publish(self, floor: Floor) -> bool:
         """Store `floor`, a changed copy of the newest, as the next. False if another came first."""
-        nonce = secrets.token_hex(8)
-        new = replace(floor, version=VERSION, number=floor.number + 1, time=time.time(), nonce=nonce)
-        new = replace(new, crc=_crc(new))
-        won = await create_once(self._store, self.key(new.number), msgspec.json.encode(new))
+        new = _stamped(floor, floor.number + 1)
+        if won := await create_once(self._store, self.key(new.number), msgspec.json.encode(new)):
+            self.learn(new)
         await self.refresh()
         return won
+
+    async def replace_lost(self, number: int, floor: Floor) -> None:
+        """The search for the newest floor would stop at a missing number."""
+        await self._store.put(self.key(number), msgspec.json.encode(_stamped(floor, number)))

@@ -14,13 +14,12 @@ _CHECKPOINT_SPANS = (32768, 1024, 32)
 """A checkpoint merges this many entries, and ends at a multiple of it."""
 
 
-async def snapshot_parts(store: Store, log: str, floor: Floor) -> AsyncIterator[list[bytes]]:
-    """The rows at the floor, in order."""
-    for part in range(floor.parts):
-        key = spread(f"snapshot.{log}.{floor.position}.{floor.snapshot}.{part}")
-        if (found := await fetch(store, key, partial(Entry.decode, key))) is None:
-            raise LogDamaged(key, "is missing")
-        yield found.adds
+async def snapshot_part(store: Store, log: str, floor: Floor, part: int) -> list[bytes]:
+    """The parts hold the rows at the floor, in order."""
+    key = spread(f"snapshot.{log}.{floor.position}.{floor.snapshot}.{part}")
+    if (found := await fetch(store, key, partial(Entry.decode, key))) is None:
+        raise LogDamaged(key, "is missing")
+    return found.adds
 
 
 async def checkpoints(store: Store, log: str, position: int, until: float) -> AsyncIterator[Entry]:

@@ -26,10 +26,15 @@ def hint_key(log: str) -> str:
     return spread(f"hint.{log}")
 
 
-async def read_hint(store: Store, log: str) -> Hint:
+async def fetch_hint(store: Store, log: str) -> Hint:
+    """Raises if it is damaged."""
     key = hint_key(log)
+    return await record.fetch(store, key, lambda data: record.decode(key, data, Hint)) or Hint()
+
+
+async def read_hint(store: Store, log: str) -> Hint:
     with suppress(Damaged):
-        return await record.fetch(store, key, lambda data: record.decode(key, data, Hint)) or Hint()
+        return await fetch_hint(store, log)
     return Hint()
 
 

@@ -60,7 +60,7 @@ class Log:
 
     async def ends_at(self, position: int) -> bool:
         # The floor is read second: an entry may be absent because it was trimmed.
-        return not await self._exists(position + 1) and await self._above_floor(position)
+        return not await self.exists(position + 1) and await self._above_floor(position)
 
     async def entry(self, position: int) -> Entry | None:
         key = self.key(position)
@@ -89,8 +89,8 @@ class Log:
         Race: commits or a trim land between the reads, and look like damage. So the witness is read first,
         then the absent key, then the floor.
         """
-        beyond = await asyncio.gather(*map(self._exists, range(position + 2, look_to + 1)))
-        if any(beyond) and not await self._exists(position + 1):
+        beyond = await asyncio.gather(*map(self.exists, range(position + 2, look_to + 1)))
+        if any(beyond) and not await self.exists(position + 1):
             await self.check_floor(position)
             raise self.missing(position + 1)
 
@@ -114,7 +114,7 @@ class Log:
             run = [entry for entry in found[: [*found, None].index(None)] if entry]
             rest = found[len(run) :]
             # The absent entry is asked for again, since it may have been written while the others were read.
-            is_gap = any(rest) and not await self._exists(position + len(run) + 1)
+            is_gap = any(rest) and not await self.exists(position + len(run) + 1)
             await self.check_floor(position)
             if run:
                 # A folder shows an entry before it is synced. Each writer synced the one before its own.
@@ -131,7 +131,7 @@ class Log:
 
     async def end(self, position: int = 0) -> int:
         """The last position, which is known to be `position` or later."""
-        return await last_where(self._exists, max(position, (await self.floors.current()).position))
+        return await last_where(self.exists, max(position, (await self.floors.current()).position))
 
     async def position_at(self, time: float) -> int:
         """The last position that was written by `time`, or the floor if that is later."""
@@ -152,7 +152,7 @@ class Log:
     def replaced(self, position: int) -> LogDamaged:
         return LogDamaged(self.key(position), "is not the entry that was first written there")
 
-    async def _exists(self, position: int) -> bool:
+    async def exists(self, position: int) -> bool:
         return await self.store.stat(self.key(position)) is not None
 
     async def _above_floor(self, position: int) -> bool:

@@ -21,7 +21,7 @@ Urls = dict[str, str]
 """By label."""
 
 
-def _alias_key(object_id: str) -> bytes:
+def alias_key(object_id: str) -> bytes:
     return b"id/" + hashlib.sha256(object_id.encode()).hexdigest().encode()
 
 
@@ -62,7 +62,7 @@ class ObjectDirectory:
         """An id that the service minted is the object's name. One that nobody has is left out."""
         names = {object_id: object_id for object_id in await self.minted(object_ids)}
         if chosen := [object_id for object_id in object_ids if object_id not in names]:
-            values = await self.table.read(lambda view: view.get_many(list(map(_alias_key, chosen))))
+            values = await self.table.read(lambda view: view.get_many(list(map(alias_key, chosen))))
             names |= {id_: value.decode() for id_, value in zip(chosen, values, strict=True) if value}
         return names
 
@@ -71,11 +71,11 @@ class ObjectDirectory:
         minted = await self.minted(names)
 
         async def change(rows: Transaction) -> None:
-            known = await rows.get_many(list(map(_alias_key, names)))
+            known = await rows.get_many(list(map(alias_key, names)))
             for (object_id, name), taken in zip(names.items(), known, strict=True):
                 if (taken and taken.decode() not in instead_of) or object_id in minted:
                     raise BadRequest(f"object_ids: {object_id[:80]!r} is taken. Choose another id.")
-                rows.put(_alias_key(object_id), name.encode())
+                rows.put(alias_key(object_id), name.encode())
 
         await self.table.commit(change)
 

@@ -67,6 +67,8 @@ class Flows:
             value, *found = await view.read([_HEAD_QUERY, *along])
             if not value or (head := rows.decode_head(value[0][1])).deleted is not None:
                 raise _Gone(flow_id, deleted=bool(value))
+            if head.flow_id != flow_id:  # A repair found two logs with this id, and gave this one another.
+                raise _Gone(flow_id, deleted=True)
             return await query(Flow(table.log.name, table, view, head), found)
 
         while True:
@@ -102,7 +104,7 @@ class Flows:
         table = self.tables.create(incarnation)
 
         async def change(transaction: Transaction) -> int:
-            return _write(transaction, document, None, shares_retention)
+            return write_document(transaction, document, None, shares_retention)
 
         version = await table.commit(change)
         created = await self.catalogue.add_flow(Record(document, incarnation, version))
@@ -118,7 +120,9 @@ class Flows:
         async def change(transaction: Transaction) -> Record:
             head = await read_head(transaction, flow.id)
             document = edit(await read_document(transaction, flow.id))
-            return Record(document, flow.incarnation, _write(transaction, document, head, shares_retention))
+            return Record(
+                document, flow.incarnation, write_document(transaction, document, head, shares_retention)
+            )
 
         record = await flow.table.commit(change)
         await self.catalogue.update_flow(record)
@@ -172,7 +176,7 @@ def rate_of(document: Document) -> Fraction | None:
         raise BadRequest(f"The tag {RATE_TAG}: {error}") from None
 
 
-def _write(
+def write_document(
     transaction: Transaction, document: Document, previous: rows.Head | None, shares_retention: bool
 ) -> int:
     # Stock TAMS clients replace all the tags, and must not take a flow's rate away by doing so.
