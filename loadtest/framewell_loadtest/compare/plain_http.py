@@ -111,3 +111,11 @@ class Wrk:
         requests, microseconds, errors = map(int, output.splitlines()[-1].split())
         expect(errors, 0, "failed requests")
         return requests, microseconds / 1e6
+
+
+def store_requests(connection: Connection) -> int:
+    """By the service's own count, so far."""
+    lines = b"".join(map(bytes, connection.get("/metrics"))).splitlines()
+    return sum(
+        round(float(line.split()[-1])) for line in lines if line.startswith(b"framewell_store_requests")
+    )

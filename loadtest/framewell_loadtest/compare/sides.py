@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from framewell import Client, Flow
-from framewell_loadtest.compare.plain_http import Connection
 from framewell_loadtest.compare.row import Measure, Stopwatch, in_threads
 from framewell_loadtest.footage import Corrupt, Footage
 from framewell_loadtest.results import HostResult
@@ -31,14 +30,6 @@ def is_media(key: str) -> bool:
 def expect(got: int, wanted: int, what: str) -> None:
     if got != wanted:
         raise Corrupt(f"Got {got} {what}, not {wanted}.")
-
-
-def store_requests(connection: Connection) -> int:
-    """By the service's own count, so far."""
-    lines = b"".join(map(bytes, connection.get("/metrics"))).splitlines()
-    return sum(
-        round(float(line.split()[-1])) for line in lines if line.startswith(b"framewell_store_requests")
-    )
 
 
 def fastest(ways: dict[str, Side]) -> Side:

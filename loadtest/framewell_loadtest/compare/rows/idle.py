@@ -9,9 +9,9 @@ from urllib.parse import quote
 from urllib.request import Request, urlopen
 
 from framewell import Timestamp
-from framewell_loadtest.compare.plain_http import Connection
+from framewell_loadtest.compare.plain_http import Connection, store_requests
 from framewell_loadtest.compare.row import Bound, Measure, Row, Trial, at_most, in_threads
-from framewell_loadtest.compare.sides import expect, store_requests
+from framewell_loadtest.compare.sides import expect
 from framewell_loadtest.rig import Rig, Service
 
 _RETAINED = {"segment_retention_offset": "2592000:0", "flow_retention_offset": "2592000:0"}

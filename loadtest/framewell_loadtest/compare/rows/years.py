@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 import redis
 
 from framewell import Flow, FramewellError, Timestamp
-from framewell_loadtest.compare.plain_http import Connection
+from framewell_loadtest.compare.plain_http import Connection, store_requests
 from framewell_loadtest.compare.row import Bound, Measure, Row, Stopwatch, Trial, at_most, in_threads
-from framewell_loadtest.compare.sides import RATE, expect, store_requests
+from framewell_loadtest.compare.sides import RATE, expect
 from framewell_loadtest.footage import Footage
 from framewell_loadtest.rig import S3_LIKE, Bucket, Link, Rig, Service, Shape
 
