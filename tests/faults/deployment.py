@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import sys
 import tempfile
@@ -34,14 +35,17 @@ class Instance(Service):
 
 
 class Deployment(contextlib.ExitStack):
-    def __init__(self, store, redis, count=2, env=None):
+    def __init__(self, store, redis, count=2, env=None, own_envs=()):
+        """`own_envs` adds to the environment of the first few instances."""
         super().__init__()
         self.store = store
         self.redis = redis
         self._env = {"PYTHONPATH": str(ROOT), "FRAMEWELL_UPKEEP_INTERVAL": "0", **(env or {})}
         self._directory = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="fw-faults-")))
+        self._upkeep_runs = itertools.count()
         self.upkeep_sabotage = Sabotage(self._directory / "sabotage")
-        self.instances = [Instance(store, redis, self._env) for _ in range(count)]
+        own_envs = [*own_envs, *[{}] * count][:count]
+        self.instances = [Instance(store, redis, self._env | own) for own in own_envs]
         for instance in self.instances:
             self.callback(instance.close)
 
@@ -76,9 +80,8 @@ class Deployment(contextlib.ExitStack):
         """Starts `gc` or `scrub`."""
         env = clean_environment() | self.store.env | self._env
         env |= {"FAULTS_RULES": str(self.upkeep_sabotage.directory), "FAULTS_CLOCK_AHEAD": str(clock_ahead)}
-        process = Process(
-            [*_LAUNCH, command, "--store", self.store.url, *arguments], self._directory / "log", env
-        )
+        log = self._directory / f"log-{next(self._upkeep_runs)}"
+        process = Process([*_LAUNCH, command, "--store", self.store.url, *arguments], log, env)
         self.callback(process.kill)
         return process
 

@@ -68,6 +68,8 @@ class History:
     refusals: list[Refusal] = field(default_factory=list)
     faults: list[tuple[float, str]] = field(default_factory=list)
     peak_memory: int = 0
+    folds: int = 0
+    pages_read: int = 0
     objects_reclaimed: int = 0
     log_files_reclaimed: int = 0
 

@@ -3,12 +3,13 @@
 import contextlib
 import random
 import re
+import signal
 import time
 
 import psutil
 import redis
 
-from tests.faults.sabotage import LOG_ENTRY, READS, WRITES
+from tests.faults.sabotage import LOG_ENTRY, PAGE, READS, TABLE_ROOT, WRITES
 from tests.servers import wait_until
 
 GC_GRACE = 6
@@ -17,6 +18,7 @@ LANES = {
     "instances": ["kill worker", "kill instance", "die after commit", "die before commit", "stalled commits"],
     "redis": ["empty redis", "restore snapshot", "evict keys", "roll keys back", "fail over"],
     "store": ["slow store", "failing store", "lost replies", "late commits", "false conflicts"],
+    "folds": ["die before root", "die after root", "lost fold replies", "late roots", "stalled fold"],
     "upkeep": ["gc", "gc killed"],
 }
 
@@ -63,6 +65,35 @@ class Nemesis:
     def stalled_commits(self, dice):
         """For longer than the turn that an instance takes in Redis, so that only the store orders writers."""
         return self._sabotage(dice, 1, "hold_request", ["create"], LOG_ENTRY, longer=1.3)
+
+    # Folds
+
+    def die_before_root(self, dice):
+        """The fold's pages are written, and nothing names them."""
+        return self._strike_once("die_before", ["create"], TABLE_ROOT)
+
+    def die_after_root(self, dice):
+        """Neither Redis nor the log's hint has heard of the root."""
+        return self._strike_once("die_after", ["create"], TABLE_ROOT)
+
+    def lost_fold_replies(self, dice):
+        return self._sabotage(dice, 3, "lose_reply", WRITES, f"{TABLE_ROOT}|{PAGE}", chance=0.5)
+
+    def late_roots(self, dice):
+        return self._sabotage(dice, 3, "land_late", ["create"], TABLE_ROOT, seconds=2 * dice.random())
+
+    def stalled_fold(self, dice):
+        """Between its pages and its root, for a whole run of `gc`."""
+        with self._deployment.instances[0].sabotage.applying("hold_request", ["create"], TABLE_ROOT) as hits:
+            self.gc(dice)
+        return bool(hits.keys)
+
+    def _strike_once(self, *rule):
+        """On the instance that folds most."""
+        with self._deployment.instances[0].sabotage.applying(*rule, times=1) as hits:
+            with contextlib.suppress(TimeoutError):
+                wait_until(lambda: hits.keys, timeout=3)
+        return bool(hits.keys)
 
     # Redis
 
@@ -142,7 +173,9 @@ class Nemesis:
 
     def gc(self, dice):
         process = self._deployment.begin_upkeep("gc", "--grace", GC_GRACE)
-        assert process.popen.wait(300) == 0, process.log
+        if process.popen.wait(300) == -signal.SIGKILL:
+            return False  # It met the rule that another lane had set for its own `gc`.
+        assert process.popen.returncode == 0, process.log
         objects, log_files = re.search(r"([\d,]+) objects .* ([\d,]+) old log", process.log).groups()
         self._history.objects_reclaimed += int(objects.replace(",", ""))
         self._history.log_files_reclaimed += int(log_files.replace(",", ""))

@@ -10,15 +10,26 @@ from tests.faults.clients import Clients
 from tests.faults.deployment import Deployment
 from tests.faults.history import History
 from tests.faults.nemesis import Nemesis
+from tests.faults.sabotage import PAGE, TABLE_ROOT
 
 # Uploads expire in seconds, so that `gc` finds garbage within the run.
 _SHORT_LIVES = {"FAULTS_DEADLINE_MARGIN": "2", "FRAMEWELL_URL_LIFETIME": "10"}
+# Two instances fold every few commits, and into pages. The third keeps the defaults.
+_TINY_TAILS = [
+    {"FRAMEWELL_TAIL_ENTRIES": entries, "FRAMEWELL_TAIL_SIZE": size, "FRAMEWELL_TAIL_IDLE": 0.4}
+    | {"FRAMEWELL_INDEX_CACHE_SIZE": "1MiB"}
+    for entries, size in [(2, 512), (5, 4096)]
+]
 
 
 def run(store, redis, seed, lanes, enough, breakage=(), time_limit=150):
     """Runs until `enough(history)`. `breakage` is a rule under which every instance's store works."""
     history = History(seed)
-    with Deployment(store, redis, 3, _SHORT_LIVES) as deployment, ThreadPoolExecutor(32) as pool:
+    with (
+        Deployment(store, redis, 3, _SHORT_LIVES, _TINY_TAILS) as deployment,
+        _counting_folds(deployment, history),
+        ThreadPoolExecutor(32) as pool,
+    ):
         clients = Clients(deployment.instances, history)
         nemesis = Nemesis(deployment, clients, history)
         with contextlib.ExitStack() as broken:
@@ -49,6 +60,19 @@ def run(store, redis, seed, lanes, enough, breakage=(), time_limit=150):
             for instance in deployment.instances:
                 print(instance.log[-20_000:])
     return history
+
+
+@contextlib.contextmanager
+def _counting_folds(deployment, history):
+    with contextlib.ExitStack() as stack:
+
+        def watch(*what):
+            return [stack.enter_context(i.sabotage.applying("watch", *what)) for i in deployment.instances]
+
+        roots, pages = watch(["create"], TABLE_ROOT), watch(["get"], PAGE)
+        yield
+    history.folds = len({key for hits in roots for key in hits.keys})
+    history.pages_read = sum(len(hits.keys) for hits in pages)
 
 
 def _note_memory(deployment, history):

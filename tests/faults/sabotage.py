@@ -19,7 +19,7 @@ from tests.servers import wait_until
 
 WRITES = ("create", "put_body", "put_part", "finish", "delete")
 READS = ("get", "get_chunks", "stat", "list")
-LOG_ENTRY = r"\.log\."
+LOG_ENTRY, TABLE_ROOT, PAGE = r"\.log\.", r"\.root\.", r"\.page\."
 _numbers = itertools.count()
 
 

@@ -82,6 +82,7 @@ def _report(history):
     click.echo(
         f"  gc took {history.objects_reclaimed:,} objects and {history.log_files_reclaimed:,} log files"
     )
+    click.echo(f"  {history.folds:,} folds, {history.pages_read:,} pages read")
     for objection in objections[:20]:
         click.echo(f"  FAILED, {objection.promise}: {objection.detail}")
     click.echo(f"  {len(objections)} objections")

@@ -26,6 +26,8 @@ def test_promises_hold_through_every_kind_of_fault(new_store, tmp_path):
     assert met(history) == every_kind
     assert history.acknowledged() > 500
     assert {"created", "conflict", "repeated", "unknown"} <= {write.outcome for write in history.writes}
+    assert history.folds > 10
+    assert history.pages_read > 50
     assert len(history.follows) == 2
 
 
