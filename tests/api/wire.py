@@ -40,6 +40,10 @@ class CutShort(Exception):
     """The bytes stopped before an end or error record."""
 
 
+class WrongCrc(Exception):
+    """A frame's bytes fail the CRC in its record."""
+
+
 def record(kind, payload=b""):
     return _RECORD.pack(kind, len(payload)) + payload
 
@@ -73,8 +77,10 @@ def records(chunks):
     while True:
         kind, length = _RECORD.unpack(take(_RECORD.size))
         if kind == FRAME:
-            flags, time, duration, dts, _ = _FIELDS.unpack(take(_FIELDS.size))
+            flags, time, duration, dts, crc = _FIELDS.unpack(take(_FIELDS.size))
             data = take(length - _FIELDS.size)
+            if flags & 16 and crc != crc32c(data):
+                raise WrongCrc
             yield (
                 kind,
                 Frame(time, data, duration, bool(flags & 1), dts if flags & 4 else None, bool(flags & 2)),

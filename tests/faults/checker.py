@@ -92,10 +92,15 @@ def _check_reads(history, flows):
             if missed := [number for number in owed if number not in got]:
                 yield Objection(promise, f"{what} lacks the frames {missed[:20]}")
         # Only a frame that is deleted while it is being read may lose its object to `gc`.
-        elif read.outcome == "damaged" and not any(
-            slots[n].present_until < read.ended and read.began < slots[n].absent_from for n in asked
+        elif read.outcome == "damaged" and not (
+            any(slots[n].present_until < read.ended and read.began < slots[n].absent_from for n in asked)
+            or any(loss.flow == read.flow for loss in _losses_during(history, read))
         ):
             yield Objection(DURABLE, f"{what} met damage")
+
+
+def _losses_during(history, request):
+    return [loss for loss in history.losses if loss.began < request.ended and request.began < loss.ended]
 
 
 def _check_follows(history, flows):
@@ -129,6 +134,14 @@ def _check_refusals(history):
     for refusal in history.refusals:
         if refusal.status == 503 and not refusal.retry_after:
             yield Objection(BOUNDED, f"A 503 had no Retry-After: {refusal}")
-        # The run shortens the life of uploads to seconds, which a fault can outlast.
-        elif refusal.status != 503 and not (refusal.status < 500 and "expired" in refusal.body):
+        elif "Damaged" in refusal.body:
+            if not any(f".log.{loss.log}." in refusal.body for loss in _losses_during(history, refusal)):
+                yield Objection(DURABLE, f"Damage was reported that nobody had done: {refusal}")
+        elif not _has_cause(refusal):
             yield Objection(STATELESS, f"An instance would not serve a good request: {refusal}")
+
+
+def _has_cause(refusal):
+    # The run shortens the life of uploads to seconds, which a fault can outlast.
+    has_expired = refusal.status < 500 and "expired" in refusal.body
+    return refusal.status == 503 or has_expired or (refusal.noisy and refusal.status in (400, 403))

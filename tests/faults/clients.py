@@ -9,14 +9,19 @@ import time
 from functools import partial
 
 import httpx
+from crc32c import crc32c
 
+from framewell_service.keys import origin_of
 from tests.api import wire
-from tests.api.remote import TICK, RemoteFlow, http, put_part, tabled
+from tests.api.remote import TICK, RemoteFlow, tabled
 from tests.api.wire import Frame, span
 from tests.faults.history import NEVER, Delete, Follow, Read, Refusal, Write
+from tests.faults.wires import FRAME_START, passes
 
 LAST_SLOT = 10**9
-FOLLOWED = ("bulk", "contested")
+FRAGILE = "fragile"
+"""The flow whose log loses entries."""
+FOLLOWED = ("bulk", "contested", FRAGILE)
 _PUT_OUTCOMES = {201: "created", 200: "repeated", 409: "conflict"}
 _RACERS = 3
 _BATCH = 250
@@ -25,6 +30,15 @@ _PATIENCE = 120
 
 class _NoAnswer(Exception):
     """The request may or may not have taken effect."""
+
+
+class _Flow(RemoteFlow):
+    def __init__(self, service, flow_id, client):
+        super().__init__(service, flow_id)
+        self._client = client
+
+    def request(self, method, path="", **options):
+        return self._client.request(method, self.url + path, **options)
 
 
 def _value(frame):
@@ -37,12 +51,14 @@ def _sighting(frame):
 
 
 class Clients:
-    def __init__(self, instances, history):
+    def __init__(self, instances, wires, history):
+        self._http = httpx.Client(transport=wires, timeout=120, trust_env=False)
         self._instances = instances
         self._history = history
         names = (*FOLLOWED, "quiet", "rushes", "clips")
-        self._ids = {name: RemoteFlow.create(instances[0], label=name, rate="25").id for name in names}
+        self.ids = {name: RemoteFlow.create(instances[0], label=name, rate="25").id for name in names}
         self._newest = dict.fromkeys(names, 0)
+        self._fragile_slots = itertools.count()
         self._race = threading.Barrier(_RACERS)
         self.stopping = threading.Event()
         self.finished = threading.Event()
@@ -65,13 +81,33 @@ class Clients:
 
     def look_at_every_flow(self, dice):
         """Straight after a fault, before a writer can put Redis right."""
-        for flow in reversed(self._ids):
+        for flow in reversed(self.ids):
             with contextlib.suppress(_NoAnswer):
                 self._read_range(dice, flow, self._newest[flow] - 30, self._newest[flow] + 30)
 
+    def write_fragile(self, dice, insist=True):
+        """One new frame, and so one log entry, through the instance that folds least."""
+        put = partial(self._put, instance=self._instances[-1])
+        frame = self._frame(dice, next(self._fragile_slots))
+        with contextlib.suppress(_NoAnswer):
+            self._insist(put, dice, FRAGILE, frame) if insist else put(dice, FRAGILE, frame)
+
+    def log_of_fragile(self):
+        """An object's name begins with that of its flow's log."""
+        flow = RemoteFlow(self._instances[-1], self.ids[FRAGILE])
+        return origin_of(flow.segments()[0]["object_id"]).incarnation
+
+    def all_say_damaged(self, dice):
+        def says(instance):
+            with contextlib.suppress(_NoAnswer):
+                return self._get(dice, FRAGILE, self._newest[FRAGILE], instance) == "damaged"
+
+        answers = [says(instance) for instance in self._instances]
+        return all(answers)
+
     def read_everything(self):
         dice = self._dice("final")
-        for flow in self._ids:
+        for flow in self.ids:
             self._insist(partial(self._read_range, final=True), dice, flow, 0, LAST_SLOT + 1)
 
     def _dice(self, name):
@@ -80,7 +116,7 @@ class Clients:
     @staticmethod
     def _frame(dice, slot):
         size = dice.choice([0, 30, 300, 1000]) if dice.random() > 0.001 else 1_200_000
-        return Frame(slot * TICK, dice.randbytes(8 + size), TICK)
+        return Frame(slot * TICK, FRAME_START + dice.randbytes(8 + size), TICK)
 
     # The jobs
 
@@ -124,7 +160,7 @@ class Clients:
 
     def _read(self, dice):
         while not self.stopping.wait(0.04):
-            flow, back = dice.choice(list(self._ids)), dice.choice([0, 0, dice.random()])
+            flow, back = dice.choice(list(self.ids)), dice.choice([0, 0, dice.random()])
             slot = int(self._newest[flow] * (1 - back))
             with contextlib.suppress(_NoAnswer):
                 if dice.random() < 0.5:
@@ -135,7 +171,7 @@ class Clients:
     def _follow(self, flow, dice):
         seen, query, chances = [], {"follow": True, "timerange": "_"}, 20
         while chances > 0 and not (seen and seen[-1][0] == LAST_SLOT):
-            pending, had = [], len(seen)
+            pending, had, began = [], len(seen), time.monotonic()
             with contextlib.suppress(_NoAnswer), self._records(dice, flow, query) as records:
                 for kind, value in records:
                     if kind == wire.FRAME:
@@ -148,7 +184,10 @@ class Clients:
                     elif kind == wire.HEARTBEAT and self.finished.is_set():
                         break
                     elif kind == wire.ERROR and value["status"] != 503:
-                        self._history.refusals.append(Refusal("follow", value["status"], str(value), False))
+                        refusal = Refusal(
+                            "follow", value["status"], str(value), False, began, time.monotonic()
+                        )
+                        self._history.refusals.append(refusal)
             chances -= self.finished.is_set() and len(seen) == had
             time.sleep(0.05)
         self._history.follows.append(Follow(flow, seen))
@@ -167,14 +206,17 @@ class Clients:
                 time.sleep(0.05)
         self._history.refusals.append(Refusal(f"{attempt} on {arguments[0]}", 0, "No answer came.", False))
 
-    def _via(self, dice, flow):
-        return RemoteFlow(dice.choice(self._instances), self._ids[flow])
+    def _via(self, dice, flow, instance=None):
+        return _Flow(instance or dice.choice(self._instances), self.ids[flow], self._http)
 
     def _answer(self, response, *statuses):
         if response.status_code not in statuses:
             request = f"{response.request.method} {response.request.url}"
             body, advised = response.read()[:400].decode(errors="replace"), "retry-after" in response.headers
-            self._history.refusals.append(Refusal(request, response.status_code, body, advised))
+            began, noisy = response.extensions["began"], response.extensions["noisy"]
+            self._history.refusals.append(
+                Refusal(request, response.status_code, body, advised, began, time.monotonic(), noisy)
+            )
             raise _NoAnswer(response.status_code)
         return response
 
@@ -195,10 +237,10 @@ class Clients:
             ]
         self._newest[flow] = frames[-1].time // TICK
 
-    def _put(self, dice, flow, frame):
+    def _put(self, dice, flow, frame, instance=None):
         with self._writing(flow, [frame]) as outcomes:
-            response = self._answer(self._via(dice, flow).put(frame.time, frame.data), *_PUT_OUTCOMES)
-            outcomes[0] = _PUT_OUTCOMES[response.status_code]
+            response = self._via(dice, flow, instance).put(frame.time, frame.data)
+            outcomes[0] = _PUT_OUTCOMES[self._answer(response, *_PUT_OUTCOMES).status_code]
 
     def _send(self, dice, flow, frames):
         with self._writing(flow, frames) as outcomes:
@@ -211,17 +253,18 @@ class Clients:
         data, table = tabled(frames)
         with self._writing(flow, frames) as outcomes:
             asked, other = self._via(dice, flow), dice.choice(self._instances)
-            upload = self._answer(asked.post("/uploads", {"size": len(data)}), 201).json()
+            upload = self._answer(
+                asked.post("/uploads", {"size": len(data), "crc32c": [crc32c(data)]}), 201
+            ).json()
             (part,) = upload["parts"]
-            self._answer(
-                put_part(part | {"url": part["url"].replace(asked.service.url, other.url)}, data), 200
-            )
+            url = part["url"].replace(asked.service.url, other.url)
+            self._answer(self._http.put(url, content=data, headers=part["headers"]), 200)
             segment = {"object_id": upload["object_id"], "frames": table}
             self._answer(self._via(dice, flow).post("/segments", segment), 201)
             outcomes[:] = ["stored"] * len(frames)
 
     def _clip(self, dice, flow, frames):
-        asked = {"flow_id": self._ids["rushes"], "timerange": span(frames[0].time, frames[-1].time + TICK)}
+        asked = {"flow_id": self.ids["rushes"], "timerange": span(frames[0].time, frames[-1].time + TICK)}
         with self._writing(flow, frames) as outcomes:
             self._answer(self._via(dice, flow).post("/references", asked), 201)
             outcomes[:] = ["stored"] * len(frames)
@@ -236,21 +279,24 @@ class Clients:
         finally:
             self._history.deletes.append(Delete(flow, first, stop, began, time.monotonic(), done))
 
-    def _get(self, dice, flow, slot):
+    def _get(self, dice, flow, slot, instance=None):
         began, frames = time.monotonic(), []
         try:
-            response = self._via(dice, flow).get(slot * TICK)
+            response = self._via(dice, flow, instance).get(slot * TICK)
         except httpx.TransportError:
             raise _NoAnswer from None
         kind = response.json()["type"] if response.is_error else None
         if kind not in ("FrameNotFound", "Damaged"):
             headers = self._answer(response, 200).headers
+            if not passes(headers["repr-digest"], response.content):
+                raise _NoAnswer
             start, duration = (
                 wire.nanoseconds(headers[f"frame-{name}"]) for name in ("timestamp", "duration")
             )
             frames = [_sighting(Frame(start, response.content, duration))]
         outcome = "damaged" if kind == "Damaged" else "whole"
         self._history.reads.append(Read(flow, slot, slot + 1, began, time.monotonic(), frames, outcome))
+        return outcome
 
     def _read_range(self, dice, flow, first, stop, final=False):
         began, frames, outcome = time.monotonic(), [], "failed"
@@ -273,7 +319,7 @@ class Clients:
     @contextlib.contextmanager
     def _records(self, dice, flow, query):
         try:
-            with http().stream("GET", f"{self._via(dice, flow).url}/stream", params=query) as response:
+            with self._http.stream("GET", f"{self._via(dice, flow).url}/stream", params=query) as response:
                 yield wire.records(self._answer(response, 200).iter_bytes())
-        except (httpx.TransportError, wire.CutShort):
+        except (httpx.TransportError, wire.CutShort, wire.WrongCrc):
             raise _NoAnswer from None

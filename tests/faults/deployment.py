@@ -17,6 +17,7 @@ from framewell_service.settings import Settings
 from framewell_service.store import Missing, open_store
 from tests.api.remote import http
 from tests.faults.sabotage import Sabotage
+from tests.faults.wires import NoisyRelay
 from tests.servers import ROOT, Process, Service, wait_until
 from tests.servers.service import clean_environment
 
@@ -45,7 +46,13 @@ class Deployment(contextlib.ExitStack):
         self._upkeep_runs = itertools.count()
         self.upkeep_sabotage = Sabotage(self._directory / "sabotage")
         own_envs = [*own_envs, *[{}] * count][:count]
-        self.instances = [Instance(store, redis, self._env | own) for own in own_envs]
+        self.bucket_url = store.env.get("AWS_ENDPOINT_URL")
+        route = {}
+        if self.bucket_url:
+            self.to_bucket = NoisyRelay(self.bucket_url, spare_repeats=True)
+            self.callback(self.to_bucket.close)
+            route = {"AWS_ENDPOINT_URL": self.to_bucket.url, "FRAMEWELL_S3_PUBLIC_ENDPOINT": self.bucket_url}
+        self.instances = [Instance(store, redis, self._env | route | own) for own in own_envs]
         for instance in self.instances:
             self.callback(instance.close)
 

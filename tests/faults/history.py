@@ -56,6 +56,20 @@ class Refusal(NamedTuple):
     status: int
     body: str
     retry_after: bool
+    began: float = 0
+    ended: float = 0
+    noisy: bool = False
+    """The request took a relay that flips bits."""
+
+
+@dataclass
+class Loss:
+    """From the moment that log entries were removed, to the end of the repair."""
+
+    flow: str
+    log: str
+    began: float
+    ended: float = NEVER
 
 
 @dataclass
@@ -66,6 +80,7 @@ class History:
     reads: list[Read] = field(default_factory=list)
     follows: list[Follow] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
+    losses: list[Loss] = field(default_factory=list)
     faults: list[tuple[float, str]] = field(default_factory=list)
     peak_memory: int = 0
     folds: int = 0

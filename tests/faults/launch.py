@@ -10,6 +10,7 @@ import time
 
 from framewell_service.objects import allocation
 from framewell_service.store import opening
+from tests.faults import weakening
 from tests.faults.sabotage import Sabotaged
 
 _connect, _time = opening._connect, time.time
@@ -23,6 +24,8 @@ async def _connect_sabotaged(*arguments):
 opening._connect = _connect_sabotaged
 if margin := os.environ.get("FAULTS_DEADLINE_MARGIN"):
     allocation.DEADLINE_MARGIN = float(margin)
+if defence := os.environ.get("FAULTS_WITHOUT"):
+    getattr(weakening, f"remove_{defence}")()
 if ahead := os.environ.get("FAULTS_CLOCK_AHEAD"):
     time.time = lambda: _time() + float(ahead)
 

@@ -4,33 +4,52 @@ import contextlib
 import random
 import re
 import signal
+import threading
 import time
 
 import psutil
 import redis
 
+from tests.faults.losses import Losses
 from tests.faults.sabotage import LOG_ENTRY, PAGE, READS, TABLE_ROOT, WRITES
 from tests.servers import wait_until
 
 GC_GRACE = 6
 
+_BUCKET_FLIPS = ["flip client to bucket", "flip to bucket", "flip from bucket"]
 LANES = {
     "instances": ["kill worker", "kill instance", "die after commit", "die before commit", "stalled commits"],
     "redis": ["empty redis", "restore snapshot", "evict keys", "roll keys back", "fail over"],
     "store": ["slow store", "failing store", "lost replies", "late commits", "false conflicts"],
     "folds": ["die before root", "die after root", "lost fold replies", "late roots", "stalled fold"],
     "upkeep": ["gc", "gc killed"],
+    "wires": ["flip to service", "flip from service", *_BUCKET_FLIPS],
+    "losses": ["lose newest entries", "lose middle entry", "vanish disk"],
 }
+_ONLY_ON = {"vanish disk": "folder"} | dict.fromkeys(_BUCKET_FLIPS, "s3")
+
+
+def lanes_for(store):
+    return [
+        [each for each in lane if _ONLY_ON.get(each, store.kind) == store.kind] for lane in LANES.values()
+    ]
 
 
 class Nemesis:
     """A fault is a method, and counts only if it returns true: it may have met no request."""
 
-    def __init__(self, deployment, clients, history):
+    def __init__(self, deployment, clients, wires, history):
         self._deployment = deployment
         self._redis = deployment.redis
         self._clients = clients
+        self._wires = wires
         self._history = history
+        self._losses = Losses(
+            deployment, clients, history, self._alone, lambda: self._on_primary(lambda server: server.flush())
+        )
+        self._turnstile = threading.Condition()
+        self._striking = 0
+        self._is_held = False
 
     def run_lane(self, faults):
         dice = random.Random(f"{self._history.seed} {faults}")
@@ -40,8 +59,36 @@ class Nemesis:
                 if self._clients.stopping.wait(own.uniform(0.2, 0.8)):
                     return
                 began = time.monotonic()
-                if getattr(self, fault.replace(" ", "_"))(own):
+                if self._strike(fault.replace(" ", "_"), own):
                     self._history.faults.append((began, fault))
+
+    def _strike(self, name, dice):
+        if loss := getattr(self._losses, name, None):
+            return loss(dice)
+        with self._turnstile:
+            self._turnstile.wait_for(lambda: not self._is_held)
+            self._striking += 1
+        try:
+            return getattr(self, name)(dice)
+        finally:
+            with self._turnstile:
+                self._striking -= 1
+                self._turnstile.notify_all()
+
+    @contextlib.contextmanager
+    def _alone(self):
+        """Waits for the other lanes' faults to end, and lets none begin."""
+        with self._turnstile:
+            self._is_held = True
+            self._turnstile.wait_for(lambda: not self._striking)
+        try:
+            for instance in self._deployment.instances:
+                instance.wait_until_ready()
+            yield
+        finally:
+            with self._turnstile:
+                self._is_held = False
+                self._turnstile.notify_all()
 
     # Instances
 
@@ -90,9 +137,9 @@ class Nemesis:
 
     def _strike_once(self, *rule):
         """On the instance that folds most."""
-        with self._deployment.instances[0].sabotage.applying(*rule, times=1) as hits:
-            with contextlib.suppress(TimeoutError):
-                wait_until(lambda: hits.keys, timeout=3)
+        sabotage = self._deployment.instances[0].sabotage
+        with sabotage.applying(*rule, times=1) as hits, contextlib.suppress(TimeoutError):
+            wait_until(lambda: hits.keys, timeout=3)
         return bool(hits.keys)
 
     # Redis
@@ -169,12 +216,38 @@ class Nemesis:
             time.sleep(longer + dice.uniform(0.4, 0.9))
         return any(each.keys for each in hits)
 
+    # Wires
+
+    def flip_to_service(self, dice):
+        return self._flip(dice, self._wires.to_instances, "flip")
+
+    def flip_from_service(self, dice):
+        return self._flip(dice, self._wires.to_instances, "flip reply")
+
+    def flip_client_to_bucket(self, dice):
+        return self._flip(dice, self._wires.to_bucket, "flip")
+
+    def flip_to_bucket(self, dice):
+        return self._flip(dice, [self._deployment.to_bucket], "flip")
+
+    def flip_from_bucket(self, dice):
+        return self._flip(dice, [self._deployment.to_bucket], "flip reply")
+
+    def _flip(self, dice, relays, way):
+        with contextlib.ExitStack() as stack:
+            for relay in relays:
+                stack.enter_context(relay.flipping(way, random.Random(dice.random())))
+            time.sleep(dice.uniform(1, 2))
+        return any(relay.flips for relay in relays)
+
     # Upkeep
 
     def gc(self, dice):
-        process = self._deployment.begin_upkeep("gc", "--grace", GC_GRACE)
+        began, process = time.monotonic(), self._deployment.begin_upkeep("gc", "--grace", GC_GRACE)
         if process.popen.wait(300) == -signal.SIGKILL:
             return False  # It met the rule that another lane had set for its own `gc`.
+        if any(loss.ended > began and loss.log in process.log for loss in self._history.losses):
+            return True  # It names the damaged flow, and leaves it alone.
         assert process.popen.returncode == 0, process.log
         objects, log_files = re.search(r"([\d,]+) objects .* ([\d,]+) old log", process.log).groups()
         self._history.objects_reclaimed += int(objects.replace(",", ""))

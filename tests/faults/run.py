@@ -11,6 +11,7 @@ from tests.faults.deployment import Deployment
 from tests.faults.history import History
 from tests.faults.nemesis import Nemesis
 from tests.faults.sabotage import PAGE, TABLE_ROOT
+from tests.faults.wires import Wires
 
 # Uploads expire in seconds, so that `gc` finds garbage within the run.
 _SHORT_LIVES = {"FAULTS_DEADLINE_MARGIN": "2", "FRAMEWELL_URL_LIFETIME": "10"}
@@ -22,16 +23,20 @@ _TINY_TAILS = [
 ]
 
 
-def run(store, redis, seed, lanes, enough, breakage=(), time_limit=150):
-    """Runs until `enough(history)`. `breakage` is a rule under which every instance's store works."""
+def run(store, redis, seed, lanes, enough, breakage=(), without="", time_limit=200):
+    """Runs until `enough(history)`.
+
+    `breakage` is a rule under which every instance's store works. `without` names a defence that they lack.
+    """
     history = History(seed)
     with (
-        Deployment(store, redis, 3, _SHORT_LIVES, _TINY_TAILS) as deployment,
+        Deployment(store, redis, 3, _SHORT_LIVES | {"FAULTS_WITHOUT": without}, _TINY_TAILS) as deployment,
+        contextlib.closing(Wires(deployment.instances, deployment.bucket_url)) as wires,
         _counting_folds(deployment, history),
         ThreadPoolExecutor(32) as pool,
     ):
-        clients = Clients(deployment.instances, history)
-        nemesis = Nemesis(deployment, clients, history)
+        clients = Clients(deployment.instances, wires, history)
+        nemesis = Nemesis(deployment, clients, wires, history)
         with contextlib.ExitStack() as broken:
             for instance in deployment.instances if breakage else ():
                 broken.enter_context(instance.sabotage.applying(*breakage))
@@ -56,7 +61,7 @@ def run(store, redis, seed, lanes, enough, breakage=(), time_limit=150):
         deployment.lose_everything_but_the_store()
         clients.read_everything()
         _note_memory(deployment, history)
-        if any(refusal.status == 500 for refusal in history.refusals):
+        if any(refusal.status == 500 and "Damaged" not in refusal.body for refusal in history.refusals):
             for instance in deployment.instances:
                 print(instance.log[-20_000:])
     return history

@@ -13,7 +13,7 @@ import pytest
 
 from tests.faults.checker import check
 from tests.faults.history import History
-from tests.faults.nemesis import LANES
+from tests.faults.nemesis import lanes_for
 from tests.faults.run import run
 from tests.servers import Ceph, MinIO, RedisSentinel, StoreLocation
 from tests.servers.service import clean_environment
@@ -59,7 +59,7 @@ def _soak(kind, seed, faults, frames):
         else:
             store = StoreLocation(stack.enter_context(tempfile.TemporaryDirectory(prefix="fw-soak-")))
         redis = stack.enter_context(RedisSentinel())
-        history = run(store, redis, seed, LANES.values(), enough, time_limit=60 + 5 * faults + frames / 100)
+        history = run(store, redis, seed, lanes_for(store), enough, time_limit=60 + 5 * faults + frames / 100)
     passed = _report(history)
     click.echo(f"  {time.monotonic() - began:.0f} s")
     if not enough(history):

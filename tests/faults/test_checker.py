@@ -3,9 +3,10 @@
 import pytest
 
 from tests.faults.checker import BOUNDED, DURABLE, ONE_WINNER, RIGHT_BYTES, STATELESS, VISIBLE, check
-from tests.faults.history import NEVER, Delete, Follow, History, Read, Refusal, Write
+from tests.faults.history import NEVER, Delete, Follow, History, Loss, Read, Refusal, Write
 
 A = [(0, "a")]
+LOSS = Loss("f", "a", 3, 7)
 
 
 def write(outcome="created", value="a", ended=2):
@@ -18,6 +19,10 @@ def read(frames, began=5, **fields):
 
 def delete(done=True):
     return Delete("f", 0, 1, 3, 4, done)
+
+
+def damaged(began, log="a"):
+    return Refusal("PUT", 500, f"Damaged: 00/00.log.{log}.1 is missing", False, began, began + 1)
 
 
 CASES = {
@@ -42,6 +47,13 @@ CASES = {
     "the winner's reply was lost": ([write("unknown"), write("repeated"), write("conflict", "b")], None),
     "bytes that nobody wrote": ([write(), read([(0, "z")])], RIGHT_BYTES),
     "read twice in one reply": ([write(), read(A * 2)], RIGHT_BYTES),
+    "damaged while entries were lost": ([write(), LOSS, read([], outcome="damaged"), damaged(5)], None),
+    "short while entries were lost": ([write(), LOSS, read([])], VISIBLE),
+    "damaged after the repair": ([write(), LOSS, read([], 8, outcome="damaged")], DURABLE),
+    "refused after the repair": ([LOSS, damaged(8)], DURABLE),
+    "refused for another log's damage": ([LOSS, damaged(5, log="b")], DURABLE),
+    "refused for a flipped bit": ([Refusal("PUT", 400, "DigestMismatch", False, noisy=True)], None),
+    "refused though no bit flipped": ([Refusal("PUT", 400, "DigestMismatch", False)], STATELESS),
     "503": ([Refusal("GET", 503, "", True)], None),
     "503 with no advice": ([Refusal("GET", 503, "", False)], BOUNDED),
     "flow unknown to one instance": ([Refusal("GET", 404, "FlowNotFound", False)], STATELESS),
@@ -52,7 +64,8 @@ CASES = {
 def test_verdict(events, promise):
     history = History()
     for event in events:
-        getattr(history, f"{type(event).__name__.lower()}s").append(event)
+        kind = "losses" if isinstance(event, Loss) else f"{type(event).__name__.lower()}s"
+        getattr(history, kind).append(event)
     assert {objection.promise for objection in check(history)} == ({promise} if promise else set())
 
 

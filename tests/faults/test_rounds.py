@@ -1,11 +1,11 @@
-"""Short runs of the fault suite: one that must pass, and two on broken stores that must not."""
+"""Short runs of the fault suite: one that must pass, and four on a broken store or service that must not."""
 
 import os
 from functools import partial
 
-from tests.faults.checker import ONE_WINNER, VISIBLE, check
+from tests.faults.checker import ONE_WINNER, RIGHT_BYTES, VISIBLE, check
 from tests.faults.history import History
-from tests.faults.nemesis import LANES
+from tests.faults.nemesis import lanes_for
 from tests.faults.run import run
 from tests.faults.sabotage import LOG_ENTRY
 from tests.servers import RedisSentinel
@@ -14,13 +14,14 @@ SEED = int(os.environ.get("FRAMEWELL_TEST_SEED", "1"))
 
 
 def test_promises_hold_through_every_kind_of_fault(new_store, tmp_path):
-    every_kind = {fault for faults in LANES.values() for fault in faults}
+    lanes = lanes_for(store := new_store())
+    every_kind = {fault for faults in lanes for fault in faults}
 
     def met(history):
         return {fault for _, fault in history.faults[:]}
 
     with RedisSentinel() as redis:
-        history = run(new_store(), redis, SEED, LANES.values(), lambda so_far: met(so_far) == every_kind)
+        history = run(store, redis, SEED, lanes, lambda so_far: met(so_far) == every_kind)
     history.save(saved := tmp_path / "history.json")
     assert check(History.load(saved))[:10] == [], f"seed {SEED}, history in {saved}"
     assert met(history) == every_kind
@@ -28,13 +29,13 @@ def test_promises_hold_through_every_kind_of_fault(new_store, tmp_path):
     assert {"created", "conflict", "repeated", "unknown"} <= {write.outcome for write in history.writes}
     assert history.folds > 10
     assert history.pages_read > 50
-    assert len(history.follows) == 2
+    assert len(history.follows) == 3
 
 
 def objects(history, promise, words):
     """Safe in the middle of a run: it leaves out the flow whose deletes may not be recorded yet."""
     reads = [read for read in history.reads[:] if read.flow != "rushes"]
-    objections = check(History(writes=history.writes[:], reads=reads))
+    objections = check(History(writes=history.writes[:], reads=reads, losses=history.losses[:]))
     return any(each.promise == promise and words in each.detail for each in objections)
 
 
@@ -48,3 +49,15 @@ def test_checker_objects_when_the_catch_up_probe_is_blind(new_store, own_redis):
     stale_read = partial(objects, promise=VISIBLE, words="lacks")
     breakage = ("deny_existence", ["stat"], LOG_ENTRY)
     assert stale_read(run(new_store(), own_redis, SEED, [["roll keys back"]], stale_read, breakage))
+
+
+def test_checker_objects_when_checksums_are_ignored(new_store, own_redis):
+    wrong_bytes = partial(objects, promise=RIGHT_BYTES, words="nobody wrote")
+    lanes = [["flip to service"]]
+    assert wrong_bytes(run(new_store(), own_redis, SEED, lanes, wrong_bytes, without="checksums"))
+
+
+def test_checker_objects_when_the_log_is_no_chain(new_store, own_redis):
+    hidden_loss = partial(objects, promise=VISIBLE, words="The read of fragile")
+    lanes = [["lose middle entry"]]
+    assert hidden_loss(run(new_store(), own_redis, SEED, lanes, hidden_loss, without="chain"))

@@ -1,0 +1,91 @@
+"""Faults in which the store itself loses something, each followed by an operator's way back."""
+
+import contextlib
+import shutil
+import signal
+import time
+from pathlib import Path
+
+from framewell_service.keys import parts_of, spread
+from tests.faults.clients import FRAGILE
+from tests.faults.history import Loss
+from tests.servers import wait_until
+
+_LATEST_LANDING = 1
+"""Seconds for which a commit of an earlier fault may still be on its way to the store."""
+
+
+class Losses:
+    """`alone` holds the other lanes back. With their help, a loss could be left with no witness."""
+
+    def __init__(self, deployment, clients, history, alone, flush_redis):
+        self._deployment = deployment
+        self._clients = clients
+        self._history = history
+        self._alone = alone
+        self._flush_redis = flush_redis
+
+    def lose_newest_entries(self, dice):
+        """Redis is the witness, and its copies are the way back."""
+        return self._lose(dice, slice(-dice.randint(1, 2), None), keep_redis=True)
+
+    def lose_middle_entry(self, dice):
+        """Redis is emptied too. The later entries are the witness, and a backup is the way back."""
+        at = dice.randint(1, 2)
+        return self._lose(dice, slice(at, at + 1), keep_redis=False)
+
+    def vanish_disk(self, dice):
+        """It leaves the bare folder that it was mounted on, and hides what that holds when it comes back."""
+        folder, refused = Path(self._deployment.store.url), len(self._history.refusals)
+        with self._alone():
+            disk = folder.rename(folder.with_name(f"{folder.name}-unmounted"))
+            try:
+                folder.mkdir()
+                self._clients.look_at_every_flow(dice)
+                time.sleep(dice.uniform(0.5, 1.5))
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+                disk.rename(folder)
+        return any("disk" in refusal.body for refusal in self._history.refusals[refused:])
+
+    def _lose(self, dice, which, keep_redis):
+        deployment, clients = self._deployment, self._clients
+        with self._alone():
+            time.sleep(_LATEST_LANDING)
+            log, positions = self._write_four_entries(dice)
+            keys = [spread(f"log.{log}.{position}") for position in positions[which]]
+            backup = {key: deployment.stored(key) for key in keys}
+            self._history.losses.append(loss := Loss(FRAGILE, log, time.monotonic()))
+            for key in keys:
+                deployment.with_store(lambda store, key=key: store.delete(key))
+            if not keep_redis:
+                self._flush_redis()
+            # It goes unnoticed if a root holds the entries already.
+            noticed = self._is_noticed(dice)
+            clients.write_fragile(dice, insist=False)
+            if not (noticed and keep_redis):
+                for key in filter(lambda key: deployment.stored(key) is None, keys):
+                    deployment.with_store(lambda store, key=key: store.put(key, backup[key]))
+        self._repair()
+        loss.ended = time.monotonic()
+        return noticed
+
+    def _write_four_entries(self, dice):
+        for _ in range(4):
+            self._clients.write_fragile(dice)
+        log = self._clients.log_of_fragile()
+        last = max(int(parts_of(key)[2]) for key in self._deployment.keys(f".log.{log}."))
+        return log, range(last - 3, last + 1)
+
+    def _is_noticed(self, dice):
+        with contextlib.suppress(TimeoutError):
+            return wait_until(lambda: self._clients.all_say_damaged(dice), timeout=3)
+        return False
+
+    def _repair(self):
+        """Another lane's rule for `gc` may kill it part-way, and it is then run again."""
+        flow, status = self._clients.ids[FRAGILE], -signal.SIGKILL
+        while status == -signal.SIGKILL:
+            process = self._deployment.begin_upkeep("scrub", "--repair", "--flow", flow)
+            status = process.popen.wait(300)
+        assert status == 0, process.log

@@ -1,0 +1,35 @@
+"""Takes one defence out of a service process, from outside, to show that the checker misses it."""
+
+from contextlib import suppress
+from unittest.mock import patch
+
+from framewell_service.log import Log, LogDamaged
+
+
+def remove_checksums():
+    """The service sees neither Content-Digest nor Url-Digest."""
+    patch("framewell_service.api.digests._header", lambda *_: None).start()
+
+
+def remove_chain():
+    """Any entry may follow any other, and the first that is absent is the log's end."""
+    from framewell_service.index.replica import Replica
+    from framewell_service.index.state import State
+
+    apply, replay = State.apply, Log.replay
+
+    def apply_unlinked(state, entry):
+        entry.previous = state.tip.commit
+        apply(state, entry)
+
+    async def replay_to_first_gap(*arguments, **options):
+        with suppress(LogDamaged):
+            async for entry in replay(*arguments, **options):
+                yield entry
+
+    async def find_nothing(*_):
+        pass
+
+    patch.object(State, "apply", apply_unlinked).start()
+    patch.multiple(Log, replay=replay_to_first_gap, check_no_gap=find_nothing, check_has=find_nothing).start()
+    patch.object(Replica, "_check_reaches", lambda *_: None).start()
