@@ -61,10 +61,10 @@ class Losses:
             if not keep_redis:
                 self._flush_redis()
             # It goes unnoticed if a root holds the entries already.
-            noticed = self._is_noticed(dice)
-            clients.write_fragile(dice, insist=False)
+            if noticed := self._is_noticed(dice):
+                clients.write_fragile(dice, insist=False)
             if not (noticed and keep_redis):
-                for key in filter(lambda key: deployment.stored(key) is None, keys):
+                for key in keys:
                     deployment.with_store(lambda store, key=key: store.put(key, backup[key]))
         self._repair()
         loss.ended = time.monotonic()
