@@ -35,6 +35,10 @@ def lanes_for(store):
     ]
 
 
+def _positions(server):
+    return {key: int(server.client.hget(key, "position") or 0) for key in server.client.keys("*:tail")}
+
+
 class Nemesis:
     """A fault is a method, and counts only if it returns true: it may have met no request."""
 
@@ -178,9 +182,12 @@ class Nemesis:
         return True
 
     def _upset(self, dice, action):
+        """Counts only if Redis is left knowing less of some log."""
+        before = self._on_primary(_positions)
         self._on_primary(action)
+        after = self._on_primary(_positions)
         self._clients.look_at_every_flow(dice)
-        return True
+        return any(after.get(key, 0) < position for key, position in before.items())
 
     def _on_primary(self, action):
         def attempt():
