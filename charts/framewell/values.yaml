@@ -59,7 +59,8 @@ workers: 2
 resources:
   requests: {cpu: "1", memory: 1Gi}
   limits: {memory: 2Gi}
-tmpSize: 1Gi
+# The pod's only writable disk. gc sorts the store's listing there, at about 250 bytes for each key.
+tmpSize: 10Gi
 # Seconds that a stopping pod gives to requests in flight.
 drainSeconds: 25
 

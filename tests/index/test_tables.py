@@ -1,14 +1,17 @@
 """Tables against a dict, while tails are folded into pages, Redis is emptied and old files are collected."""
 
 import asyncio
+import math
 import random
 
 import pytest
 
 from framewell_service.index import Query
 from framewell_service.log import BelowFloor, LogDamaged
-from framewell_service.maintenance import trimming
-from framewell_service.maintenance.inventory import take_inventory
+from framewell_service.maintenance.gc import Report
+from framewell_service.maintenance.gc.deleting import Deleter
+from framewell_service.maintenance.gc.horizon import Horizon
+from framewell_service.maintenance.gc.trimming import Trimmer
 from tests.index.conftest import LOG, weigh
 
 EVERYTHING = Query(b"", b"\xff", 10**6)
@@ -50,12 +53,17 @@ async def keys_of(table):
     return [key for key, _ in await table.read(lambda view: view.scan(EVERYTHING))]
 
 
+async def count_pages(processes):
+    return len([stat async for stat in processes.store.list() if f".page.{LOG}." in stat.key])
+
+
 async def collect(processes):
-    table, files = processes.table(with_redis=False), (await take_inventory(processes.store)).logs[LOG]
-    floor = await trimming.raise_floor(table, files, float("inf"), ended=False, dry_run=False)
+    table = processes.table(with_redis=False)
+    trimmer = Trimmer(Deleter(processes.store, Report(0, 0), dry_run=False), 0, 300)
+    horizon = Horizon(math.inf, math.inf, (await table.view()).position)
+    floor, _ = await trimmer.raise_floor(table, horizon, ended=False)
     await asyncio.sleep(processes.root.floor_period)
-    for stat in await trimming.below(table.log, floor, files):
-        await processes.store.delete(stat.key)
+    await trimmer.sweep(table.log, floor)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -119,11 +127,11 @@ async def test_fold_writes_only_the_pages_that_it_touches(processes):
     await put(table, *(b"s/%05d" % n for n in range(3000)))
     await table.fold()
     await processes.settle()
-    before = len((await take_inventory(processes.store)).logs[LOG].pages)
+    before = await count_pages(processes)
     await put(table, *(b"s/%05d" % n for n in range(3000, 3020)))
     await table.fold()
     assert before > 200
-    assert 0 < len((await take_inventory(processes.store)).logs[LOG].pages) - before <= 10
+    assert 0 < await count_pages(processes) - before <= 10
 
 
 @pytest.mark.parametrize("lost", [[10], [9, 10], range(3, 20), [20]], ids=str)

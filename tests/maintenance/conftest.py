@@ -38,16 +38,16 @@ class Site:
 
         return asyncio.run(run())
 
-    def offline(self, work):
+    def offline(self, work, may_write=True):
         async def run():
-            async with open_offline(self.settings) as services:
+            async with open_offline(self.settings, may_write=may_write) as services:
                 return await work(services)
 
         return asyncio.run(run())
 
     def gc(self, grace=0, dry_run=False):
         """A grace below zero looks ahead, to when uploads have expired."""
-        return self.offline(lambda services: Collector(services, grace, dry_run=dry_run).run())
+        return self.offline(lambda services: Collector(services, grace, dry_run=dry_run).run(), not dry_run)
 
     def retain(self):
         return self.offline(lambda services: apply_retention(services.flows))

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from framewell_service.errors import Damaged
-from framewell_service.keys import object_key, parts_of
+from framewell_service.keys import object_key, parts_of, spread
 from framewell_service.maintenance.gc import Collector
 from tests.api.remote import TICK, http, numbered, ok, put_part
 from tests.api.wire import span
@@ -36,13 +36,15 @@ def test_reclaims_what_was_deleted_and_keeps_the_rest(any_site):
     before = site.keys()
 
     assert "Would reclaim 6 objects" in site.command("gc", "--grace", "0", "--dry-run").stdout
-    assert site.gc(grace=3600).objects == 0
     assert site.keys() == before
+    waiting = site.gc(grace=3600)
+    assert (waiting.objects, site.keys() >= before) == (0, True)
 
     done = site.command("gc", "--grace", "0")
     assert (done.returncode, "Reclaimed 6 objects" in done.stdout) == (0, True), done
+    assert f"({waiting.waiting_bytes:,} bytes)" in done.stdout
     assert site.keys("object") == {object_key(row["object_id"]) for row in flow.listing()}
-    assert len(site.keys("log")) < 8
+    assert len(site.keys("log")) < 9
     site.service.restart()
     site.service.redis.flush()
     assert flow.read() == frames[5:]
@@ -105,21 +107,57 @@ def test_a_chosen_id_is_free_again_once_its_object_is_gone(site):
     ok(flow.post("/storage", asked), 201)
 
 
-@pytest.mark.parametrize("harm", ["garble", "hole", "catalogue"])
-def test_stops_at_a_log_that_it_cannot_trust(site, harm):
-    flow = one_by_one(site.flow(), numbered(range(5)))
-    ok(flow.delete("[0:0_0:40000000)"), 204)
-    logs = entry_keys(site)
-    catalogue, (entries,) = logs.pop("catalogue"), logs.values()
-    if harm == "garble":
-        site.path(entries[2]).write_bytes(b"rot")
+def log_of(flow):
+    return flow.listing()[0]["object_id"].split("-")[0]
+
+
+def recorded_damage(site, log):
+    return site.offline(lambda services: services.tables.open(log).log.floors.refresh()).damage
+
+
+@pytest.mark.parametrize("harm", ["garble", "hole", "newer"])
+def test_a_damaged_flow_keeps_all_that_it_may_need_and_the_rest_is_collected(site, harm):
+    damaged, origin, other = (one_by_one(site.flow(), numbered(range(5))) for _ in range(3))
+    log, others = log_of(damaged), log_of(other)
+    ok(damaged.post("/references", {"flow_id": origin.id, "timerange": "[0:0]", "ts_offset": "9:0"}), 201)
+    ok(damaged.delete("[0:0_0:40000000)"), 204)
+    for flow in (origin, other):
+        ok(flow.delete("_"), 204)
+    path = site.path(entry_keys(site)[log][2])
+    if harm == "hole":
+        path.unlink()
     else:
-        site.path(entries[2] if harm == "hole" else catalogue[-1]).unlink()
+        path.write_bytes(b"rot" if harm == "garble" else b"FWLOG\n\x00\x63" + path.read_bytes()[8:])
+    before = site.keys()
+
+    assert list(site.gc(dry_run=True).skipped) == [log]
+    assert site.keys() == before
+    done = site.command("gc", "--grace", "0")
+    assert (done.returncode, damaged.id in done.stderr) == (1, True), done
+    assert site.keys("object") == {key for key in before if ".object." in key and others not in key}
+    assert site.keys() >= {key for key in before if log in key}
+
+
+def test_a_gap_that_only_the_listing_shows_is_recorded(site):
+    log = log_of(one_by_one(site.flow(), numbered(range(3))))
+    last = site.path(entry_keys(site)[log][-1])
+    beyond = site.path(spread(f"log.{log}.500"))
+    beyond.parent.mkdir(exist_ok=True)
+    beyond.write_bytes(last.read_bytes())
+    assert list(site.gc(LATER).skipped) == [log]
+    assert recorded_damage(site, log).witness.position == 500
+
+
+def test_a_log_that_the_catalogue_has_lost_stops_it_and_is_recorded(site):
+    ok(one_by_one(site.flow(), numbered(range(2))).delete("_"), 204)
+    one_by_one(site.flow(), numbered(range(2)))
+    site.service.kill()
+    site.path(entry_keys(site)["catalogue"][-1]).unlink()
     before = site.keys()
     with pytest.raises(Damaged, match="backup"):
         site.gc(LATER)
     assert site.keys() >= before
-    assert site.command("scrub").returncode == 1
+    assert recorded_damage(site, "catalogue")
 
 
 def test_a_full_store_is_collected_though_retention_cannot_write(site):

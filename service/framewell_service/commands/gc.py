@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
+from tqdm import tqdm
 
 from framewell.model.words import counted
 from framewell_service.commands.offline import on_store, store_option
 from framewell_service.errors import StoreFull
 
 if TYPE_CHECKING:
+    from framewell_service.maintenance.gc import Report
     from framewell_service.services import Services
 
 
@@ -29,7 +32,8 @@ def gc(store: str | None, grace: float | None, dry_run: bool, confirm_repair: bo
     """Apply retention, and reclaim the space that nothing needs.
 
     It removes unreferenced objects, abandoned uploads and old log entries. It needs no service and no Redis,
-    and is safe while the service runs. `serve` does the same by itself every hour.
+    and is safe while the service runs. If it is stopped, the next run goes on from there. `serve` collects
+    what has changed every hour, and makes this full pass every week.
     """
     if grace is not None and math.isnan(grace):
         raise click.BadParameter("Give a number of seconds.", param_hint="--grace")
@@ -45,21 +49,28 @@ def gc(store: str | None, grace: float | None, dry_run: bool, confirm_repair: bo
                 f"and the old frames of {expired.flows_cut:,}."
             )
 
-    async def collect(services: Services) -> None:
+    async def collect(services: Services) -> Report:
         from framewell_service.maintenance.gc import Collector
 
         seconds = services.settings.gc_grace if grace is None else grace
-        reclaimed = await Collector(services, seconds, dry_run=dry_run).run()
-        click.echo(f"{'Would reclaim' if dry_run else 'Reclaimed'} {reclaimed}.")
-        if reclaimed.unowned:
-            click.echo(
-                f"Kept {counted(reclaimed.unowned, 'object')} of flows that the catalogue does not know."
-            )
+        with tqdm(unit_scale=True, dynamic_ncols=True, disable=None, delay=0.3, leave=False) as bar:
+
+            def begin_stage(unit: str, total: int | None) -> Callable[[int], object]:
+                bar.unit, bar.total = f" {unit}", total
+                bar.reset()
+                return bar.update
+
+            collector = Collector(services, seconds, dry_run=dry_run, progress=begin_stage)
+            report = await collector.run(despite_hold=confirm_repair)
+        _describe(report, dry_run)
+        return report
 
     async def both(services: Services) -> None:
-        from framewell_service.maintenance.gc_hold import lift_hold
+        from framewell_service.maintenance.gc_hold import check_not_held, lift_hold
 
-        if confirm_repair and not dry_run:
+        if not confirm_repair:
+            await check_not_held(services.store)
+        elif not dry_run:
             await lift_hold(services.store)
         try:
             await retain(services)
@@ -67,6 +78,21 @@ def gc(store: str | None, grace: float | None, dry_run: bool, confirm_repair: bo
             # A deletion needs room for its log entry, and collecting may make some.
             await collect(services)
             await retain(services)
-        await collect(services)
+        if skipped := (await collect(services)).skipped:
+            raise click.ClickException(
+                f"gc skipped {counted(len(skipped), 'log')}, and kept all that might be needed there."
+            )
 
-    on_store(store, both, "gc stopped, and deleted nothing that it was unsure of.")
+    on_store(store, both, "gc stopped, and deleted nothing that it was unsure of.", may_write=not dry_run)
+
+
+def _describe(report: Report, dry_run: bool) -> None:
+    if report.is_resumed:
+        click.echo("Went on from where an earlier run had stopped.")
+    click.echo(f"{'Would reclaim' if dry_run else 'Reclaimed'} {report}.")
+    if report.waiting_bytes:
+        click.echo(f"{report.waiting_bytes:,} bytes that no flow uses are still in their grace period.")
+    if report.unowned:
+        click.echo(f"Kept {counted(report.unowned, 'object')} of flows that the catalogue does not know.")
+    for reason in report.skipped.values():
+        click.echo(f"Skipped {reason}", err=True)

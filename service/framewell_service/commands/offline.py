@@ -21,14 +21,17 @@ store_option = click.option(
 )
 
 
-def on_store(store: str | None, work: Callable[[Services], Awaitable[T]], if_stopped: str) -> T:
+def on_store(
+    store: str | None, work: Callable[[Services], Awaitable[T]], if_stopped: str, *, may_write: bool = True
+) -> T:
     import asyncio
 
     from framewell_service.services import open_offline
     from framewell_service.serving.configuration import load_settings
 
     async def run() -> T:
-        async with open_offline(load_settings({} if store is None else {"store": store})) as services:
+        settings = load_settings({} if store is None else {"store": store})
+        async with open_offline(settings, may_write=may_write) as services:
             return await work(services)
 
     try:

@@ -6,6 +6,7 @@ The lease only saves repeated work: each job is safe when two processes do it at
 import asyncio
 import contextlib
 import logging
+import os
 import secrets
 import sys
 import time
@@ -135,10 +136,17 @@ class _Upkeep:
         await asyncio.sleep(min(settings.upkeep_interval, _GC_POLL))
         if not await self._hold(f"{self._key}:gc", secrets.token_hex(8), settings.upkeep_interval):
             return
-        # In a process of its own: its memory grows with the store, and a service process's must not.
+        assert settings.redis
+        # In a process of its own, at a low priority, so that it takes no time from requests.
         child = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "framewell_service.maintenance.gc_child"),
-            *(settings.store, str(settings.gc_grace)),
+            *(sys.executable, "-P", "-m", "framewell_service.maintenance.gc.child"),
+            env={
+                **os.environ,
+                "FRAMEWELL_STORE": settings.store,
+                "FRAMEWELL_REDIS": settings.redis.get_secret_value(),
+                "FRAMEWELL_GC_GRACE": str(settings.gc_grace),
+                "FRAMEWELL_UPKEEP_INTERVAL": str(settings.upkeep_interval),
+            },
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
         )

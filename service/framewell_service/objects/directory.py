@@ -25,6 +25,11 @@ def alias_key(object_id: str) -> bytes:
     return b"id/" + hashlib.sha256(object_id.encode()).hexdigest().encode()
 
 
+def _chosen_key(name: str) -> bytes:
+    """Its value is the key of the object's `id/` row, which `gc` could not otherwise find."""
+    return b"chosen/" + name.encode()
+
+
 def _urls_key(name: str) -> bytes:
     return b"urls/" + name.encode()
 
@@ -76,6 +81,7 @@ class ObjectDirectory:
                 if (taken and taken.decode() not in instead_of) or object_id in minted:
                     raise BadRequest(f"object_ids: {object_id[:80]!r} is taken. Choose another id.")
                 rows.put(alias_key(object_id), name.encode())
+                rows.put(_chosen_key(name), alias_key(object_id))
 
         await self.table.commit(change)
 
@@ -112,10 +118,25 @@ class ObjectDirectory:
 
         await self.table.commit(change)
 
+    async def forget(self, names: Sequence[str]) -> None:
+        """Free the ids, and drop the URLs, of objects that are gone for good."""
+
+        async def change(rows: Transaction) -> None:
+            keys = [*map(_chosen_key, names), *map(_urls_key, names)]
+            values = await rows.get_many(keys)
+            for name, alias in zip(names, values, strict=False):
+                if alias and await rows.get(alias) == name.encode():
+                    rows.delete(alias)
+            for key, value in zip(keys, values, strict=True):
+                if value is not None:
+                    rows.delete(key)
+
+        await self.table.commit(change)
+
     async def entries(self) -> AsyncIterator[tuple[bytes, bytes, str]]:
         """Every row's key and value, and the name of the object that it is about."""
         view = await self.table.view()
-        for prefix in (b"id/", b"urls/"):
+        for prefix in (b"chosen/", b"id/", b"urls/"):
             async for page in view.pages(Query(prefix, prefix_end(prefix), 1024)):
                 for key, value in page:
                     yield key, value, (value if prefix == b"id/" else key.removeprefix(prefix)).decode()

@@ -40,6 +40,11 @@ _requests: Counter[tuple[str, str]] = Counter()
 _bytes: Counter[str] = Counter()
 
 
+def request_count() -> int:
+    """How many requests this process has made of any store."""
+    return _requests.total()
+
+
 def _observe_requests(_: CallbackOptions) -> Iterable[Observation]:
     return [Observation(n, {"operation": op, "outcome": end}) for (op, end), n in _requests.copy().items()]
 

@@ -20,13 +20,14 @@ from framewell_service.maintenance.damage.checking import check_log
 from framewell_service.maintenance.damage.listing import Listing, list_logs
 from framewell_service.maintenance.damage.report import Gap, LogReport
 from framewell_service.maintenance.damage.salvage import salvaged_rows
+from framewell_service.maintenance.gc import schedule
 from framewell_service.objects import directory
 from framewell_service.services import Services
 from framewell_service.timeline import rows
 from framewell_service.timeline.tracks import track_ids
 from framewell_service.webhooks import cursors
 
-OWN_LOGS = (catalogue.LOG, directory.LOG, cursors.LOG)
+OWN_LOGS = (catalogue.LOG, directory.LOG, cursors.LOG, schedule.LOG)
 """The logs that are no flow's."""
 _CLOCK_SKEW = 60
 

@@ -1,0 +1,76 @@
+"""How `gc` reads logs: from the store alone, so that an unreadable flow stops only what depends on it."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from framewell_service.catalogue import Incarnation
+from framewell_service.errors import Damaged, NewerFormat
+from framewell_service.index import Query, Reader, Table, Tables, View
+from framewell_service.index.damage import record_damage
+from framewell_service.index.rows import Pair
+from framewell_service.log import LogDamaged, Tip
+from framewell_service.timeline import rows
+
+
+class Unreadable(Exception):
+    """A log is damaged, or of a newer format."""
+
+    def __init__(self, log: str, cause: Exception) -> None:
+        super().__init__(str(cause))
+        self.log = log
+        self.cause = cause
+
+
+@contextmanager
+def reading(log: str) -> Iterator[None]:
+    """Never use the catalogue inside this: its damage must stop the whole run."""
+    try:
+        yield
+    except (Damaged, NewerFormat) as error:
+        raise Unreadable(log, error) from None
+
+
+async def pages_of(log: str, reader: Reader, query: Query) -> AsyncIterator[list[Pair]]:
+    with reading(log):
+        async for page in reader.pages(query):
+            yield page
+
+
+class OpenFlow(NamedTuple):
+    table: Table
+    position: int
+    head: rows.Head
+    rows: Reader
+    """For a deleted flow, as they were just before, unless that has been trimmed."""
+
+
+class Logs:
+    def __init__(self, tables: Tables, *, dry_run: bool) -> None:
+        self._tables = tables
+        self._dry_run = dry_run
+        self.last_listed: Callable[[str], int] = lambda _: 0
+        """The last position of a log that a listing has shown. The listing must be made first."""
+
+    async def view(self, table: Table) -> View:
+        """A replay stops at a long gap as it would at the end. Only a listing can tell them apart."""
+        view, listed = await table.view(), self.last_listed(table.log.name)
+        if view.position < listed:
+            raise await self.record(table, table.log.missing(view.position + 1), listed)
+        return view
+
+    async def record(self, table: Table, found: LogDamaged, reached: int) -> LogDamaged:
+        if not self._dry_run:
+            await record_damage(table.log, table.log.floors.known, found, Tip(reached))
+        return found
+
+    async def open_flow(self, flow: Incarnation) -> OpenFlow:
+        table = self._tables.open(flow.id)
+        with reading(flow.id):
+            view = await self.view(table)
+            if (found := await view.get(rows.HEAD)) is None:
+                raise table.log.missing(1)
+            head, position = rows.decode_head(found), view.position
+            if head.deleted is not None and position > table.log.floors.known.position:
+                return OpenFlow(table, position, head, await table.at(position - 1))
+            return OpenFlow(table, position, head, view)
