@@ -7,7 +7,7 @@ import pytest
 
 from framewell_service.index.connection import connect
 from framewell_service.index.feed import Feed, scripts
-from framewell_service.keys import parts_of
+from framewell_service.keys import parts_of, spread
 from framewell_service.maintenance.gc import Collector, collector, horizon
 from framewell_service.maintenance.gc.schedule import Schedule
 from framewell_service.maintenance.gc.trimming import pages_under
@@ -81,7 +81,7 @@ def killed_at(kind, spared):
 
 
 def keys_of(site, log, *kinds):
-    return {key for kind in kinds for key in site.keys(kind) if parts_of(key)[1] == log}
+    return {key for kind in kinds for key in site.keys(kind) if parts_of(key)[1:2] == [log]}
 
 
 def needed_keys(site, name):
@@ -128,20 +128,29 @@ def test_a_clip_keeps_an_object_and_its_deletion_frees_it(site):
     assert hourly(site, changed=[clips_log]).objects == 2
 
 
-def test_a_damaged_referrer_keeps_the_object_until_it_is_readable(site):
+def test_an_unreadable_referrer_keeps_the_object_until_it_can_be_read(site):
     origin, clip = one_by_one(site.flow(), numbered(range(2))), site.flow()
     log = log_of(origin)
     ok(clip.post("/references", {"flow_id": origin.id, "timerange": "[0:0]"}), 201)
     (clips_log,) = entry_keys(site).keys() - {log, "catalogue", "gc"}
-    path = site.path(entry_keys(site)[clips_log][-1])
-    whole = path.read_bytes()
-    path.write_bytes(whole[:7] + b"\x63" + whole[8:])
+    path = site.path(spread(f"floor.{clips_log}.1"))
+    path.parent.mkdir(exist_ok=True)
+    path.write_text('{"version": 99}')
     ok(origin.request("DELETE"), 204)
     held = hourly(site, LATER, [log])
     assert (held.objects, list(held.skipped)) == (0, [clips_log])
-    path.write_bytes(whole)
+    path.unlink()
     assert hourly(site, LATER).objects == 1
     assert clip.read() == numbered([0])
+
+
+def test_its_own_damaged_log_stops_nothing_and_is_repaired(site):
+    ok(one_by_one(site.flow(), numbered(range(2))).delete("_"), 204)
+    site.path(entry_keys(site)["gc"][-1]).write_bytes(b"rot")
+    report = hourly(site)
+    assert (report.is_full, report.objects, list(report.skipped)) == (True, 2, ["gc"])
+    assert "Emptied" in site.command("scrub", "--repair").stdout
+    assert not hourly(site).skipped
 
 
 def test_a_chosen_id_is_freed_with_its_object(site):

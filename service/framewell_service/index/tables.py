@@ -59,7 +59,7 @@ class Tables:
         self._redis = redis
         self._settings = settings
         self._weigh = weigh
-        self._may_write = may_write
+        self.may_write = may_write
         # With the URL in it, a copy of a store can share a Redis with its original.
         self.namespace = hashlib.sha256(f"{root.id} {store.url}".encode()).hexdigest()[:12]
         self.feed = Feed(redis, self.namespace)
@@ -94,7 +94,7 @@ class Tables:
     def layout(self, name: str) -> Layout:
         settings, log = self._settings, Log(self.store, name, self._root.floor_period)
         tail_size = settings.tail_size * (1 if is_flow_log(name) else _OWN_TAIL_FACTOR)
-        return Layout(log, self._pages, self._weigh, settings.tail_entries, tail_size, self._may_write)
+        return Layout(log, self._pages, self._weigh, settings.tail_entries, tail_size, self.may_write)
 
     def tail(self, name: str, redis: Connection | None) -> SharedTail:
         if redis is None:

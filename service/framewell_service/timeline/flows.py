@@ -79,6 +79,8 @@ class Flows:
                 self._known.pop(flow_id, None)
                 if not gone.deleted:
                     raise table.log.missing(1) from None
+                if not self.tables.may_write:
+                    raise
                 await self.catalogue.remove_flow(flow_id, table.log.name)
 
     async def beside_proof(

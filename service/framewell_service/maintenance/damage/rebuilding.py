@@ -22,6 +22,7 @@ from framewell_service.maintenance.damage.flow_rows import owners_of_objects
 from framewell_service.maintenance.damage.report import LogReport
 from framewell_service.maintenance.damage.salvage import entries_beyond, replace_rows, salvaged_rows
 from framewell_service.maintenance.damage.survey import Survey
+from framewell_service.maintenance.gc import schedule
 from framewell_service.maintenance.gc_hold import hold_gc
 from framewell_service.objects import directory
 from framewell_service.objects.rows import RECORDS, decode_record
@@ -72,6 +73,9 @@ async def rebuild(survey: Survey, report: LogReport) -> None:
             "the objects log: Rebuilt, with the ids that TAMS clients chose for objects in use. URLs that "
             "clients added to objects in the lost part are gone: add them again."
         )
+    elif name == schedule.LOG:
+        await replace_rows(report, State(layout, TableRoot()), leap=True)
+        survey.say(f"{survey.title(name)}: Emptied. The next run of gc is a full pass, which fills it again.")
     else:
         await replace_rows(report, state, leap=True)
         survey.say(
