@@ -2,7 +2,9 @@
 
 import contextlib
 import weakref
+from bisect import bisect_left, bisect_right
 from collections import deque
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -25,14 +27,12 @@ def byte_view(data: BytesLike) -> memoryview:
 
 def slice_chunks(chunks: list[Chunk], start: int, size: int) -> list[Chunk]:
     """`size` bytes at `start` of the chunks' concatenation, with no copy."""
-    taken: list[Chunk] = []
-    for chunk in chunks:
-        if size <= 0:
-            break
-        if start < len(chunk):
-            taken.append(memoryview(chunk)[start : start + size])
-            size -= len(taken[-1])
-        start = max(start - len(chunk), 0)
+    starts = [0, *accumulate(map(len, chunks))]
+    first, stop = bisect_right(starts, start) - 1, bisect_left(starts, start + size)
+    taken = chunks[first:stop] if size > 0 else []
+    if taken:
+        taken[-1] = memoryview(taken[-1])[: start + size - starts[first + len(taken) - 1]]
+        taken[0] = memoryview(taken[0])[start - starts[first] :]
     return taken
 
 

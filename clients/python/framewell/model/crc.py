@@ -12,20 +12,23 @@ from framewell.model.buffers import KIB, MIB, BytesLike, Chunk, slice_chunks
 
 __all__ = ["ObjectCrc", "RunningCrc", "as_base64", "combine", "crc32c", "digest_header", "url_crc"]
 
-_POLYNOMIAL = 0x82F63B78
-"""Bit 31 is the coefficient of x⁰, here and in every CRC."""
-_CHEAPER_TO_READ = 64 * KIB
+_ONES = 0xFFFFFFFF
+_LOW_BITS = int.from_bytes(b"\1" * 64)
+_ASCII_ZEROS = int.from_bytes(b"0" * 64)
+_CHEAPER_TO_READ = 32 * KIB
 """Below this size, a second pass over the bytes takes less time than `combine`."""
 
 
 def _multiply(a: int, b: int) -> int:
-    product = 0
-    while a:
-        if a & 0x80000000:
-            product ^= b
-        a = a << 1 & 0xFFFFFFFF
-        b = b >> 1 ^ _POLYNOMIAL if b & 1 else b >> 1
-    return product
+    """Two polynomials, modulo the CRC's. Bit 31 is the coefficient of x⁰.
+
+    A loop over the bits would take as long as the CRC of 100 KB. So each bit gets a byte of its own, where
+    one integer multiplication cannot carry into the next, and the CRC of four bytes does the reduction.
+    """
+    spread = int.from_bytes(f"{a:b}".encode()) & _LOW_BITS
+    spread *= int.from_bytes(f"{b:b}".encode()) & _LOW_BITS
+    product = int((spread & _LOW_BITS | _ASCII_ZEROS).to_bytes(64), 2) << 1
+    return product >> 32 ^ crc32c(b"\0\0\0\0", ~product & _ONES) ^ _ONES
 
 
 @lru_cache(4096)
