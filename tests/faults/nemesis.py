@@ -256,7 +256,7 @@ class Nemesis:
         if any(loss.ended > began and loss.log in process.log for loss in self._history.losses):
             return True  # It names the damaged flow, and leaves it alone.
         assert process.popen.returncode == 0, process.log
-        objects, log_files = re.search(r"([\d,]+) objects .* ([\d,]+) old log", process.log).groups()
+        objects, log_files = re.search(r"([\d,]+) objects? .* ([\d,]+) old log", process.log).groups()
         self._history.objects_reclaimed += int(objects.replace(",", ""))
         self._history.log_files_reclaimed += int(log_files.replace(",", ""))
         return True
