@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from framewell.model.words import counted
 from framewell_service.catalogue import Incarnation, Record, Selection, catalogue
 from framewell_service.catalogue.shelf import FLOWS
-from framewell_service.errors import BadRequest, Damaged, NewerFormat, NotFound
+from framewell_service.errors import BadRequest, Damaged, NewerFormat, NotFound, Unavailable
 from framewell_service.index.connection import Connection
 from framewell_service.index.damage import rescue_entries
 from framewell_service.keys import is_flow_log
@@ -143,4 +143,7 @@ class Survey:
             )
             await asyncio.sleep(wait)
             await self.list_store()
-        return [await self.check(report.log.name) for report, _ in found]
+        reports = [await self.check(report.log.name) for report, _ in found]
+        if not all(report.floor.damage for report in reports):
+            raise Unavailable("Another process trimmed or repaired a log meanwhile. Run the command again.")
+        return reports

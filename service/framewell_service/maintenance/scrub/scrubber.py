@@ -48,6 +48,7 @@ class Scrubber:
         self._place = Place(Scrubbed(time.time(), quick))
         self._place_key = ""
         self._logs: set[str] = set()
+        self._damaged_logs: set[str] = set()
         self._total_bytes = 0
         self._checked: LRUCache[str, bool] = LRUCache(_SHARED_OBJECTS_REMEMBERED)
         self._began = self._saved = time.monotonic()
@@ -131,6 +132,7 @@ class Scrubber:
             if name == catalogue.LOG and not report.loss:
                 await survey.unlisted_flow(report)
         except NewerFormat as newer:
+            self._damaged_logs.add(name)
             self._fault(name, newer)
             return
         faults = report.faults
@@ -139,6 +141,7 @@ class Scrubber:
         for error in faults:
             self._fault(name, f"{error.key} {error.fault}.")
         if faults:
+            self._damaged_logs.add(name)
             survey.say(f"  {self._way_back(report)}")
         if hazard := report.hazard:
             await self._tried(survey.record(report, hazard), "this damage, so writers may not know of it")
@@ -160,8 +163,7 @@ class Scrubber:
             return
         own = [Query(prefix, prefix_end(prefix), _OBJECTS_AT_ONCE)]
         others = [Query(RECORDS, prefix, 1), Query(prefix_end(prefix), prefix_end(RECORDS), 1)]
-        # The check of the log has named any damage to it.
-        with suppress(Damaged, NewerFormat):
+        try:
             view = await self._services.tables.open(name).view()
             if not (place.is_second_pass or place.row):
                 place.so_far.flows += 1
@@ -171,6 +173,11 @@ class Scrubber:
                     place.referrers.append(name)
             for query in others if place.is_second_pass else own:
                 await self._check_objects(name, view, query._replace(limit=_OBJECTS_AT_ONCE))
+        except (Damaged, NewerFormat) as error:
+            if name not in self._damaged_logs:
+                self._fault(name, error)
+            else:
+                self._survey.say("  Until then, its frames cannot all be checked.")
         await self._save_if_due()
 
     async def _check_objects(self, name: str, view: Reader, query: Query) -> None:
