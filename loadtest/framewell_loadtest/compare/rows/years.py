@@ -51,6 +51,14 @@ class _Setup:
     def serve(self, rig: Rig | None = None, **env: str) -> Service:
         return (rig or self._rig).serve(self.store, redis=self._redis_url, workers=1, env=_NO_UPKEEP | env)
 
+    def wait_for_quiet(self) -> None:
+        """What a process asks of the store when it starts is no cost of a read."""
+        for _ in range(60):
+            before = self.link.traffic().requests
+            time.sleep(0.7)
+            if self.link.traffic().requests == before:
+                return
+
     def bytes_in_redis(self, flow: LongFlow) -> int:
         keys = self.redis.scan_iter(f"*{flow.incarnation}*")
         return sum(self.redis.memory_usage(key, samples=0) or 0 for key in keys)
@@ -140,6 +148,7 @@ def _first_read(figure: str, rig: Rig, small: bool) -> Trial:
             service = setup.serve(own)
             with closing(Connection(service.url)) as connection:
                 list(connection.get("/readyz"))
+                setup.wait_for_quiet()
                 setup.link.reshape(S3_LIKE)
                 before = setup.link.traffic().requests
                 with Stopwatch() as watch:
