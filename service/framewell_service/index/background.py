@@ -3,11 +3,20 @@
 import asyncio
 import logging
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 from framewell_service.errors import ServiceError
 
+T = TypeVar("T")
+
 _logger = logging.getLogger(__name__)
+
+
+def start_task(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+    """A task whose failure is no error of its own if those who wanted its result have left."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task
 
 
 class Background:

@@ -5,6 +5,7 @@ from typing import cast
 
 from cachetools import LRUCache
 
+from framewell_service.index.background import start_task
 from framewell_service.log import Log, PageRef
 from framewell_service.log.page import Page
 
@@ -33,8 +34,7 @@ class PageCache:
         if (page := self.get(ref)) is not None:
             return page
         if (task := self._reading.get(ref.name)) is None:
-            task = self._reading[ref.name] = asyncio.create_task(self._read(log, ref))
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            task = self._reading[ref.name] = start_task(self._read(log, ref))
         return await asyncio.shield(task)
 
     async def _read(self, log: Log, ref: PageRef) -> Page:

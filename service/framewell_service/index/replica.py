@@ -11,7 +11,7 @@ from opentelemetry import metrics
 
 from framewell_service.errors import StoreFull, Unavailable
 from framewell_service.index import folding, loading
-from framewell_service.index.background import Background
+from framewell_service.index.background import Background, start_task
 from framewell_service.index.damage import record_damage, rescue_entries
 from framewell_service.index.state import Layout, State
 from framewell_service.index.tail import News, SharedTail
@@ -84,10 +84,10 @@ class Replica:
         """With all that Redis knew at some moment after `since`. The log may have more."""
         if self._state and self._synced_at > since:
             return self._state
-        async with self._lock:
-            if self._state and self._synced_at > since:
-                return self._state
-            return await self._guarded(self._sync)
+        if self._state:
+            return await self._sync_once(since)
+        # Migrating a long table of format 1 may outlast a client's patience, and must not start over.
+        return await asyncio.shield(start_task(self._sync_once(since)))
 
     async def state_with(self, news: News | None) -> State:
         """`state`, with no further call to Redis if `news` shows that there is nothing to fetch."""
@@ -198,6 +198,13 @@ class Replica:
             with suppress(Unavailable, StoreFull):
                 await rescue_entries(self.log, self.tail)
                 self._rescued_at_floor = number
+
+    async def _sync_once(self, since: float) -> State:
+        """Callers that wait together share one call to Redis."""
+        async with self._lock:
+            if self._state and self._synced_at > since:
+                return self._state
+            return await self._guarded(self._sync)
 
     async def _sync(self) -> State:
         started, state, told = elapsed(), self._state, self._told

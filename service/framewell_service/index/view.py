@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
+from framewell_service.index.background import start_task
 from framewell_service.index.replica import Replica, keeps_moving
 from framewell_service.index.rows import Pair, Query, Reader
 from framewell_service.index.state import State
@@ -58,8 +59,7 @@ class View(Reader):
     def confirm_meanwhile(self) -> None:
         """Start confirming the reads so far, so that the probe runs alongside a data fetch."""
         if self._at_least is None and self._confirming is None:
-            self._confirming = asyncio.create_task(self._confirm())
-            self._confirming.add_done_callback(lambda task: task.cancelled() or task.exception())
+            self._confirming = start_task(self._confirm())
 
     async def confirm(self) -> bool:
         """Whether the reads so far were current. If not, those from now on are."""
