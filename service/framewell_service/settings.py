@@ -28,7 +28,7 @@ class Settings(BaseSettings):
     part_size: Size = Field(default=ByteSize(8 * MIB), ge=5 * MIB)
     concurrency: int = Field(default=8, ge=1)
     pack_size: Size = Field(default=ByteSize(8 * MIB), ge=1)
-    pack_delay: float = Field(default=0.1, ge=0)
+    pack_delay: float | None = Field(default=None, ge=0)
     cache_size: Size = ByteSize(96 * MIB)
     hedge: bool = True
     check_etags: bool = True

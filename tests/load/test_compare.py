@@ -91,6 +91,7 @@ def run_small(name, rig):
         "link-read-latency",
         "scale-key-spread",
         "years-simulated",
+        "camera-followed",
         "idle-list",
     ],
 )

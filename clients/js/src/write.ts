@@ -1,11 +1,12 @@
 /** The two ways to store frames: through the service, or to signed URLs and then registered. */
 
 import { platform } from "#platform";
-import { readJson } from "./connection.ts";
+import { readJson, type Call } from "./connection.ts";
 import { DigestMismatch, errorFor, Unavailable, type ErrorBody, type FailedFrame } from "./errors.ts";
 import type { WriteOptions } from "./frame.ts";
 import { Pack, place, type Row } from "./pack.ts";
 import { mapParallel } from "./parallel.ts";
+import type { Reply } from "./platform/platform.ts";
 import type { FlowContext } from "./flow-context.ts";
 import { PART_SIZE, type UploadedObject } from "./store.ts";
 import { MEDIA_TYPE } from "./stream.ts";
@@ -16,6 +17,10 @@ const LARGEST_COPY = 1 << 20;
 
 interface StreamReply {
   failed: (ErrorBody & { timestamp: string; status: number })[];
+}
+
+interface SegmentsReply {
+  failed_segments?: { object_id: string }[];
 }
 
 function segmentOf(object: UploadedObject, rows: Row[]): object {
@@ -40,7 +45,10 @@ export class Sender {
   #lastCommit: Promise<unknown> = Promise.resolve();
   #nextCommit: { segments: object[]; refused: Promise<Set<string>> } | undefined;
 
-  constructor(private readonly context: FlowContext) {}
+  constructor(
+    private readonly context: FlowContext,
+    private readonly onCommit?: (reply: Reply) => void,
+  ) {}
 
   /** Store a pack, and return the frames that the service refused. */
   send(pack: Pack, signal?: AbortSignal): Promise<FailedFrame[]> {
@@ -55,6 +63,12 @@ export class Sender {
     );
   }
 
+  async #commit<T>(call: Call): Promise<T> {
+    const reply = await this.context.connection.open(call);
+    this.onCommit?.(reply);
+    return readJson<T>(reply);
+  }
+
   async #stream(pack: Pack, signal?: AbortSignal): Promise<FailedFrame[]> {
     const { connection, path } = this.context;
     const headers = { "content-type": MEDIA_TYPE };
@@ -62,7 +76,7 @@ export class Sender {
     const body = { data, crc32c: pack.crcOf(0, data.length) };
     const call = { method: "POST", path: `${path}/stream`, headers, body, signal };
     return connection.backoff(signal).run(async () => {
-      const { failed } = await readJson<StreamReply>(await connection.open(call));
+      const { failed } = await this.#commit<StreamReply>(call);
       const failures = failed.map((frame) => ({
         timestamp: parseTimestamp(frame.timestamp),
         error: errorFor(frame.status, frame),
@@ -107,7 +121,9 @@ export class Sender {
       const refused = this.#lastCommit.then(async () => {
         this.#nextCommit = undefined;
         const call = { method: "POST", path: `${path}/segments`, json: segments, signal };
-        const reply = await connection.json<{ failed_segments?: { object_id: string }[] } | undefined>(call);
+        const reply = await connection
+          .backoff(signal)
+          .run(() => this.#commit<SegmentsReply | undefined>(call));
         return new Set(reply?.failed_segments?.map((segment) => segment.object_id));
       });
       this.#lastCommit = refused.catch(() => undefined);

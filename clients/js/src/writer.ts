@@ -2,6 +2,7 @@ import { platform } from "#platform";
 import { WriteFailed, type FailedFrame } from "./errors.ts";
 import { bytesOf, type FrameData, type WriteOptions } from "./frame.ts";
 import { positive } from "./options.ts";
+import { PackDelay } from "./pack-delay.ts";
 import { Pack, place } from "./pack.ts";
 import type { Bytes } from "./platform/platform.ts";
 import type { FlowContext } from "./flow-context.ts";
@@ -13,7 +14,10 @@ const MAX_FRAMES_PER_PACK = 1000;
 export interface WriterOptions {
   /** Small frames share an object of up to this many bytes. 8 MiB by default. */
   packSize?: number;
-  /** The longest that a frame waits for others, in milliseconds. 250 by default. */
+  /**
+   * The longest that a frame waits for others, in milliseconds.
+   * By default it is 250, or 2,000 on S3 while nobody follows the flow.
+   */
   packDelay?: number;
   /** `write` waits while more than this many bytes are on their way. 64 MiB by default. */
   maxBuffered?: number;
@@ -25,7 +29,7 @@ export class Writer {
   readonly #context: FlowContext;
   readonly #sender: Sender;
   readonly #packSize: number;
-  readonly #packDelay: number;
+  readonly #packDelay: PackDelay;
   readonly #maxBuffered: number;
   readonly #signal: AbortSignal | undefined;
   readonly #sending = new Map<Pack, Promise<void>>();
@@ -33,6 +37,7 @@ export class Writer {
   /** Buffers of sent packs, for reuse: page faults in a new buffer cost as much as sending it. */
   #freeBuffers: Bytes[] = [];
   #pack: Pack | undefined;
+  #openedAt = 0;
   #timer: ReturnType<typeof setTimeout> | undefined;
   #failure: { error: unknown } | undefined;
   #closed = false;
@@ -40,9 +45,12 @@ export class Writer {
   /** @internal */
   constructor(context: FlowContext, options: WriterOptions) {
     this.#context = context;
-    this.#sender = new Sender(context);
+    this.#sender = new Sender(context, (reply) => {
+      this.#packDelay.note(reply);
+      if (this.#pack) this.#setTimer();
+    });
     this.#packSize = positive("packSize", options.packSize ?? 8 << 20);
-    this.#packDelay = options.packDelay === 0 ? 0 : positive("packDelay", options.packDelay ?? 250);
+    this.#packDelay = new PackDelay(options.packDelay ?? undefined);
     this.#maxBuffered = positive("maxBuffered", options.maxBuffered ?? 64 << 20);
     this.#signal = options.signal;
   }
@@ -57,7 +65,10 @@ export class Writer {
     const pack = (this.#pack ??= new Pack(this.#bufferFor(bytes.length)));
     pack.add(frame, bytes);
     if (!pack.hasRoomFor(bytes.length) || pack.rows.length >= MAX_FRAMES_PER_PACK) this.#dispatch();
-    else this.#timer ??= setTimeout(() => this.#dispatch(), this.#packDelay);
+    else if (this.#timer === undefined) {
+      this.#openedAt = performance.now();
+      this.#setTimer();
+    }
     while (this.#isFull) await Promise.race(this.#sending.values());
   }
 
@@ -99,6 +110,11 @@ export class Writer {
       if (spare.length >= needed && spare.length <= needed * 1.25) return spare;
     }
     return platform.allocate(needed);
+  }
+
+  #setTimer(): void {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => this.#dispatch(), this.#packDelay.left(this.#openedAt));
   }
 
   #dispatch(): void {

@@ -1,8 +1,8 @@
 /** One flow of the open page: what it holds, kept up to date. */
 
 import { infoOf, type FrameDescription } from "../src/frame.ts";
-import { formatTimerange, type Flow, type FrameInfo, type TimeRange } from "../src/index.ts";
-import { endOf } from "../src/time.ts";
+import { formatTimerange, type Flow, type FrameInfo, type Summary, type TimeRange } from "../src/index.ts";
+import { endOf, parseTimerange } from "../src/time.ts";
 import { extend, survey, type Coverage, type Span } from "./coverage.ts";
 import { client } from "./session.ts";
 import { kindOf } from "./wording.ts";
@@ -51,7 +51,7 @@ export class Track {
 
   /** Whether anything has changed. */
   async refresh(): Promise<boolean> {
-    const { frames, bytes, timerange } = await this.flow.summary({ signal: this.signal });
+    const { frames, bytes, timerange } = await this.#summary();
     const [old, added] = [this.#known, frames - this.frames];
     const sameStart = old?.start === timerange.start;
     if (!added && bytes === this.bytes && sameStart && old?.end === timerange.end) return false;
@@ -101,6 +101,16 @@ export class Track {
       start = endOf(frames.at(-1)!);
       yield frames;
     }
+  }
+
+  /** `following` keeps the flow's writers from holding frames back to make larger packs. */
+  async #summary(): Promise<Summary> {
+    const summary = await client.request<{ frames: number; bytes: number; timerange: string }>(
+      "GET",
+      `/flows/${this.flow.id}/summary`,
+      { query: { following: "true" }, signal: this.signal },
+    );
+    return { ...summary, timerange: parseTimerange(summary.timerange) };
   }
 
   async #survey(frames: number): Promise<void> {

@@ -114,9 +114,11 @@ class Flow(FlowEntry):
             self._service.exchange("PUT", f"{self._path}/frames/{row.timestamp}", params, [view], headers)
 
     def writer(self, *, pack_size: int | None = None, pack_delay: float | None = None) -> Writer:
-        """Small frames share an object, until it has `pack_size` bytes or is `pack_delay` seconds old."""
-        delay = 0.1 if pack_delay is None else pack_delay
-        return Writer(self._service, self._path, self._packed, pack_size, delay)
+        """Small frames share an object, until it has `pack_size` bytes or is `pack_delay` seconds old.
+
+        By default that is 0.1 s, or 2 s on S3 while nobody follows the flow.
+        """
+        return Writer(self._service, self._path, self._packed, pack_size, pack_delay)
 
     def delete(self, timerange: str | TimeRange) -> None:
         """Remove the frames that lie wholly inside `timerange`. A multi flow's are in its tracks."""

@@ -43,6 +43,10 @@ class Traffic(msgspec.Struct):
     received: int = 0
     """Bytes from the server."""
     stalled: int = 0
+    writes: int = 0
+    """The requests that S3 bills at its higher price: PUT, POST and listings."""
+    deletes: int = 0
+    """Those are free."""
 
 
 class _Shaper:
@@ -82,12 +86,14 @@ class _Shaper:
             replying = any(ready == server.fileno() for ready, _ in poll.poll())
             source, sink = (server, client) if replying else (client, server)
             if asking == replying:
-                head = source.recv(len(_CONTINUE), socket.MSG_PEEK)
+                head = source.recv(len(_CONTINUE) if replying else 1024, socket.MSG_PEEK)
                 if not head:
                     return
                 # `100 Continue` is not delayed: S3's latency is mostly processing time, not round trips.
                 if not (replying and head == _CONTINUE):
                     asking = not asking
+                    if asking:
+                        self._count(head.partition(b"\r\n")[0])
                     time.sleep(self._delay(replying))
                     free_at = time.monotonic()
             size = os.splice(source.fileno(), pipe[1], _CHUNK)
@@ -103,6 +109,13 @@ class _Shaper:
                 self.traffic.sent += size * (not replying)
             while size:
                 size -= os.splice(pipe[0], sink.fileno(), size)
+
+    def _count(self, request_line: bytes) -> None:
+        with self._lock:
+            if request_line.startswith(b"DELETE ") or b"?delete" in request_line:
+                self.traffic.deletes += 1
+            elif request_line.startswith((b"PUT ", b"POST ")) or b"list-type=" in request_line:
+                self.traffic.writes += 1
 
     def _delay(self, replying: bool) -> float:
         with self._lock:

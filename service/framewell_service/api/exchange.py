@@ -59,10 +59,10 @@ class Exchange:
             body = b""
         await self._send({"type": "http.response.body", "body": body})
 
-    async def reply_json(self, status: int, content: Any) -> None:
+    async def reply_json(self, status: int, content: Any, headers: dict[str, str] | None = None) -> None:
         """The reply leaves when the handler has returned."""
         reply = WholeReply(self.scope, self._send)
-        await json_response(content, status)(self.scope, self._receive, reply)
+        await json_response(content, status, headers)(self.scope, self._receive, reply)
         self._started, self._json = True, reply
 
     async def stream(self, status: int, headers: Headers, chunks: AsyncGenerator[Bytes | FileRange]) -> None:

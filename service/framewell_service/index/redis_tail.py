@@ -1,18 +1,27 @@
 """A log's tail in Redis: one hash, so that an eviction or a failover cannot part the tip from the entries.
 
 Its fields are `position`, `commit`, `root`, `root_number` and `root_position`, and each entry's number.
+A second key exists while the log is followed. PUBLISH cannot tell that: in a cluster it counts only the
+subscribers of one node.
 """
 
+import math
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import msgspec
 
-from framewell_service.errors import NewerFormat
+from framewell_service.errors import NewerFormat, Unavailable
 from framewell_service.index.connection import Connection
 from framewell_service.index.tail import News, SharedTail
 from framewell_service.log import Entry, RootRef, Tip
+from framewell_service.log.floor import elapsed
+
+_FOLLOWED_SECONDS = 5
+"""How long a follower's mark lasts, and how long its absence is believed. It is renewed each second."""
+
+_MARK_FOLLOWED = f"redis.call('SET', KEYS[#KEYS], '', 'EX', {_FOLLOWED_SECONDS})"
 
 _TIP = r"""
 local news = redis.call('HMGET', KEYS[1], 'position', 'commit', 'root')
@@ -37,14 +46,18 @@ return news
 """
 )
 
-_TELL = r"""
+_TELL = rf"""
 local turn, idle_ms, position, commit, root_number, root_position, root = unpack(ARGV, 1, 7)
 local known = redis.call('HMGET', KEYS[1], 'position', 'root_number', 'root_position')
 local furthest, folded = tonumber(known[1]) or -1, tonumber(known[3]) or -1
-local was_folded, fields = furthest == folded, {unpack(ARGV, 8)}
+local was_folded, fields = furthest == folded, {{unpack(ARGV, 8)}}
 local function set(name, value) fields[#fields + 1] = name; fields[#fields + 1] = value end
 
-if not known[1] then redis.call('UNLINK', KEYS[2]) end
+if not known[1] then
+  redis.call('UNLINK', KEYS[2])
+  -- A Redis that has lost the tail may have lost a follower's mark too.
+  if tonumber(position) > 1 then {_MARK_FOLLOWED} end
+end
 if tonumber(position) > furthest then
   furthest = tonumber(position)
   set('position', position) set('commit', commit)
@@ -73,7 +86,7 @@ elseif was_folded then
   redis.call('PERSIST', KEYS[1])
 end
 if turn ~= '' and redis.call('GET', KEYS[3]) == turn then redis.call('DEL', KEYS[3]) end
-return furthest
+return {{furthest, redis.call('EXISTS', KEYS[4])}}
 """
 
 _TAKE_TURN = (
@@ -123,6 +136,8 @@ class RedisTail(SharedTail):
         # The braces keep a log's keys on one node of a cluster.
         self._channel = base = f"framewell:{{{name}}}"
         self._keys = [f"{base}:tail", base, f"{base}:turn", f"{base}:next"]
+        self._followed_key = f"{base}:followed"
+        self._unfollowed_at = -math.inf
 
     async def read(self, after: int | None) -> News:
         after = _BEYOND_ANY_POSITION if after is None else after
@@ -133,7 +148,13 @@ class RedisTail(SharedTail):
         args.append(msgspec.msgpack.encode(root))
         for entry in entries:
             args += entry.position, entry.encoded
-        return int(await self._redis.run(_TELL, self._keys[:3], args))
+        try:
+            furthest, is_followed = await self._redis.run(_TELL, [*self._keys[:3], self._followed_key], args)
+        except Unavailable:
+            self._unfollowed_at = -math.inf
+            raise
+        self._unfollowed_at = -math.inf if is_followed else elapsed()
+        return int(furthest)
 
     async def kept_entries(self) -> dict[int, bytes]:
         reply = await self._redis.run(_EVERYTHING, self._keys[:1], [])
@@ -149,6 +170,14 @@ class RedisTail(SharedTail):
 
     async def take_fold(self, root_number: int) -> bool:
         return bool(await self._redis.run(_TAKE_FOLD, [f"{self._channel}:fold"], [root_number]))
+
+    async def mark_followed(self) -> None:
+        with suppress(Unavailable):
+            await self._redis.run(_MARK_FOLLOWED, [self._followed_key], [])
+
+    @property
+    def may_be_followed(self) -> bool:
+        return elapsed() - self._unfollowed_at > _FOLLOWED_SECONDS
 
     def subscribe(self, on_position: Callable[[int], None]) -> Callable[[], None]:
         return self._redis.subscribe(self._channel, lambda message: on_position(int(message)))

@@ -41,6 +41,14 @@ class SharedTail:
         """False if another process has lately set out to write that root."""
         return True
 
+    async def mark_followed(self) -> None:
+        """Let the log's writers know, for the next few seconds, that somebody waits for their commits."""
+
+    @property
+    def may_be_followed(self) -> bool:
+        """False only if a recent `tell` found no such mark."""
+        return True
+
     def subscribe(self, on_position: Callable[[int], None]) -> Callable[[], None]:
         """Hear of new positions, though maybe not of all. Returns the way to stop."""
         return lambda: None

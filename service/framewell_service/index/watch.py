@@ -1,4 +1,7 @@
-"""Wakes those who follow a log. One subscription and one poll serve all of them in a process."""
+"""Wakes those who follow a log, and lets its writers know of them.
+
+One subscription and one poll serve all the followers in a process.
+"""
 
 import asyncio
 import contextlib
@@ -19,6 +22,15 @@ class Watch:
         self._failure: ServiceError | None = None
         self._poller: asyncio.Task[None] | None = None
         self._position = 0
+
+    @property
+    def may_be_followed(self) -> bool:
+        """False only if this process's last commit, moments ago, found no follower on any instance."""
+        return bool(self._watchers) or self._replica.tail.may_be_followed
+
+    async def mark_followed(self) -> None:
+        """Count as a follower for the next few seconds."""
+        await self._replica.tail.mark_followed()
 
     def saw(self, position: int) -> None:
         if self._watchers and position > self._position:
@@ -56,6 +68,7 @@ class Watch:
         unsubscribe = self._replica.tail.subscribe(self.saw)
         try:
             while True:
+                await self.mark_followed()
                 view = View(self._replica)
                 try:
                     await view.confirm()

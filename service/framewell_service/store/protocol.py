@@ -142,6 +142,8 @@ class Traits:
     """Each request costs a round trip, so read-ahead, caching and hedging pay."""
     stripe: int | None
     """The best size for a write, where a part may have any size. None where S3's rules for parts apply."""
+    billed_by_request: bool = False
+    """Each write costs money, so fewer and larger objects are worth a wait."""
 
 
 class Store(Protocol):

@@ -11,8 +11,9 @@ from framewell_service.objects.mending import Mender
 from framewell_service.objects.record import StoredObject, Timing
 from framewell_service.objects.writing import ObjectWriter
 from framewell_service.settings import Settings
-from framewell_service.store import Bytes
+from framewell_service.store import Bytes, Store
 from framewell_service.timeline.flow import Flow
+from framewell_service.timeline.pack_delay import SHORT_DELAY, long_delay
 from framewell_service.timeline.placing import conflict_between, place_new
 from framewell_service.transfer import Transfer
 from framewell_service.transfer.budget import Lease
@@ -29,9 +30,16 @@ class Packer:
     """Use it as a context manager, and call `finish` to make the frames durable."""
 
     def __init__(
-        self, flow: Flow, writer: ObjectWriter, mender: Mender, transfer: Transfer, settings: Settings
+        self,
+        flow: Flow,
+        store: Store,
+        writer: ObjectWriter,
+        mender: Mender,
+        transfer: Transfer,
+        settings: Settings,
     ) -> None:
         self._flow = flow
+        self._store = store
         self._writer = writer
         self._mender = mender
         self._budget = transfer.budget
@@ -41,6 +49,7 @@ class Packer:
         self._pack: list[tuple[Timing, int, Bytes]] = []
         self._extents: list[tuple[int, int]] = []
         self._size = self._held = 0
+        self._opened_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._queued: asyncio.Event | None = None
@@ -71,7 +80,8 @@ class Packer:
             self._flush()
         if not self._pack:
             await self._make_room(_PACKS_IN_FLIGHT)
-            self._timer = asyncio.get_running_loop().call_later(self._settings.pack_delay, self._flush)
+            self._opened_at = asyncio.get_running_loop().time()
+            self._set_timer()
             at = 0
         self._pack.append((timing, crc, data))
         self._extents.insert(at, extent)
@@ -117,6 +127,13 @@ class Packer:
         self._flush()
         await self._make_room(1)
 
+    def _set_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if (delay := self._settings.pack_delay) is None:
+            delay = long_delay(self._flow, self._store) or SHORT_DELAY
+        self._timer = asyncio.get_running_loop().call_at(self._opened_at + delay, self._flush)
+
     def _take_pack(self) -> tuple[list[tuple[Timing, int, Bytes]], int]:
         if self._timer:
             self._timer.cancel()
@@ -153,6 +170,8 @@ class Packer:
                 self._budget.give(held)
                 queued.set()
             placed = await placement.finish(self._mender)
+            if self._pack:
+                self._set_timer()  # The commit may have found that a follower has come or gone.
             self.written += placed.written
             self.repeated += len(placed.repeats)
             for new, old in placed.conflicts:

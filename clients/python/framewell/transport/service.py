@@ -248,13 +248,24 @@ class Service:
         """A JSON request, retried. The reply is decoded as `shape`, and is None if it has no body."""
         if json is None:
             return self.exchange(method, path, params, None, headers, shape)[0]
+        return self.send_json(method, path, params, json, shape, headers)[0]
+
+    def send_json(
+        self,
+        method: str,
+        path: str,
+        params: Params | None,
+        json: Any,
+        shape: Any,
+        headers: dict[str, str] | None = None,
+    ) -> tuple[Any, Reply]:
         body = msgspec.json.encode(json)
         headers = {
             "Content-Type": "application/json",
             "Content-Digest": digest_header(crc32c(body)),
             **(headers or {}),
         }
-        return self.exchange(method, path, params, [body], headers, shape)[0]
+        return self.exchange(method, path, params, [body], headers, shape)
 
     def exchange(
         self,

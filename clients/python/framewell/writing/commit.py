@@ -1,6 +1,7 @@
 """Putting uploaded objects on a flow's timeline, and learning which frames were refused."""
 
 from collections import Counter
+from collections.abc import Callable
 
 import msgspec
 
@@ -16,6 +17,7 @@ from framewell.model.errors import (
     refusal,
 )
 from framewell.model.time import TimeRange, Timestamp
+from framewell.transport.http import Reply
 from framewell.transport.service import ErrorBody, Service
 from framewell.writing.upload import NewObject, Uploads
 
@@ -55,13 +57,18 @@ def fail(new: NewObject, error: FramewellError) -> list[FailedFrame]:
     return [FailedFrame(timestamp, error) for timestamp in shown_frames(new)]
 
 
-def commit(service: Service, flow_path: str, objects: dict[str, NewObject]) -> list[FailedFrame]:
+def commit(
+    service: Service,
+    flow_path: str,
+    objects: dict[str, NewObject],
+    on_reply: Callable[[Reply], None] = lambda _: None,
+) -> list[FailedFrame]:
     """Register objects, by id, in one request. Raises only for a failure that is not about one frame."""
     failures: list[FailedFrame] = []
     backoff = service.backoff()
     uploads: Counter[NewObject] = Counter()
     while objects:
-        refused = _register(service, flow_path, objects)
+        refused = _register(service, flow_path, objects, on_reply)
         again, reason = {}, None
         for object_id, error in refused.items():
             new = objects[object_id]
@@ -81,17 +88,22 @@ def commit(service: Service, flow_path: str, objects: dict[str, NewObject]) -> l
     return failures
 
 
-def _register(service: Service, flow_path: str, objects: dict[str, NewObject]) -> dict[str, FramewellError]:
+def _register(
+    service: Service, flow_path: str, objects: dict[str, NewObject], on_reply: Callable[[Reply], None]
+) -> dict[str, FramewellError]:
     segments = [new.segment(object_id) for object_id, new in objects.items()]
     try:
-        reply = service.call("POST", f"{flow_path}/segments", json=segments, shape=_Registered | None)
+        registered, reply = service.send_json(
+            "POST", f"{flow_path}/segments", None, segments, _Registered | None
+        )
     except REFUSALS_OF_A_FRAME as error:
         if len(objects) == 1:
             return dict.fromkeys(objects, error)
-        verdicts = [_register(service, flow_path, {name: new}) for name, new in objects.items()]
+        verdicts = [_register(service, flow_path, {name: new}, on_reply) for name, new in objects.items()]
         return {name: error for verdict in verdicts for name, error in verdict.items()}
+    on_reply(reply)
     refused: dict[str, FramewellError] = {}
-    for failed in reply.failed_segments if reply else ():
+    for failed in registered.failed_segments if registered else ():
         body = failed.error or ErrorBody("BadRequest", "The service refused the segment.")
         refused[failed.object_id] = refusal(body.status or 400, body.type, body.summary)
     return refused

@@ -3,6 +3,7 @@
 import atexit
 import os
 import threading
+import time
 import warnings
 from collections import deque
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from framewell.model.time import TimeRange, Timestamp
 from framewell.transport.service import Service
 from framewell.transport.workers import Lanes, deferring_ctrl_c, spawn
 from framewell.writing.commit import REFUSALS_OF_A_FRAME, commit, fail, shown_frames
+from framewell.writing.pack_delay import PackDelay
 from framewell.writing.upload import NewObject, Uploads, describe
 
 _MAX_HELD = 256 * MIB
@@ -79,20 +81,21 @@ class Writer:
         path: str,
         packed: bool,
         pack_size: int | None,
-        pack_delay: float,
+        pack_delay: float | None,
         *,
         max_held: int | None = None,
         copy: bool = True,
     ) -> None:
         """Made by `Flow.writer`. `copy=False` is for a caller that never changes what it has written."""
-        if (pack_size is not None and pack_size < 1) or not pack_delay >= 0:
+        if (pack_size is not None and pack_size < 1) or not (pack_delay is None or pack_delay >= 0):
             raise ValueError("pack_size must be at least 1 byte, and pack_delay 0 seconds or more.")
         self._service, self._path, self._packed = service, path, packed
-        self._packs_many = packed and pack_delay > 0
+        self._packs_many = packed and pack_delay != 0
         self._pack_size = pack_size
         self._pack_limit = 0
         """The size at which the open pack is full."""
-        self._pack_delay = min(pack_delay, threading.TIMEOUT_MAX)
+        self._pack_delay = PackDelay(pack_delay)
+        self._opened_at = 0.0
         self._uploads = Uploads(service, path)
         self._lanes = Lanes(service.tuning.concurrency)
         self._keep = service.buffers.keep if copy else byte_view
@@ -139,6 +142,7 @@ class Writer:
                 pack = NewObject.for_frames(self._packed)
                 wanted = self._pack_size or self._service.tuning.pack_size(backlog=len(self._pending))
                 self._pack_limit = min(wanted, _MAX_HELD // 2) if self._packs_many else 0
+                self._opened_at = time.monotonic()
                 _unfinished.add(self)
             pack.add(row, header, data, measured)
             self._pack = pack  # only now, so that Ctrl-C cannot leave an empty pack open
@@ -235,8 +239,13 @@ class Writer:
 
     def _seal_in_time(self, pack: NewObject) -> None:
         with self._lock:
-            if not self._changed.wait_for(lambda: self._pack is not pack, self._pack_delay):
-                self._seal()
+            # Each commit wakes this, since its reply may have changed the delay.
+            while self._pack is pack:
+                age = time.monotonic() - self._opened_at
+                if (left := self._pack_delay.seconds(self._opened_at) - age) > 0:
+                    self._changed.wait(left)
+                else:
+                    self._seal()
 
     def _seal(self) -> NewObject | None:
         """Send off the open pack, if any. Returns what is open then: nothing."""
@@ -289,7 +298,7 @@ class Writer:
             failures = fail(settled[0], _as_failure(refusal))
         else:
             settled = list(batch.values())
-            failures = commit(self._service, self._path, batch)
+            failures = commit(self._service, self._path, batch, self._pack_delay.note)
         frames = sum(len(new.rows if new.packed else shown_frames(new)) for new in settled)
         with self._lock:
             for _ in settled:

@@ -54,7 +54,9 @@ class Referenced(msgspec.Struct):
 
 
 @router.get("/flows/{flow_id}/summary", summary="Count a flow's frames", responses=gives_json(Summary))
-async def get_summary(flow: TheFlow, services: TheServices) -> Response:
+async def get_summary(flow: TheFlow, services: TheServices, following: bool = False) -> Response:
+    if following:
+        await flow.table.watch.mark_followed()
     totals, extent = await flow.timeline.totals(), await flow.timeline.extent()
     direct = services.store.signer is not None
     summary = Summary(totals.frames, totals.size, str(extent), flow.head.rate_text, direct)

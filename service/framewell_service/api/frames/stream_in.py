@@ -15,6 +15,7 @@ from framewell_service.api.openapi import takes_bytes
 from framewell_service.errors import BadRequest, DigestMismatch, ServiceError, error_body
 from framewell_service.objects.writing import BUFFERED_BYTES, wrong_crc
 from framewell_service.timeline.flow import Flow
+from framewell_service.timeline.pack_delay import pack_delay_header
 from framewell_service.timeline.packer import Packer
 from framewell_service.timeline.timing import timing_at
 from framewell_service.transfer.chunks import ChunkReader
@@ -51,7 +52,9 @@ async def _given_up(chunks: list[bytes]) -> AsyncIterator[bytes]:
 async def write_stream(exchange: Exchange, flow_id: str) -> None:
     services = exchange.services
     flow = await services.flows.open(parsing.flow_id(flow_id))
-    packer = Packer(flow, services.writer, services.mender, services.transfer, services.settings)
+    packer = Packer(
+        flow, services.store, services.writer, services.mender, services.transfer, services.settings
+    )
     try:
         with exchange.context.streams.holding():
             async with _checked_body(exchange) as chunks, packer:
@@ -69,7 +72,8 @@ async def write_stream(exchange: Exchange, flow_id: str) -> None:
         {"timestamp": format_ns(timestamp), "status": error.status, **error_body(error)}
         for timestamp, error in packer.failed
     ]
-    await exchange.reply_json(200, {"written": packer.written, "repeated": packer.repeated, "failed": failed})
+    counts = {"written": packer.written, "repeated": packer.repeated, "failed": failed}
+    await exchange.reply_json(200, counts, pack_delay_header(flow, services.store))
 
 
 async def _read_records(source: ChunkReader, flow: Flow, packer: Packer, largest: int) -> None:

@@ -21,6 +21,7 @@ from framewell_service.tams.posting import Posting, SegmentPost
 from framewell_service.tams.showing import extent_of
 from framewell_service.timeline.deleting import Deletion
 from framewell_service.timeline.flow import Flow, check_writable
+from framewell_service.timeline.pack_delay import pack_delay_header
 from framewell_service.timeline.segment import Segment
 
 router = Router(tags=["Segments"])
@@ -45,14 +46,15 @@ async def post_segments(request: Request, flow_id: str, services: TheServices) -
         services.store, services.urls, {post.object_id: post.upload for post in posts if post.upload}
     )
 
-    async def prepare(flow: Flow) -> Posting:
+    async def prepare(flow: Flow) -> tuple[Flow, Posting]:
         flow.writable_container()
         objects = PostedObjects(flow, services.references, services.object_directory, uploads)
         posting = Posting(flow, services.registrar, objects, most)
         await posting.look_up(posts)
-        return posting
+        return flow, posting
 
-    failures = await (await services.flows.beside_proof(flow_id, prepare)).store(posts)
+    flow, posting = await services.flows.beside_proof(flow_id, prepare)
+    failures = await posting.store(posts)
     failed = []
     for post, error in zip(posts, failures, strict=True):
         if error:
@@ -60,7 +62,10 @@ async def post_segments(request: Request, flow_id: str, services: TheServices) -
                 raise error
             extent = {"timerange": post.timerange} if post.timerange else {}
             failed.append({"object_id": post.object_id, **extent, "error": error_body(error)})
-    return json_response({"failed_segments": failed}) if failed else Response(status_code=201)
+    headers = pack_delay_header(flow, services.store)
+    if failed:
+        return json_response({"failed_segments": failed}, headers=headers)
+    return Response(status_code=201, headers=headers)
 
 
 @router.read("/flows/{flow_id}/segments", summary="List segments")

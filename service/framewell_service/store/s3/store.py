@@ -92,7 +92,7 @@ def _joined_etag(etags: Sequence[str]) -> str:
 
 
 class S3Store(Store):
-    traits = Traits(remote=True, stripe=None)
+    traits = Traits(remote=True, stripe=None, billed_by_request=True)
 
     def __init__(self, account: Account, public: Endpoint) -> None:
         self._account = account

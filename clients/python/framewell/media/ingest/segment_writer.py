@@ -12,7 +12,7 @@ _BYTES_BETWEEN_TRIMS = 512 * MIB
 
 def segment_writer(flow: Flow) -> Writer:
     """It holds less than a plain writer, since each track has one. It copies no packet: none changes."""
-    return Writer(flow._service, flow._path, flow._packed, MIB, 0.1, max_held=_MAX_HELD, copy=False)
+    return Writer(flow._service, flow._path, flow._packed, MIB, None, max_held=_MAX_HELD, copy=False)
 
 
 class HeapTrimmer:
