@@ -24,7 +24,7 @@ services:
   # Redis holds only a view of the log in the store, so it saves nothing.
   redis:
     image: valkey/valkey:8.1
-    command: [valkey-server, --save, "", --appendonly, "no", --maxmemory, 1gb, --maxmemory-policy, allkeys-lru]
+    command: [valkey-server, --save, "", --appendonly, "no", --maxmemory, 256mb, --maxmemory-policy, allkeys-lru]
     restart: unless-stopped
     healthcheck:
       test: [CMD, valkey-cli, ping]

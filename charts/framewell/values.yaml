@@ -46,11 +46,12 @@ redis:
     image: valkey/valkey:8.1
     # A Secret with the key `password` (URL-safe). With none, the chart makes one.
     existingSecret: ""
-    # Keep this below the memory limit. An evicted timeline is rebuilt from the store.
-    maxMemory: 768mb
+    # 256 KB for each flow that is being written, and 32 MB besides: this serves about 850.
+    # Keep it below the memory limit. What is evicted is read again from the store.
+    maxMemory: 256mb
     resources:
-      requests: {cpu: 100m, memory: 1Gi}
-      limits: {memory: 1Gi}
+      requests: {cpu: 100m, memory: 384Mi}
+      limits: {memory: 384Mi}
 
 # Ignored while autoscaling is on.
 replicaCount: 2
