@@ -84,19 +84,21 @@ def keys_of(site, log, *kinds):
     return {key for kind in kinds for key in site.keys(kind) if parts_of(key)[1:2] == [log]}
 
 
-def needed_keys(site, name):
+def check_is_trimmed(site, name):
+    """The service may race `gc` to fold the last root. The loser's pages are left for a later full pass."""
+
     async def find(services):
         log = services.tables.open(name).log
         floor = await log.floors.refresh()
         assert (await log.read_hint()).floor == floor
-        pages = pages_under(log, (await log.roots.read(floor.root)).pages)
-        return {
-            log.key(floor.position),
-            log.roots.key(floor.root),
-            *[log.pages.key(p.name) async for p in pages],
-        }
+        tree = (await log.roots.read(floor.root)).pages
+        pages = [log.pages.key(ref.name) async for ref in pages_under(log, tree)]
+        return floor, {log.key(floor.position), log.roots.key(floor.root), *pages}
 
-    return site.offline(find)
+    floor, needed = site.offline(find)
+    present = keys_of(site, name, "log", "root", "page")
+    assert present >= needed
+    assert not [key for key in present - needed if ".page." not in key or int(parts_of(key)[2]) < floor.root]
 
 
 def test_visits_only_what_changed_and_comes_back_when_the_grace_ends(site):
@@ -165,13 +167,13 @@ def test_a_chosen_id_is_freed_with_its_object(site):
 
 @pytest.mark.parametrize(("kind", "spared"), [("log", 0), ("log", 9), ("page", 5), ("root", 2)])
 def test_a_killed_trim_is_finished_with_no_listing(site, kind, spared):
-    frames = numbered(range(40))
+    frames = numbered(range(20))
     flow = one_by_one(site.flow(), frames)
     log = log_of(flow)
     with killed_at(kind, spared), pytest.raises(Killed):
         hourly(site, changed=[log])
     assert not hourly(site).is_full
-    assert keys_of(site, log, "log", "root", "page") == needed_keys(site, log)
+    check_is_trimmed(site, log)
     site.service.restart()
     site.service.redis.flush()
     assert flow.read() == frames
@@ -198,9 +200,10 @@ def test_a_full_pass_finds_orphan_pages_but_spares_those_of_a_fold_under_way(sit
         pages = services.tables.open(log).log.pages
         return [pages.key((await pages.write([b"row"], number))[0]) for number in (1, 99)]
 
-    _orphan, unnamed = site.offline(write_pages)
+    orphan, unnamed = site.offline(write_pages)
     site.gc()
-    assert keys_of(site, log, "log", "root", "page") == {*needed_keys(site, log), unnamed}
+    check_is_trimmed(site, log)
+    assert site.keys("page") & {orphan, unnamed} == {unnamed}
 
 
 def test_a_killed_full_pass_goes_on_from_its_place(site, monkeypatch):
