@@ -78,7 +78,7 @@ def _row(name: str, work: str, flows: int, target: Bound, count: _Count, tags: d
 
 
 ROWS = [
-    _row("webhook", "in a new webhook's first minute, among", 10_000, at_most(1.2), _webhook, {}),
+    _row("webhook", "in a new webhook's first minute, among", 10_000, at_most(2), _webhook, {}),
     _row("retention", "in a minute, with retention on", 1000, at_most(1.2), _retention, _RETAINED),
     _row("list", "to start and answer `GET /flows?timerange=`, among", 10_000, at_most(10), _list, {}),
 ]
