@@ -245,6 +245,9 @@ class Nemesis:
             for relay in relays:
                 stack.enter_context(relay.flipping(way, random.Random(dice.random())))
             time.sleep(dice.uniform(1, 2))
+            # Clients upload to the bucket only now and then.
+            with contextlib.suppress(TimeoutError):
+                wait_until(lambda: any(relay.flips for relay in relays), timeout=8)
         return any(relay.flips for relay in relays)
 
     # Upkeep
