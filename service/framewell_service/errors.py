@@ -64,6 +64,10 @@ class Conflict(ServiceError):
     status = 409
 
 
+class Gone(ServiceError):
+    status = 410
+
+
 class AlreadyUploaded(ServiceError):
     status = 412
 

@@ -60,7 +60,7 @@ def test_trimmed_entry_is_not_taken_for_the_end_of_the_log(deployment, one, othe
             one.write(numbered([number]))
         log = log_of(one)
         collect(deployment)
-    assert len(deployment.keys(f".log.{log}.")) == 1
+    assert len(deployment.keys(f".log.{log}.")) == 2, "the floor's entry, and the horizon's"
     assert other.read() == numbered(range(9))
     with other.follow(cursor=cursor) as resumed:
         assert resumed.take(8) == numbered(range(1, 9))

@@ -44,7 +44,7 @@ def test_reclaims_what_was_deleted_and_keeps_the_rest(any_site):
     assert (done.returncode, "Reclaimed 6 objects" in done.stdout) == (0, True), done
     assert f"({waiting.waiting_bytes:,} bytes)" in done.stdout
     assert site.keys("object") == {object_key(row["object_id"]) for row in flow.listing()}
-    assert len(site.keys("log")) < 9
+    assert len(site.keys("log")) < 13
     site.service.restart()
     site.service.redis.flush()
     assert flow.read() == frames[5:]

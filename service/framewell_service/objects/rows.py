@@ -1,5 +1,7 @@
 """The rows that a flow's table has for each object. docs/storage-format.md lists them."""
 
+from typing import NamedTuple
+
 import msgspec
 
 from framewell_service.index import Query, Reader, prefix_end
@@ -10,7 +12,22 @@ USES = b"u/"
 RELEASES = b"x/"
 
 decode_record = msgspec.msgpack.Decoder(StoredObject).decode
-decode_release = msgspec.msgpack.Decoder(float).decode
+
+
+class Release(NamedTuple):
+    """When a flow's last reference to an object went."""
+
+    time: float
+    position: int = 0
+    """Format 1 did not record it."""
+
+
+_release_decoder = msgspec.msgpack.Decoder(float | Release)
+
+
+def decode_release(value: bytes) -> Release:
+    found = _release_decoder.decode(value)
+    return found if isinstance(found, Release) else Release(found)
 
 
 def record_key(name: str) -> bytes:

@@ -7,7 +7,7 @@ import msgspec
 
 from framewell_service.index import Transaction
 from framewell_service.objects.record import StoredObject
-from framewell_service.objects.rows import record_key, release_key, request_key, uses_of
+from framewell_service.objects.rows import Release, record_key, release_key, request_key, uses_of
 from framewell_service.timeline import rows
 from framewell_service.timeline.segment import Segment
 
@@ -50,7 +50,7 @@ async def edit_segments(
         for name in (name for name, left in zip(names, uses, strict=True) if not left):
             transaction.delete(record_key(name))
             transaction.delete(request_key(name))
-            transaction.put(release_key(name), rows.encode(now))
+            transaction.put(release_key(name), rows.encode(Release(now, transaction.position)))
 
     if arrived:
         _record_arrival(transaction, totals, arrived)

@@ -148,9 +148,11 @@ class Flows:
             check_writable(head)
             if only_if and not await only_if(transaction, flow.id):
                 return False
-            head.deleted = time.time()
+            head.deleted, head.deleted_position = time.time(), transaction.position
+            lasting = [row async for page in transaction.pages(rows.every(rows.LASTING, 256)) for row in page]
             transaction.delete_range(b"\x01", b"\xff")
-            transaction.insert(rows.HEAD, rows.encode(head))
+            for key, value in [(rows.HEAD, rows.encode(head)), *lasting]:
+                transaction.insert(key, value)
             return True
 
         if deleted := await flow.table.commit(change):

@@ -15,6 +15,10 @@ DOCUMENT = b"document"
 TOTALS = b"totals"
 IDLE = b"~idle"
 """It sorts after every page, so that a writer learns of its absence without reading one."""
+LASTING = b"~keep/"
+"""Rows under this prefix outlive the flow's deletion."""
+HORIZON = LASTING + b"horizon"
+HOLDS = LASTING + b"hold/"
 SEGMENTS = b"s/"
 ARRIVALS = b"a/"
 
@@ -34,6 +38,8 @@ class Head(msgspec.Struct, array_like=True):
     deleted: float | None = None
     shares_retention: bool = False
     """Whether a track that joins this multi flow gets its retention tag. Never so for a tag of format 1."""
+    deleted_position: int = 0
+    """The entry that deleted the flow. 0 if format 1 or a repair did, and then it cannot come back."""
 
     @property
     def rate(self) -> Fraction | None:

@@ -12,6 +12,7 @@ from framewell_service.keys import object_key
 from framewell_service.maintenance.gc.report import Report
 from framewell_service.maintenance.gc_hold import check_not_held
 from framewell_service.store import Store, Unfinished
+from framewell_service.timeline.horizon import raise_horizon
 
 T = TypeVar("T")
 
@@ -37,6 +38,12 @@ class Deleter:
         if not self._dry_run:
             await check_not_held(self._store)
         return not self._dry_run
+
+    async def raise_horizon(self, table: Table, position: int) -> int:
+        """Returns the flow's horizon, which an undo under way may hold lower. Raises in a full store."""
+        if not await self.may_change():
+            return position
+        return await table.commit(lambda transaction: raise_horizon(transaction, position))
 
     async def objects(self, names: Sequence[str]) -> None:
         for keys in batches(map(object_key, names), _AT_ONCE):

@@ -36,6 +36,8 @@ class FlowObjects:
         self._has_listed_own = False
         self.unreadable: dict[str, Unreadable] = {}
         """The logs for whose sake objects were kept. The flow must be visited again."""
+        self.is_held_back = False
+        """Whether the flow's horizon could not rise. Then too it must be visited again."""
 
     async def collect_listed(self, listing: Listing, opened: OpenFlow | None) -> int:
         """Judge all that the flow allocated and does not use now. Returns the bytes that must wait."""
@@ -57,11 +59,12 @@ class FlowObjects:
                     for key, _ in page:
                         sizes.pop(key.removeprefix(RECORDS).decode(), None)
             if sizes:
-                verdict = await self._references.judge(self._log, list(sizes))
-                await self._deleter.objects(verdict.garbage)
-                waiting_bytes += sum(sizes[name] for name in verdict.waiting)
+                async for verdict in self._references.judge(self._log, list(sizes)):
+                    await self._deleter.objects(verdict.garbage)
+                    waiting_bytes += sum(sizes[name] for name in verdict.waiting)
         for entries in listing.directory(self._log):
-            garbage = set((await self._references.judge(self._log, [row[0] for row in entries])).garbage)
+            verdicts = self._references.judge(self._log, [row[0] for row in entries])
+            garbage = {name async for verdict in verdicts for name in verdict.garbage}
             with reading(directory.LOG):
                 stale = {key: value for name, key, value in entries if name in garbage}
                 await self._deleter.rows(self._directory.table, stale)
@@ -71,23 +74,36 @@ class FlowObjects:
         """Returns how late `horizon.time` must be for there to be more, if the flow stays as it is."""
         due = math.inf
         async for page in pages_of(self._log, opened.rows, rows.every(RELEASES, _RELEASES_AT_ONCE)):
-            old, spent = list[str](), dict[bytes, bytes]()
+            old, spent, last = list[str](), dict[bytes, bytes](), 0
             for key, value in page:
-                name, released = key.removeprefix(RELEASES).decode(), decode_release(value)
+                name, (released, position) = key.removeprefix(RELEASES).decode(), decode_release(value)
                 # Until the object's deadline, this row is what keeps it from being registered again.
                 needed_until = max(released, origin.deadline if (origin := origin_of(name)) else 0)
                 if released > horizon.time:
                     due = min(due, released)
                     continue
                 old.append(name)
+                last = max(last, position)
                 if needed_until > horizon.time:
                     due = min(due, needed_until)
                 else:
                     spent[key] = value
-            if await self._collect(old) and opened.head.deleted is None:
+            # Once these rows are gone, nothing tells a later run that this flow's past needs the objects.
+            is_past = await self.pass_horizon(opened, last)
+            if await self._collect(old) and is_past and opened.head.deleted is None:
                 with reading(self._log):
                     await self._deleter.rows(opened.table, spent)
         return due if opened.head.deleted is None else math.inf
+
+    async def pass_horizon(self, opened: OpenFlow, position: int) -> bool:
+        """Raise the flow's horizon to `position`. False if a full store or an undo under way prevents it."""
+        with reading(self._log), suppress(StoreFull):
+            if position <= opened.horizon:
+                return True
+            if position <= await self._deleter.raise_horizon(opened.table, position):
+                return True
+        self.is_held_back = True
+        return False
 
     async def collect_last_used(self, opened: OpenFlow) -> None:
         """All that a deleted flow referred to at its end."""
@@ -106,8 +122,10 @@ class FlowObjects:
             if owner is None or (owner == self._log and self._has_listed_own):
                 continue
             try:
-                garbage = (await self._references.judge(owner, list(some))).garbage
-                await self._deleter.objects(garbage)
+                garbage = []
+                async for verdict in self._references.judge(owner, list(some)):
+                    await self._deleter.objects(verdict.garbage)
+                    garbage += verdict.garbage
                 if garbage and await self._deleter.may_change():
                     with reading(directory.LOG), suppress(StoreFull):
                         await self._directory.forget(garbage)

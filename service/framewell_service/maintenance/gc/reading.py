@@ -11,6 +11,7 @@ from framewell_service.index.damage import record_damage
 from framewell_service.index.rows import Pair
 from framewell_service.log import LogDamaged, Tip
 from framewell_service.timeline import rows
+from framewell_service.timeline.horizon import decode_horizon
 
 
 class Unreadable(Exception):
@@ -43,6 +44,8 @@ class OpenFlow(NamedTuple):
     head: rows.Head
     rows: Reader
     """For a deleted flow, as they were just before, unless that has been trimmed."""
+    horizon: int
+    """See `timeline.horizon`."""
 
 
 class Logs:
@@ -68,9 +71,12 @@ class Logs:
         table = self._tables.open(flow.id)
         with reading(flow.id):
             view = await self.view(table)
-            if (found := await view.get(rows.HEAD)) is None:
+            found, horizon = await view.get_many([rows.HEAD, rows.HORIZON])
+            if found is None:
                 raise table.log.missing(1)
             head, position = rows.decode_head(found), view.position
-            if head.deleted is not None and position > table.log.floors.known.position:
-                return OpenFlow(table, position, head, await table.at(position - 1))
-            return OpenFlow(table, position, head, view)
+            last: Reader = view
+            deleted_position = head.deleted_position or position
+            if head.deleted is not None and deleted_position > table.log.floors.known.position:
+                last = await table.at(deleted_position - 1)
+            return OpenFlow(table, position, head, last, decode_horizon(horizon))

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from framewell_service.index import Table
 from framewell_service.index.page_cache import PageCache
+from framewell_service.keys import is_flow_log
 from framewell_service.log import Floor, Log, LogDamaged, PageRef, TableRoot
 from framewell_service.log.search import last_where
 from framewell_service.maintenance.gc.deleting import Deleter
@@ -26,6 +27,18 @@ class Trimmer:
         self._between_floors = between_floors
         self._idle_seconds = idle_seconds
         self._pages = PageCache(1 << 20)
+
+    async def fold_first(self, table: Table, horizon: Horizon, *, ended: bool) -> None:
+        """Call before committing to a quiet log: a root with that new entry is too young for a floor."""
+        floor = await table.log.floors.current()
+        if not ended and (
+            horizon.position - floor.position < _FEWEST_ENTRIES
+            or floor.time + self._between_floors > time.time()
+        ):
+            return
+        last = await table.log.entry(horizon.position)
+        if last and last.time <= horizon.history and await self._deleter.may_change():
+            await table.fold(is_idle=ended or time.time() - last.time > self._idle_seconds)
 
     async def raise_floor(self, table: Table, horizon: Horizon, *, ended: bool) -> tuple[Floor, float]:
         """To the newest root within the horizon. In a dry run, the floor that the log would have.
@@ -58,11 +71,22 @@ class Trimmer:
         root = await log.roots.read(await last_where(is_old, floor.root))
         position, commit = root.ref.tip
         if position - floor.position >= fewest:
+            # The horizon of a flow that has ended is at its deletion already.
+            if is_flow_log(log.name) and not ended and not await self._pass_horizon(table, position):
+                return floor, root.time
             higher = replace(
                 floor, position=position, commit=commit, root=root.ref.number, snapshot="", parts=0
             )
             floor = await self._publish(log, floor, higher, root)
         return floor, next_time if horizon.position - floor.position >= fewest else math.inf
+
+    async def _pass_horizon(self, table: Table, position: int) -> bool:
+        """Raise a flow's horizon to where its floor is to go. False if an undo under way holds it back."""
+        was_idle = (await table.log.read_hint()).is_idle
+        horizon = await self._deleter.raise_horizon(table, position)
+        if was_idle and await self._deleter.may_change():
+            await table.fold(is_idle=True)
+        return horizon >= position
 
     async def _publish(self, log: Log, floor: Floor, higher: Floor, root: TableRoot) -> Floor:
         # The entries below the floor are the only other copy of these rows, so each new page is read first.

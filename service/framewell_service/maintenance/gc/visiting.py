@@ -52,7 +52,7 @@ class Visitor:
         self._report = report
         self._dry_run = dry_run
         self.logs = Logs(services.tables, dry_run=dry_run)
-        self._references = References(services.catalogue, self.logs, horizons)
+        self._references = References(services.catalogue, self.logs, horizons, deleter)
         self._trimmer = Trimmer(deleter, horizons.between_floors, services.settings.tail_idle)
         self._sweeps: deque[_Sweep] = deque()
         self._listing: Listing | None = None
@@ -118,6 +118,14 @@ class Visitor:
                 raise
             # Deleting a damaged flow is a way to be rid of it. Only a listing can show its objects.
             opened = None
+        due, ended = math.inf, False
+        if opened:
+            horizon = await self._horizons.of(flow.id, opened.position)
+            if (deleted := opened.head.deleted) is not None and not (ended := deleted <= horizon.time):
+                due = deleted
+            elif deleted is None or opened.horizon < opened.head.deleted_position:
+                with reading(flow.id), suppress(StoreFull):
+                    await self._trimmer.fold_first(opened.table, horizon, ended=ended)
         if self._listing:
             waiting_bytes = await objects.collect_listed(self._listing, opened)
             self._report.waiting_bytes += waiting_bytes
@@ -125,15 +133,15 @@ class Visitor:
             await all_of(map(self.skip, objects.unreadable.values()))
             self.times[flow.id] = math.inf
             return
-        horizon, due, ended = await self._horizons.of(flow.id, opened.position), math.inf, False
-        if (deleted := opened.head.deleted) is not None and not (ended := deleted <= horizon.time):
-            due = deleted
         # A dry run has counted each object once already, among those of its owner.
         if not self._dry_run:
             await self._update_catalogue(flow, opened)
             due = min(due, await objects.collect_released(opened, horizon))
             if ended:
+                ended = await objects.pass_horizon(opened, opened.head.deleted_position)
                 await objects.collect_last_used(opened)
+        if objects.is_held_back:
+            due = AT_ONCE
         for error in objects.unreadable.values():
             await self.skip(error)
             due = AT_ONCE
