@@ -13,7 +13,7 @@ from framewell_service.api import health, viewer
 from framewell_service.api.context import Context
 from framewell_service.api.errors import install_error_handlers
 from framewell_service.api.exchange import RawRouter, described
-from framewell_service.api.frames import bulk, frame, media, stream_in, stream_out, uploads
+from framewell_service.api.frames import bulk, frame, history, media, stream_in, stream_out, uploads
 from framewell_service.api.memory import BoundedJson, reserve_for_a_document
 from framewell_service.api.openapi import complete_document
 from framewell_service.api.tams import flows, objects, segments, service, sources, webhooks
@@ -24,7 +24,15 @@ from framewell_service.telemetry import FASTAPI_TELEMETRY_OFF, Observed, add_met
 
 RAW_ROUTES = [*frame.routes, *stream_in.routes, *stream_out.routes, *media.routes]
 DOCUMENT_ROUTERS = [flows.router, sources.router, objects.router, service.router, webhooks.router]
-ROUTERS = [bulk.router, uploads.router, segments.router, *DOCUMENT_ROUTERS, health.router, viewer.router]
+ROUTERS = [
+    bulk.router,
+    history.router,
+    uploads.router,
+    segments.router,
+    *DOCUMENT_ROUTERS,
+    health.router,
+    viewer.router,
+]
 
 
 class Application:

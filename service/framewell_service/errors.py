@@ -48,8 +48,10 @@ class NotFound(ServiceError):
 
 
 class FlowNotFound(NotFound):
-    def __init__(self, flow_id: str) -> None:
-        super().__init__(f"There is no flow {flow_id}. GET /flows lists the flows; POST /flows creates one.")
+    def __init__(
+        self, flow_id: str, cure: str = "GET /flows lists the flows; POST /flows creates one."
+    ) -> None:
+        super().__init__(f"There is no flow {flow_id}. {cure}")
 
 
 class FrameNotFound(NotFound):

@@ -227,3 +227,22 @@ def test_a_wrong_store_is_one_line_and_creates_nothing(tmp_path, command):
         done = subprocess.run(words, capture_output=True, text=True, check=False)
         assert (done.returncode, done.stderr.count("\n"), str(store) in done.stderr) == (1, 1, True), done
     assert not list(tmp_path.iterdir())
+
+
+def test_an_undo_leaves_out_what_was_collected_in_a_full_store(site):
+    flow = one_by_one(site.flow(), numbered(range(2)))
+    ok(flow.delete("_"), 204)
+    assert "Reclaimed 2 objects" in site.command("gc", "--grace", "0", full=True).stdout
+    (undone,) = ok(flow.request("POST", "/undo")).json()["flows"]
+    assert (undone["restored"], undone["lost"], flow.read()) == (0, 2, [])
+
+
+def test_its_horizons_give_a_later_run_nothing_to_commit(site):
+    ok(one_by_one(site.flow(), numbered(range(6))).delete(span(0, 2 * TICK)), 204)
+    ok(one_by_one(site.flow(), numbered(range(2))).request("DELETE"), 204)
+
+    def ends():
+        site.gc()
+        return {log: keys[-1] for log, keys in entry_keys(site).items() if log not in ("gc", "catalogue")}
+
+    assert ends() == ends() == ends()

@@ -14,14 +14,14 @@ from tests.servers import ROOT
 EXPORTED = """
     AsyncClient AsyncFlow AsyncReader AsyncSource AsyncWriter BadRequest Client Conflict Damaged
     DigestMismatch FailedFrame Flow FlowNotFound FlowSummary Forbidden Frame FrameInfo FrameNotFound
-    FrameRow FramewellError NotFound ReadOnly Reader Source StoreFull TimeRange Timestamp TooLarge
-    Unauthorized Unavailable WriteFailed Writer"""
+    FrameRow FramewellError Gone NotFound ReadOnly Reader Removal RestoredFlow Source StoreFull TimeRange
+    Timestamp TooLarge Unauthorized Unavailable Undone WriteFailed Writer"""
 MEMBERS = {
-    "Client": "close create_flow flow flows request source sources url",
+    "Client": "close create_flow deleted_flows flow flows request source sources url",
     "Flow": """
         append clip delete delete_tag destroy fetch fetch_ranges follow format frame_count frames get get_many
         label lookup lookup_decodable nth number_of picture pictures put rate read refresh set_tag summary
-        tags timestamp_of tracks update writer""",
+        tags history timestamp_of tracks undo update writer""",
     "Source": "delete_tag format label refresh set_tag tags update",
     "Writer": "close flush write write_object written",
 }

@@ -15,6 +15,7 @@ from framewell.model.errors import (
     Forbidden,
     FrameNotFound,
     FramewellError,
+    Gone,
     NotFound,
     ReadOnly,
     StoreFull,
@@ -24,6 +25,7 @@ from framewell.model.errors import (
     WriteFailed,
 )
 from framewell.model.frame import FlowSummary, Frame, FrameInfo, FrameRow
+from framewell.model.removal import Removal, RestoredFlow, Undone
 from framewell.model.time import TimeRange, Timestamp
 from framewell.reading.reader import Reader
 from framewell.writing.writer import Writer
@@ -49,9 +51,12 @@ __all__ = [
     "FrameNotFound",
     "FrameRow",
     "FramewellError",
+    "Gone",
     "NotFound",
     "ReadOnly",
     "Reader",
+    "Removal",
+    "RestoredFlow",
     "Source",
     "StoreFull",
     "TimeRange",
@@ -59,6 +64,7 @@ __all__ = [
     "TooLarge",
     "Unauthorized",
     "Unavailable",
+    "Undone",
     "WriteFailed",
     "Writer",
 ]

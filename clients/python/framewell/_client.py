@@ -90,6 +90,15 @@ class Client:
         pages = self._service.pages("/flows", query)
         return [Flow(self, item) for page in pages for item in page if has_tags(item, tags)]
 
+    def deleted_flows(self, *, id: str | None = None, label: str | None = None) -> list[Flow]:
+        """Those that can still come back, latest first. Each has `undo`, `history` and `clip(as_of=)`.
+
+        Their `metadata` also has `deleted`, `undo_until`, `frames`, `bytes` and `timerange`.
+        """
+        pages = self._service.pages("/deleted-flows", {"id": id, "label": label})
+        found = [Flow(self, item) for page in pages for item in page]
+        return sorted(found, key=lambda flow: flow.metadata["deleted"], reverse=True)
+
     def source(self, id: str) -> Source:
         return Source(self, self._service.call("GET", f"/sources/{escape(str(id))}"))
 

@@ -6,12 +6,23 @@ import contextlib
 import logging
 import uuid
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any, TypeVar
 
 import msgspec
 
+from framewell import _history
 from framewell._flow_entry import FlowEntry
-from framewell.model.errors import BadRequest, Conflict, FrameNotFound, FramewellError, ReadOnly, Unavailable
+from framewell.model.errors import (
+    BadRequest,
+    Conflict,
+    FlowNotFound,
+    FrameNotFound,
+    FramewellError,
+    NotFound,
+    ReadOnly,
+    Unavailable,
+)
 from framewell.model.time import TimeRange, Timestamp
 from framewell.model.words import counted
 
@@ -85,14 +96,27 @@ def _set_fields(flow: FlowEntry, fields: dict[str, Any]) -> None:
     flow._service.call("PUT", flow._path, json=merged)
 
 
-def delete(flow: FlowEntry, timerange: TimeRange) -> None:
+def delete(flow: FlowEntry, timerange: TimeRange) -> datetime | None:
+    """Returns until when it can be undone."""
     flows = _as_it_stands(flow)
     if len(flows) > 1:
         refuse_read_only(flows)
     # With a cursor, a try that is repeated or arrives late spares the frames written since this call began.
     cursors = [one._service.exchange("GET", f"{one._path}/summary")[1].header("Flow-Cursor") for one in flows]
+    removal, until = _history.new_removal_id(), None
     for one, cursor in zip(flows, cursors, strict=True):
-        one._service.call("DELETE", f"{one._path}/frames", {"timerange": timerange, "cursor": cursor})
+        params = {"timerange": timerange, "cursor": cursor, "removal": removal}
+        _, reply = one._service.exchange("DELETE", f"{one._path}/frames", params)
+        until = until or _history.undo_until(reply)
+    return until
+
+
+def destroy(flow: FlowEntry, removal: str | None = None) -> datetime | None:
+    """Returns until when it can be undone. Flows that are given the same `removal` come back together."""
+    try:
+        return _history.undo_until(flow._service.exchange("DELETE", flow._path, {"removal": removal})[1])
+    except NotFound:  # a try whose reply was lost may have done it
+        return None
 
 
 def _first_start(flow: FlowEntry, timerange: TimeRange) -> int | None:
@@ -100,8 +124,11 @@ def _first_start(flow: FlowEntry, timerange: TimeRange) -> int | None:
     return page[0].timestamp.ns if page else None
 
 
-def _refer(target: FlowEntry, origin: FlowEntry, timerange: TimeRange, offset: int = 0) -> TimeRange:
+def _refer(
+    target: FlowEntry, origin: FlowEntry, timerange: TimeRange, offset: int = 0, as_of: str | None = None
+) -> TimeRange:
     wish = {"flow_id": origin.id, "timerange": str(timerange), "ts_offset": str(Timestamp.from_ns(offset))}
+    wish |= {"as_of": as_of} if as_of else {}
     return TimeRange.parse(target._service.call("POST", f"{target._path}/references", json=wish)["timerange"])
 
 
@@ -119,32 +146,53 @@ def _inherited(flow: FlowEntry) -> dict[str, Any]:
     return fields
 
 
-def clip(flow: FlowEntry, timerange: TimeRange, label: str | None) -> FlowEntry:
+def _origins(flow: FlowEntry, timerange: TimeRange, as_of: str | None) -> dict[str, tuple[FlowEntry, bool]]:
+    """A flow and its tracks by id, each with whether it has frames in `timerange`."""
+
+    def find(flow_id: str) -> tuple[FlowEntry, bool]:
+        if as_of:
+            return _history.as_it_was(flow, flow_id, as_of, timerange)
+        one = flow.client.flow(flow_id)
+        return one, _first_start(one, timerange) is not None
+
+    found = {flow.id: find(flow.id)}
+    waiting = [found[flow.id][0]]
+    for one in waiting:
+        for item in one.metadata.get("flow_collection") or ():
+            if item["id"] not in found:
+                try:
+                    found[item["id"]] = find(item["id"])
+                    waiting.append(found[item["id"]][0])
+                except FlowNotFound:
+                    (flow if one == flow else one)._warn_of_missing(item)
+    return found
+
+
+def clip(flow: FlowEntry, timerange: TimeRange, label: str | None, as_of: str | None) -> FlowEntry:
     client = flow.client
     made: dict[str, str] = {}
 
-    def copy(origin: FlowEntry, label: str | None) -> tuple[FlowEntry, bool]:
+    def copy(origin_id: str, label: str | None) -> FlowEntry:
+        origin, has_frames = origins[origin_id]
         made[origin.id] = clip_id = str(uuid.uuid4())
         fields = _inherited(origin)
-        filled = False
         for item in origin.metadata.get("flow_collection") or ():
+            if item["id"] not in origins:
+                continue
             if item["id"] not in made:
-                if (track := origin._member(item)) is None:
-                    continue
                 role = item.get("role")
-                filled |= copy(track, f"{label} ({role})" if label and role else None)[1]
+                copy(item["id"], f"{label} ({role})" if label and role else None)
             fields.setdefault("flow_collection", []).append(item | {"id": made[item["id"]]})
         target = client.create_flow(id=clip_id, label=label, **fields)
-        if _first_start(origin, timerange) is None:
-            return target, filled
-        _refer(target, origin, timerange)
-        return target, True
+        if has_frames and not _refer(target, origin, timerange, as_of=as_of).is_empty:
+            filled.append(clip_id)
+        return target
 
-    flow.refresh()
-    if all(_first_start(track, timerange) is None for track in with_tracks(flow)):
+    origins, filled = _origins(flow, timerange, as_of), list[str]()
+    if not any(has_frames for _, has_frames in origins.values()):
         raise _nothing_there(flow, timerange)
     try:
-        target, filled = copy(flow, label)
+        target = copy(flow.id, label)
         if not filled:
             raise _nothing_there(flow, timerange)
     except BaseException:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import itertools
 import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, cast
 
-from framewell import _editing
+from framewell import _editing, _history
 from framewell._flow_entry import FlowEntry
 from framewell.model import stream_format
 from framewell.model.buffers import KIB, MIB, BytesLike, byte_view
 from framewell.model.crc import ObjectCrc, crc32c, digest_header
-from framewell.model.errors import NotFound
 from framewell.model.frame import Frame, FrameInfo
 from framewell.model.rate import frame_start_ns, nearest_frame, required_rate
+from framewell.model.removal import Removal, Undone
 from framewell.model.time import TimeRange, Timestamp, to_ns
 from framewell.reading import streaming
 from framewell.reading.download import get_through_service
@@ -126,12 +125,33 @@ class Flow(FlowEntry):
 
     def destroy(self) -> None:
         """Remove the flow and all its frames. Its clips, and the tracks that it collects, stay."""
-        with contextlib.suppress(NotFound):  # a try whose reply was lost may have done it
-            self._service.call("DELETE", self._path)
+        _editing.destroy(self)
 
-    def clip(self, timerange: str | TimeRange = "_", *, label: str | None = None) -> Flow:
-        """A new flow with the frames that overlap `timerange`, at the same times. No media is copied."""
-        return cast(Flow, _editing.clip(self, TimeRange.parse(timerange), label))
+    def history(self, *, limit: int = 100) -> list[Removal]:
+        """The latest removals from this flow and its tracks, newest first, until `gc` collects them."""
+        return _history.history(self, limit)
+
+    def undo(self, removal: str | None = None, *, drop_retention: bool = False) -> Undone:
+        """Put back what the last removal took, or the one with this id: frames, or the flow and its tracks.
+
+        Frames that were written since stay. If retention would at once delete it all again, this raises
+        Conflict, unless `drop_retention` lets it remove the retention tags.
+        """
+        return _history.undo(self, removal, drop_retention)
+
+    def clip(
+        self,
+        timerange: str | TimeRange = "_",
+        *,
+        label: str | None = None,
+        as_of: _history.Moment | None = None,
+    ) -> Flow:
+        """A new flow with the frames that overlap `timerange`, at the same times. No media is copied.
+
+        With `as_of`, they are the frames that this flow had at that time, even if it has been deleted since.
+        """
+        moment = None if as_of is None else _history.moment_text(as_of)
+        return cast(Flow, _editing.clip(self, TimeRange.parse(timerange), label, moment))
 
     def append(self, other: Flow, timerange: str | TimeRange = "_") -> TimeRange:
         """Place a range of `other` after this flow's last frame, and say where. No media is copied.

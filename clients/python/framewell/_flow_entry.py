@@ -56,13 +56,14 @@ class FlowEntry(Entry):
         try:
             return cast(Self, self.client.flow(member["id"]))
         except FlowNotFound:
-            if member["id"] not in self._said_missing:
-                self._said_missing.add(member["id"])
-                role = f" ({member['role']!r})" if "role" in member else ""
-                _logger.warning(
-                    "Track %s%s of flow %s is missing, and is left out.", member["id"], role, self.id
-                )
+            self._warn_of_missing(member)
             return None
+
+    def _warn_of_missing(self, member: dict[str, Any]) -> None:
+        if member["id"] not in self._said_missing:
+            self._said_missing.add(member["id"])
+            role = f" ({member['role']!r})" if "role" in member else ""
+            _logger.warning("Track %s%s of flow %s is missing, and is left out.", member["id"], role, self.id)
 
     def _summary(self) -> dict[str, Any]:
         summary: dict[str, Any] = self._service.call("GET", f"{self._path}/summary")

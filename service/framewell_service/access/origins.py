@@ -22,7 +22,8 @@ _PRIVATE_NAMES = (".localhost", ".local", ".internal", ".svc", ".home.arpa")
 _EXPOSED = (
     b"*, Frame-Timestamp, Frame-Duration, Frame-Keyframe, Frame-Dts, ETag, Repr-Digest, Link, Location, "
     b"Retry-After, Url-Expires-In, Accept-Ranges, Content-Digest, Content-Range, X-Paging-Limit, "
-    b"X-Paging-NextKey, X-Paging-Count, X-Paging-Timerange, X-Paging-Reverse-Order, Flow-Cursor, Pack-Delay"
+    b"X-Paging-NextKey, X-Paging-Count, X-Paging-Timerange, X-Paging-Reverse-Order, Flow-Cursor, Pack-Delay, "
+    b"Undo-Until"
 )
 
 

@@ -42,7 +42,8 @@ _RULES: tuple[tuple[str, str, Need | None], ...] = (
     ("GET HEAD", "/flow-delete-requests", Need((ADMIN,))),
     ("POST", "/service|/service/profiles/[^/]+", Need((ADMIN,))),
     ("POST", f"{_FLOW}/frames/lookup", Need((READ,))),
-    ("POST", f"{_FLOW}/references", Need((READ, WRITE))),
+    ("GET HEAD", "/deleted-flows", Need((READ,))),
+    ("POST", f"{_FLOW}/(?:references|undo)", Need((READ, WRITE))),
     # Events carry metadata and signed URLs, so a webhook is a way to read.
     ("POST PUT DELETE", "/service/webhooks(?:/[^/]+)?", Need((READ, WRITE))),
     ("PUT", f"{_FLOW}/tags/(?:{'|'.join(RETENTION_TAGS)})", Need((WRITE, DELETE))),

@@ -1,6 +1,8 @@
 """Values from paths and queries. A malformed one is a 400 that names it."""
 
+import datetime
 import re
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -11,6 +13,7 @@ from framewell_service.tams.shapes import UUID_PATTERN
 T = TypeVar("T")
 
 _is_uuid = re.compile(UUID_PATTERN).fullmatch
+_CLOCK_ERROR_SECONDS = 60
 
 
 def _named(name: str, parse: Callable[[str], T], text: str) -> T:
@@ -31,6 +34,19 @@ def bounds(text: str, name: str = "timerange") -> tuple[int, int]:
 
 def timerange(text: str, name: str = "timerange") -> TimeRange:
     return _named(name, TimeRange.parse, text)
+
+
+def past_time(name: str, text: str) -> float:
+    """A Unix time. One a little ahead is allowed, since the client has a clock of its own."""
+    try:
+        moment = datetime.datetime.fromisoformat(text)
+    except ValueError:
+        moment = None
+    if moment is None or moment.tzinfo is None:
+        raise BadRequest(f"{name}: {text[:60]!r} is not a time with a zone, such as 2026-03-01T14:03:10Z.")
+    if moment.timestamp() > time.time() + _CLOCK_ERROR_SECONDS:
+        raise BadRequest(f"{name}: {text[:60]} is in the future. Give a time that has passed.")
+    return max(moment.timestamp(), 0)
 
 
 def boolean(name: str, text: str) -> bool:

@@ -36,6 +36,10 @@ async def flow_of_log(rows: Reader, log: str) -> Record | None:
     return record if record and record.incarnation == log else None
 
 
+def _deleted_key(flow_id: str, incarnation: str = "") -> bytes:
+    return f"deleted/{flow_id}/{incarnation}".encode()
+
+
 def reference_key(owner: str, referrer: str) -> bytes:
     return f"loan/{owner}/{referrer}".encode()
 
@@ -99,8 +103,32 @@ class Catalogue:
                 deleted = Incarnation(incarnation, flow_id, time.time())
                 rows.put(incarnation_key(incarnation), msgspec.json.encode(deleted))
                 rows.delete(summary_key(incarnation))
+                rows.put(_deleted_key(flow_id, incarnation), msgspec.json.encode(known))
 
         await self.table.commit(change)
+
+    async def deleted(
+        self, flow_id: str | None = None, after: str | None = None
+    ) -> AsyncIterator[list[tuple[str, Record]]]:
+        """Batches of the flows that may be able to come back, each with its place. Only its log can tell."""
+        prefix = b"deleted/" if flow_id is None else _deleted_key(flow_id)
+        start = max(prefix, after.encode() + b"\x01") if after else prefix
+        if start < prefix_end(prefix):
+            async for page in (await self.table.view()).pages(Query(start, prefix_end(prefix), 32)):
+                yield [(key.decode(), msgspec.json.decode(value, type=Record)) for key, value in page]
+
+    async def deleted_with_id(self, flow_id: str) -> list[Record]:
+        return [record async for batch in self.deleted(flow_id) for _, record in batch]
+
+    async def forget_deleted(self, flow_id: str, incarnation: str) -> None:
+        """It has come back, or no longer can."""
+        key = _deleted_key(flow_id, incarnation)
+
+        async def change(rows: Transaction) -> None:
+            rows.delete(key)
+
+        if await self.table.read(lambda view: view.get(key)):
+            await self.table.commit(change)
 
     async def set_summary(self, incarnation: str, summary: Summary | int) -> None:
         """See `put_summary`."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 import click
 from tqdm import tqdm
 
+from framewell.model.moments import LONGEST_GRACE, local_text
 from framewell.model.words import counted
 from framewell_service.commands.offline import on_store, store_option
 from framewell_service.errors import StoreFull
@@ -48,6 +50,8 @@ def gc(store: str | None, grace: float | None, dry_run: bool, confirm_repair: bo
                 f"{counted(expired.flows_deleted, 'flow')}, "
                 f"and the old frames of {expired.flows_cut:,}."
             )
+            if not dry_run:
+                click.echo(_how_long_to_undo(services.settings.gc_grace if grace is None else grace))
 
     async def collect(services: Services) -> Report:
         from framewell_service.maintenance.gc import Collector
@@ -96,3 +100,10 @@ def _describe(report: Report, dry_run: bool) -> None:
         click.echo(f"Kept {counted(report.unowned, 'object')} of flows that the catalogue does not know.")
     for reason in report.skipped.values():
         click.echo(f"Skipped {reason}", err=True)
+
+
+def _how_long_to_undo(grace: float) -> str:
+    if grace <= 0:
+        return "With no grace period, that cannot be undone."
+    until = datetime.now(UTC) + timedelta(seconds=min(grace, LONGEST_GRACE))
+    return f"`framewell undo` can put that back until {local_text(until)}."

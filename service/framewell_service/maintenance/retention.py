@@ -19,6 +19,7 @@ from framewell_service.tams.flows import FLOW_RETENTION, SEGMENT_RETENTION, rete
 from framewell_service.timeline.deleting import Deletion
 from framewell_service.timeline.flow import Flow, read_document
 from framewell_service.timeline.flows import Flows
+from framewell_service.timeline.removals import RETENTION, Cause
 from framewell_service.timeline.timeline import END_OF_TIME, Timeline
 from framewell_service.timeline.tracks import open_tracks, track_ids
 
@@ -66,7 +67,7 @@ async def expire(flows: Flows, flow: Flow, expired: Expired, *, dry_run: bool = 
     if flow.head.read_only:
         return Waits()
     wait = await _flow_wait(flows, flow.view, flow.id)
-    if wait <= 0 and (dry_run or await flows.delete(flow, is_over)):
+    if wait <= 0 and (dry_run or await flows.delete(flow, is_over, Cause(by=RETENTION))):
         expired.flows_deleted += 1
         return Waits()
     # Before the cut, so that a frame that grows old meanwhile is not overlooked.
@@ -114,7 +115,8 @@ async def _has_old_frames(flow: Flow) -> bool:
 async def _delete_old_frames(flow: Flow) -> None:
     async def step(transaction: Transaction) -> Deletion | None:
         boundary = await _first_kept(Timeline(transaction), await read_document(transaction, flow.id))
-        return await Deletion(MIN_NS, boundary, MIN_NS, split=True).step(transaction)
+        deletion = Deletion(MIN_NS, boundary, MIN_NS, split=True, removal_id=RETENTION, by=RETENTION)
+        return await deletion.step(transaction)
 
     while await flow.change(step):
         pass

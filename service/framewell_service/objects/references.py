@@ -1,17 +1,20 @@
 """Which flows refer to an object, and when one more may.
 
 A flow may refer to an upload of its own, once and before its deadline, or to any object that some flow refers
-to now. Nothing else is allowed, so `gc` can delete an object that has been without references.
+to now, or did above its horizon. Nothing else is allowed,
+so `gc` can delete an object that has been without references.
 """
 
+import asyncio
 import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from framewell_service.catalogue import Catalogue
 from framewell_service.errors import BadRequest, TooSlow
 from framewell_service.index import Reader, Tables, Transaction
+from framewell_service.keys import object_key
 from framewell_service.objects.allocation import check_deadline, owner_of
 from framewell_service.objects.multipart import MultipartUploads
 from framewell_service.objects.record import StoredObject
@@ -25,6 +28,8 @@ from framewell_service.objects.rows import (
 )
 from framewell_service.store import Stat, Store
 
+_STATS_AT_ONCE = 32
+
 
 class Reference(NamedTuple):
     """An object that a flow is about to refer to."""
@@ -32,6 +37,8 @@ class Reference(NamedTuple):
     object: StoredObject
     found_in: str | None = None
     """The incarnation of a flow that refers to it already. None for a new upload."""
+    held: Callable[[], None] | None = None
+    """For an object from a flow's past, in place of `found_in`. Raises unless `gc` is still kept from it."""
 
 
 class References:
@@ -64,10 +71,21 @@ class References:
 
     async def prepare(self, incarnation: str, references: Iterable[Reference]) -> "NewReferences":
         """Call before a flow commits these references."""
+        references = list(references)
         new = NewReferences(self._tables, incarnation, references)
+        names = [*new.shared, *(reference.object.name for reference in references if reference.held)]
         # So that an object's references can be found without replaying every flow.
-        await self._catalogue.record_references(set(filter(None, map(owner_of, new.shared))), incarnation)
+        await self._catalogue.record_references(set(filter(None, map(owner_of, names))), incarnation)
         return new
+
+    async def missing(self, objects: Iterable[StoredObject]) -> set[str]:
+        """Those that the store lacks. In a full store `gc` deletes before it can commit a horizon."""
+        names, missing = [stored.name for stored in objects if not stored.tams.elsewhere], set[str]()
+        for at in range(0, len(names), _STATS_AT_ONCE):
+            some = names[at : at + _STATS_AT_ONCE]
+            found = await asyncio.gather(*(self._store.stat(object_key(name)) for name in some))
+            missing.update(name for name, stat in zip(some, found, strict=True) if stat is None)
+        return missing
 
 
 class NewReferences:
@@ -78,7 +96,9 @@ class NewReferences:
         self._incarnation = incarnation
         self._request = secrets.token_bytes(8)
         self.shared = {
-            stored.name: found_in for stored, found_in in references if found_in and found_in != incarnation
+            stored.name: found_in
+            for stored, found_in, _ in references
+            if found_in and found_in != incarnation
         }
         """The objects that come from other flows, each with the flow that it was found in."""
 
@@ -87,7 +107,7 @@ class NewReferences:
     ) -> Mapping[str, StoredObject]:
         """Check the rule as part of the commit. Returns the records that the flow does not have yet."""
         lacking = {}
-        for stored, found_in in references:
+        for stored, found_in, held in references:
             name = stored.name
             record, released, request = await transaction.get_many(
                 [record_key(name), release_key(name), request_key(name)]
@@ -96,14 +116,16 @@ class NewReferences:
                 if request not in (None, self._request):
                     # This request now relies on the object, so the one that brought it may not withdraw it.
                     transaction.delete(request_key(name))
-                if found_in is None and decode_record(record) != stored:
+                if found_in is None and not held and decode_record(record) != stored:
                     raise BadRequest(
                         f"Object {name} is already registered with other properties. Leave them out."
                     )
                 continue
-            if found_in == self._incarnation or (found_in is None and released is not None):
+            if held:
+                held()
+            elif found_in == self._incarnation or (found_in is None and released is not None):
                 raise unknown_object(name)
-            if found_in is None:
+            elif found_in is None:
                 try:
                     check_deadline(name)
                 except TooSlow as expired:

@@ -41,6 +41,16 @@ def without(document: Document, names: Sequence[str]) -> Document:
     return {name: value for name, value in document.items() if name not in names}
 
 
+def without_retention(document: Document) -> Document:
+    tags = document.get("tags")
+    return document | {"tags": without(tags, [SEGMENT_RETENTION, FLOW_RETENTION])} if tags else document
+
+
+def revived(document: Document, caller: str | None) -> Document:
+    """For a deleted flow that comes back. It counts as changed now, so its own retention starts again."""
+    return _stamped(without(document, _BOOKKEEPING), document, caller)
+
+
 def _segment_retention(document: Document) -> object:
     return document.get("tags", {}).get(SEGMENT_RETENTION)
 

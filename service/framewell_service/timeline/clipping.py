@@ -3,36 +3,69 @@
 from collections.abc import AsyncIterator
 from fractions import Fraction
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
 from framewell.model.time import TimeRange
-from framewell_service.errors import Conflict
+from framewell_service.errors import BadRequest, Conflict
+from framewell_service.objects.record import StoredObject
 from framewell_service.objects.references import Reference
+from framewell_service.timeline import rows
 from framewell_service.timeline.decoding import lead_of, tail_of
 from framewell_service.timeline.flow import Flow
+from framewell_service.timeline.horizon import collected
+from framewell_service.timeline.past import PastHold
 from framewell_service.timeline.registering import Registrar, Registration
 from framewell_service.timeline.segment import NO_SEGMENT_FIELDS, Window
+from framewell_service.timeline.timeline import Timeline
 
 _WINDOWS_PER_BATCH = 1024
 _ROWS_PER_BATCH = 100_000
 
 
+class Origin(NamedTuple):
+    """The flow that a clip is of, as it is or as it was."""
+
+    head: rows.Head
+    incarnation: str
+    timeline: Timeline
+    position: int | None = None
+    """Where a timeline that moves on stood when the request began."""
+    hold: PastHold | None = None
+
+    @staticmethod
+    def now(flow: Flow) -> "Origin":
+        return Origin(flow.head, flow.incarnation, flow.timeline, flow.view.position)
+
+    def reference(self, stored: StoredObject) -> Reference:
+        return Reference(stored, held=self.hold.check) if self.hold else Reference(stored, self.incarnation)
+
+
 async def add_clip(
-    registrar: Registrar, flow: Flow, origin: Flow, start: int, end: int, shift: int
+    registrar: Registrar, flow: Flow, origin: Origin, start: int, end: int, shift: int
 ) -> tuple[int, TimeRange]:
     """Show a stretch of `origin` in `flow`, `shift` later. Returns the frame count and their extent.
 
     Each batch is one commit. If there are several, all are checked before the first is placed.
     """
+    if flow.writable_container() != origin.head.container:
+        raise BadRequest(
+            f"Flow {origin.head.flow_id} has the container {origin.head.container}, and this one has "
+            f"{flow.head.container}. Refer to it from a flow with the same container."
+        )
     # A flow that refers to itself must not meet its own new segments.
-    position = origin.view.position if origin.incarnation == flow.incarnation else None
+    position = origin.position if origin.incarnation == flow.incarnation else None
     batches = partial(_batches, origin, start, end, shift, flow.head.rate, position)
     frames, low, high = 0, 0, 0
     try:
         async for batch, is_last in batches():
             if not frames and not is_last:
                 await _check(registrar, flow, batches())
+            if origin.hold:
+                await origin.hold.renew()
+                if await registrar.missing(batch):
+                    raise collected()
             await registrar.register_all(flow, batch)
             low = low if frames else batch[0].window.segment.start
             high = batch[-1].window.segment.end
@@ -49,7 +82,7 @@ async def add_clip(
 
 
 async def _batches(
-    origin: Flow, start: int, end: int, shift: int, rate: Fraction | None, position: int | None
+    origin: Origin, start: int, end: int, shift: int, rate: Fraction | None, position: int | None
 ) -> AsyncIterator[tuple[list[Registration], bool]]:
     """A stretch of `origin`, moved, in batches that fit one commit. Each says whether it is the last."""
     timeline = origin.timeline
@@ -71,17 +104,17 @@ async def _batches(
 
 
 async def _references_to(
-    origin: Flow, windows: list[Window], shift: int, rate: Fraction | None
+    origin: Origin, windows: list[Window], shift: int, rate: Fraction | None
 ) -> list[Registration]:
     objects = {window.object.name: window.object for window in windows}
     needed = set().union(*(window.segment.objects for window in windows))
     objects |= await origin.timeline.objects(needed - objects.keys())
     if needed - objects.keys():
-        raise Conflict(f"Frames of flow {origin.id} were deleted while they were being reused. Try again.")
-    return [
-        Registration(
-            _moved(w, shift, rate), [Reference(objects[n], origin.incarnation) for n in w.segment.objects]
+        raise Conflict(
+            f"Frames of flow {origin.head.flow_id} were deleted while they were being reused. Try again."
         )
+    return [
+        Registration(_moved(w, shift, rate), [origin.reference(objects[n]) for n in w.segment.objects])
         for w in windows
     ]
 

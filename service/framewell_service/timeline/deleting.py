@@ -8,15 +8,20 @@ from framewell_service.log.floor import elapsed
 from framewell_service.timeline import rows
 from framewell_service.timeline.edit import edit_segments
 from framewell_service.timeline.flow import Flow
+from framewell_service.timeline.removals import NO_CAUSE, Cause, new_removal, new_removal_id
 from framewell_service.timeline.segment import Segment, Window
 from framewell_service.timeline.timeline import Timeline
 
 _SEGMENTS_PER_COMMIT = 1000
 
 
-async def delete_frames(flow: Flow, start: int, end: int, position: int | None = None) -> None:
+async def delete_frames(
+    flow: Flow, start: int, end: int, position: int | None = None, cause: Cause = NO_CAUSE
+) -> None:
     """Frames placed after the log position `position` are spared."""
-    await Deletion(start, end, start, split=True, position=position).run(flow)
+    await Deletion(start, end, start, split=True, position=position, removal_id=cause.id, by=cause.by).run(
+        flow
+    )
 
 
 class Deletion(NamedTuple):
@@ -29,6 +34,8 @@ class Deletion(NamedTuple):
     """The name of an object."""
     position: int | None = None
     """The log position of its first step. What is written after that is spared."""
+    removal_id: str = ""
+    by: str | None = None
 
     async def run(self, flow: Flow, seconds: float = math.inf) -> "Deletion | None":
         """What is left to do, if the time runs out."""
@@ -40,6 +47,7 @@ class Deletion(NamedTuple):
 
     async def step(self, transaction: Transaction) -> "Deletion | None":
         timeline, position = Timeline(transaction), self.position or transaction.position
+        cause = Cause(self.removal_id or new_removal_id(), self.by)
         page: list[Segment] = await anext(
             timeline.segments(self.resume, self.end, page=_SEGMENTS_PER_COMMIT), []
         )
@@ -48,7 +56,7 @@ class Deletion(NamedTuple):
         # A segment that is spared parts one run from the next, since an event's range must hold no survivor.
         runs: list[list[Segment]] = [[]]
         for segment in page:
-            if self.only not in (None, segment.object) or segment.position > position:
+            if not segment.is_taken(self.only, position):
                 runs.append([])
                 continue
             if self.start <= segment.start and segment.end <= self.end:
@@ -56,7 +64,7 @@ class Deletion(NamedTuple):
                 runs[-1].append(segment)
             elif self.split:
                 (window,) = await timeline.open([segment])
-                if ranks := _inside(window, self.start, self.end):
+                if ranks := wholly_inside(window, self.start, self.end):
                     removed.append(segment)
                     remains = range(window.ranks.start, ranks.start), range(ranks.stop, window.ranks.stop)
                     kept += [window.narrowed(part).cut() for part in remains if part]
@@ -64,13 +72,18 @@ class Deletion(NamedTuple):
         if removed:
             await edit_segments(transaction, await timeline.totals(), removed=removed, kept=kept)
             for run in filter(None, runs):
-                transaction.note(rows.encode(rows.Removal(run[0].start, run[-1].end)))
+                transaction.note(rows.encode(rows.RemovalNote(run[0].start, run[-1].end)))
+            gone = [segment for run in runs for segment in run]
+            frames, size = sum(one.count for one in gone), sum(one.size for one in gone)
+            removal = await new_removal(transaction, cause, gone[0].start, gone[-1].end, frames, size)
+            removal.only, removal.newest = self.only, position
+            transaction.insert(removal.key, rows.encode(removal))
         if len(page) < _SEGMENTS_PER_COMMIT:
             return None
-        return self._replace(resume=page[-1].end, position=position)
+        return self._replace(resume=page[-1].end, position=position, removal_id=cause.id)
 
 
-def _inside(window: Window, start: int, end: int) -> range:
+def wholly_inside(window: Window, start: int, end: int) -> range:
     """The ranks of the frames that lie wholly inside."""
     overlapping = window.within(start, end)
     if not (frames := overlapping.frames()):

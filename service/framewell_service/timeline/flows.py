@@ -4,7 +4,6 @@ Every change goes to the flow's own log first, then to the catalogue. Whoever fi
 the second completes it.
 """
 
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from fractions import Fraction
 from typing import TypeVar
@@ -21,6 +20,8 @@ from framewell_service.index.rows import Pair
 from framewell_service.keys import new_incarnation
 from framewell_service.timeline import rows
 from framewell_service.timeline.flow import Document, Flow, check_writable, read_document, read_head
+from framewell_service.timeline.removals import NO_CAUSE, Cause, new_removal
+from framewell_service.timeline.timeline import Timeline
 
 T = TypeVar("T")
 RATE_TAG = "framewell_rate"
@@ -100,13 +101,18 @@ class Flows:
 
         return await self.read(flow_id, query)
 
-    async def create(self, document: Document, *, shares_retention: bool = False) -> bool:
-        """False if the id is taken. The loser of a race leaves a log that nothing names, for `gc`."""
+    async def create(
+        self, document: Document, *, shares_retention: bool = False, previous: rows.Head | None = None
+    ) -> bool:
+        """False if the id is taken. The loser of a race leaves a log that nothing names, for `gc`.
+
+        `previous` is the head of a deleted flow that comes back as this one.
+        """
         flow_id, incarnation = document["id"], new_incarnation()
         table = self.tables.create(incarnation)
 
         async def change(transaction: Transaction) -> int:
-            return write_document(transaction, document, None, shares_retention)
+            return write_document(transaction, document, previous, shares_retention)
 
         version = await table.commit(change)
         created = await self.catalogue.add_flow(Record(document, incarnation, version))
@@ -139,7 +145,10 @@ class Flows:
         return dict(record.document)
 
     async def delete(
-        self, flow: Flow, only_if: Callable[[Reader, str], Awaitable[bool]] | None = None
+        self,
+        flow: Flow,
+        only_if: Callable[[Reader, str], Awaitable[bool]] | None = None,
+        cause: Cause = NO_CAUSE,
     ) -> bool:
         """`only_if` takes the flow's rows and id, and is asked inside the commit."""
 
@@ -148,7 +157,12 @@ class Flows:
             check_writable(head)
             if only_if and not await only_if(transaction, flow.id):
                 return False
-            head.deleted, head.deleted_position = time.time(), transaction.position
+            timeline = Timeline(transaction)
+            (start, end), totals = (await timeline.extent()).bounds_ns(), await timeline.totals()
+            removal = await new_removal(transaction, cause, start, end, totals.frames, totals.size)
+            removal.is_flow, removal.is_alone = True, not cause.id
+            transaction.put(rows.DELETION, rows.encode(removal))
+            head.deleted, head.deleted_position = removal.time, removal.position
             lasting = [row async for page in transaction.pages(rows.every(rows.LASTING, 256)) for row in page]
             transaction.delete_range(b"\x01", b"\xff")
             for key, value in [(rows.HEAD, rows.encode(head)), *lasting]:

@@ -13,6 +13,7 @@ import msgspec
 from framewell_service.errors import Gone
 from framewell_service.index import Reader, Transaction
 from framewell_service.timeline import rows
+from framewell_service.timeline.removals import forget_removals
 
 _HOLDS_AT_ONCE = 256
 
@@ -60,6 +61,7 @@ async def raise_horizon(transaction: Transaction, position: int) -> int:
     if position <= horizon:
         return horizon
     transaction.put(rows.HORIZON, b"%d" % position)
+    await forget_removals(transaction, position)
     async for key, hold in _holds(transaction):
         if hold.position < position:
             transaction.delete(key)

@@ -163,6 +163,28 @@ def place_new(flow: Flow, stored: StoredObject, *, whole: bool) -> Placement:
     return Placement(flow, [(Window.onto(stored, stored.start, stored.end), admit)], whole=whole)
 
 
+async def place_in_gaps(
+    transaction: Transaction, window: Window, objects: Mapping[str, StoredObject]
+) -> Placed:
+    """Place those of a window's frames that overlap none. No bytes are compared, and nothing is refused."""
+    timeline = Timeline(transaction)
+    totals = await timeline.totals()
+    if window.segment.start >= totals.horizon:
+        await edit_segments(transaction, totals, placed=[window.segment], objects=objects)
+        return Placed(written=window.segment.count)
+    overlaps = await _Overlaps.on(timeline, window)
+    outcome = Placed(written=len(overlaps.frames) - len(overlaps.clashes))
+    for at, old in overlaps.clashes.items():
+        if _identity(new := overlaps.frames[at], new) == _identity(old, old):
+            outcome.repeats.append(old)
+        else:
+            outcome.conflicts.append((new, old))
+    removed, kept, placed = overlaps.rearranged()
+    if placed:
+        await edit_segments(transaction, totals, removed=removed, kept=kept, placed=placed, objects=objects)
+    return outcome
+
+
 class _Overlaps:
     """How a new window's frames lie among those already there. Only frames clash: windows may have gaps."""
 

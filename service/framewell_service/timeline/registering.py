@@ -59,6 +59,11 @@ class Registrar:
             self._mender
         )
 
+    async def missing(self, registrations: Sequence[Registration]) -> set[str]:
+        """The objects of these windows that the store lacks."""
+        objects = {ref.object.name: ref.object for one in registrations for ref in one.references}
+        return await self._references.missing(objects.values())
+
     async def _prepare(self, flow: Flow, registrations: Sequence[Registration]) -> NewReferences:
         references = (reference for one in registrations for reference in one.references)
         return await self._references.prepare(flow.incarnation, references)

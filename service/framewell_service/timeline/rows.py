@@ -19,6 +19,8 @@ LASTING = b"~keep/"
 """Rows under this prefix outlive the flow's deletion."""
 HORIZON = LASTING + b"horizon"
 HOLDS = LASTING + b"hold/"
+DELETION = LASTING + b"deletion"
+REMOVALS = b"r/"
 SEGMENTS = b"s/"
 ARRIVALS = b"a/"
 
@@ -56,7 +58,7 @@ class Totals(msgspec.Struct, array_like=True):
     """The latest position that placed frames, and the stretch of time that holds them."""
 
 
-class Removal(msgspec.Struct, array_like=True):
+class RemovalNote(msgspec.Struct, array_like=True):
     """A log entry's note that frames went from this stretch, the first and the last at its very ends."""
 
     start: int
@@ -69,7 +71,7 @@ decode_head = msgspec.msgpack.Decoder(Head).decode
 decode_totals = msgspec.msgpack.Decoder(Totals).decode
 decode_segment = msgspec.msgpack.Decoder(Segment).decode
 decode_arrival = msgspec.msgpack.Decoder(tuple[int, int, int]).decode
-decode_removal = msgspec.msgpack.Decoder(Removal).decode
+decode_note = msgspec.msgpack.Decoder(RemovalNote).decode
 
 
 def frames_in_row(row: bytes) -> int:

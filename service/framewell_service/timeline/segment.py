@@ -61,6 +61,10 @@ class Segment(msgspec.Struct, array_like=True, omit_defaults=True):
     def objects(self) -> set[str]:
         return {self.object, *self.also, *(name for name, _ in self.lead + self.tail)}
 
+    def is_taken(self, only: str | None, newest: int | None) -> bool:
+        """By a removal that may be of one object `only`, and may spare what was placed after `newest`."""
+        return only in (None, self.object) and (newest is None or self.position <= newest)
+
     @property
     def timerange(self) -> TimeRange:
         return TimeRange.from_ns(self.start, self.end)

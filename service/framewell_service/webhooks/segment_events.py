@@ -30,7 +30,7 @@ class Step:
     def take(self, entry: Entry) -> None:
         self.position, self.time, self.size = entry.position, entry.time, self.size + entry.size
         self.removed += [
-            TimeRange.from_ns(gone.start, gone.end) for gone in map(rows.decode_removal, entry.notes)
+            TimeRange.from_ns(gone.start, gone.end) for gone in map(rows.decode_note, entry.notes)
         ]
         for key, value in map(split, entry.adds):
             if key.startswith(RECORDS):

@@ -1,12 +1,13 @@
 """`framewell clip`."""
 
 import json
+from datetime import datetime
 
 import click
 
 from framewell import Client, TimeRange
-from framewell.cli.connection import find_flow, with_client
-from framewell.cli.ranges import TIMERANGE, Selection, with_range
+from framewell.cli.connection import find_even_deleted, find_flow, with_client
+from framewell.cli.ranges import MOMENT, TIMERANGE, Selection, with_range
 from framewell.cli.report import describe_flows, plain
 from framewell.model.words import counted
 
@@ -16,6 +17,9 @@ from framewell.model.words import counted
 @click.argument("extent", metavar="[TR]", type=TIMERANGE, required=False)
 @with_range
 @click.option("--label", help="The clip's label.")
+@click.option(
+    "--as-of", type=MOMENT, help="Take the flow as it was then: 2026-03-01T14:03:10, 14:03:10 or -30s."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @with_client
 def clip(
@@ -23,6 +27,7 @@ def clip(
     extent: TimeRange | None,
     selection: Selection,
     label: str | None,
+    as_of: datetime | None,
     as_json: bool,
     client: Client,
 ) -> None:
@@ -32,8 +37,12 @@ def clip(
     """
     if (extent is not None) == selection.given:
         raise click.UsageError("Give one range: a timerange (_ is everything), --frames or --timecode.")
-    flow = find_flow(client, name)
-    made = flow.clip(extent or selection.resolve(flow), label=label)
+    flow = find_even_deleted(client, name) if as_of else find_flow(client, name)
+    if "deleted" in flow.metadata and (selection.frames or selection.timecode):
+        raise click.UsageError(
+            "A deleted flow has no frame numbers or timecode. Give a timerange, or undo it."
+        )
+    made = flow.clip(extent or selection.resolve(flow), label=label, as_of=as_of)
     report = describe_flows(made)
     if as_json:
         click.echo(json.dumps(report))

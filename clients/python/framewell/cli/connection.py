@@ -64,6 +64,25 @@ def find_flow(client: Client, name: str) -> Flow:
     return flows[0]
 
 
+def find_deleted(client: Client, name: str) -> list[Flow]:
+    """The deleted flows with this id or label that can still come back, latest first."""
+    by_id = client.deleted_flows(id=name.lower()) if _is_id(name) else []
+    return by_id or client.deleted_flows(label=name)
+
+
+def find_even_deleted(client: Client, name: str) -> Flow:
+    """`find_flow`, or else the last flow of that name to be deleted."""
+    try:
+        return find_flow(client, name)
+    except FlowNotFound:
+        if deleted := find_deleted(client, name):
+            return deleted[0]
+        raise FlowNotFound(
+            f"No flow has the id or label {name!r}, nor has a deleted one that can still come back. "
+            "`framewell ls` and `framewell ls --deleted` list them."
+        ) from None
+
+
 def main_track(flow: Flow) -> Flow:
     """A multi flow has no frames of its own. Its video stands for it, or else its first track."""
     return min(flow.tracks(), key=lambda track: not track.format.endswith(":video"))

@@ -1,14 +1,17 @@
 """`framewell ls`."""
 
 import json
+from datetime import datetime
 from typing import Any
 
 import click
 
 from framewell import Client, Flow, FlowNotFound, FlowSummary, Source, TimeRange
+from framewell._catalogue import has_tags
 from framewell.cli.connection import find_flow, with_client
 from framewell.cli.ranges import Selection, with_range
 from framewell.cli.report import FRAME_HEADINGS, frame_fields, frame_line, print_table, size_text
+from framewell.model.moments import local_text
 from framewell.sequences.layout import Layout
 from framewell.transport.workers import Lanes
 
@@ -24,6 +27,7 @@ from framewell.transport.workers import Lanes
 )
 @click.option("--source", metavar="ID", help="Only the flows of this source.")
 @click.option("--sources", is_flag=True, help="List sources, not flows.")
+@click.option("--deleted", is_flag=True, help="List the deleted flows that undo can bring back.")
 @with_range
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
 @with_client
@@ -34,6 +38,7 @@ def ls(
     format: str | None,
     source: str | None,
     sources: bool,
+    deleted: bool,
     selection: Selection,
     as_json: bool,
     client: Client,
@@ -42,6 +47,13 @@ def ls(
 
     A range keeps the flows, or the frames, that overlap it. A multi flow lists its tracks.
     """
+    wanted_tags = {key: value if sign else None for key, sign, value in (t.partition("=") for t in tags)}
+    if deleted:
+        if name is not None or source or sources or selection.given:
+            raise click.UsageError("With --deleted, the filters are --label, --tag and --format.")
+        flows = [flow for flow in client.deleted_flows(label=label) if format in (None, _kind(flow))]
+        _list_deleted([flow for flow in flows if has_tags(flow.metadata, wanted_tags)], as_json)
+        return
     if name is not None:
         if label is not None or tags or format or source or sources:
             raise click.UsageError("With a FLOW, ls lists its frames, and the only filter is a range.")
@@ -56,7 +68,7 @@ def ls(
     if sources and source:
         raise click.UsageError("--source lists a source's flows, and --sources lists sources. Give one.")
     wanted: dict[str, Any] = {"label": label, "format": format, "timerange": selection.timerange}
-    wanted["tags"] = {key: value if sign else None for key, sign, value in (t.partition("=") for t in tags)}
+    wanted["tags"] = wanted_tags
     if sources:
         _list_sources(client.sources(**wanted), as_json)
     else:
@@ -87,6 +99,21 @@ def _list_flows(flows: list[Flow], as_json: bool) -> None:
         )
     else:
         click.echo("No flows.", err=True)
+
+
+def _list_deleted(flows: list[Flow], as_json: bool) -> None:
+    def row(flow: Flow) -> tuple[object, ...]:
+        was = flow.metadata
+        held = (was["frames"], size_text(was["bytes"])) if was["frames"] else (None, None)
+        times = (local_text(datetime.fromisoformat(was[name])) for name in ("deleted", "undo_until"))
+        return flow.id, flow.label, _kind(flow), *held, *times
+
+    if as_json:
+        click.echo(json.dumps([flow.metadata for flow in flows]))
+    elif flows:
+        print_table(("ID", "LABEL", "FORMAT", "FRAMES", "SIZE", "DELETED", "UNDO UNTIL"), map(row, flows))
+    else:
+        click.echo("No deleted flows that can come back.", err=True)
 
 
 def _content(flow: Flow, held: FlowSummary) -> tuple[object, ...]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from framewell.model.moments import parse_moment
 from framewell.model.rate import frame_start_ns, parse_rate
 from framewell.model.time import TimeRange, Timestamp
 from framewell.model.timecode import parse_timecode
@@ -36,6 +37,7 @@ def _click_type(name: str, parse: Callable[[Any], Any]) -> Any:
 
 TIMESTAMP = _click_type("ts", Timestamp)
 TIMERANGE = _click_type("tr", TimeRange.parse)
+MOMENT = _click_type("t", parse_moment)
 RATE = _click_type("rate", parse_rate)
 
 

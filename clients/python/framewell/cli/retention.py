@@ -1,14 +1,18 @@
 """Warning, before a command lets retention delete footage at once."""
 
+import contextlib
 import sys
 from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import click
 
-from framewell import Flow, TimeRange, Timestamp
+from framewell import Flow, NotFound, TimeRange, Timestamp
 from framewell._editing import with_tracks
+from framewell._history import grace
 from framewell.cli.report import plain, size_text
+from framewell.model.moments import local_text
 from framewell.model.time import MIN_NS, SECOND, parse_ns
 from framewell.model.words import counted
 
@@ -42,6 +46,12 @@ def confirm_retention(flow: Flow, tags: Mapping[str, str], *, unlocking: bool, y
             )
     for loss in losses:
         click.echo(f"Warning: {loss}", err=True)
+    if losses:
+        with contextlib.suppress(NotFound):  # a service that cannot undo
+            until = local_text(datetime.now(UTC) + timedelta(seconds=grace(flow)))
+            click.echo(
+                f"`framewell undo {flow.id} --drop-retention` can put that back until {until}.", err=True
+            )
     if losses and not yes and sys.stdin.isatty():
         click.confirm("Go on?", abort=True, err=True)
 

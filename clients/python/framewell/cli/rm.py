@@ -1,11 +1,14 @@
 """`framewell rm`."""
 
+from datetime import UTC, datetime
+
 import click
 
-from framewell import Client, Flow, TimeRange
-from framewell._editing import refuse_read_only
+from framewell import Client, Flow, TimeRange, _editing
+from framewell._history import new_removal_id
 from framewell.cli.connection import find_flow, with_client
 from framewell.cli.ranges import Selection, with_range
+from framewell.model.moments import local_text
 from framewell.model.words import counted
 
 
@@ -13,45 +16,60 @@ from framewell.model.words import counted
 @click.argument("name", metavar="FLOW")
 @with_range
 @click.option("--all", "everything", is_flag=True, help="Remove the flow itself, with all its frames.")
+@click.option("--dry-run", is_flag=True, help="Say what would be removed, and remove nothing.")
 @with_client
-def rm(name: str, selection: Selection, everything: bool, client: Client) -> None:
+def rm(name: str, selection: Selection, everything: bool, dry_run: bool, client: Client) -> None:
     """Remove the frames wholly inside a range, or a whole flow.
 
-    For a multi flow, this applies to its tracks. Clips made earlier keep their frames.
+    For a multi flow, this applies to its tracks. Clips made earlier keep their frames. `framewell undo` puts
+    it all back, until the time that this prints.
     """
     if everything == selection.given:
         raise click.UsageError("Give either a range (--timerange, --frames or --timecode) or --all.")
     flow = find_flow(client, name)
-    tracks = flow.tracks()
     if everything:
-        _remove_flow(flow, [track for track in tracks if track != flow])
+        until = _remove_flow(flow, dry_run)
     else:
-        _remove_frames(tracks, selection.resolve(flow))
+        until = _remove_frames(flow, selection.resolve(flow), dry_run)
+    if until and until > datetime.now(UTC):
+        click.echo(f"`framewell undo {flow.id}` can put that back until {local_text(until)}.")
+    elif until:
+        click.echo("The service's grace period is over already, so gc may collect that at any moment.")
 
 
-def _remove_frames(tracks: list[Flow], timerange: TimeRange) -> None:
+def _remove_frames(flow: Flow, timerange: TimeRange, dry_run: bool) -> datetime | None:
     if timerange.is_empty:
         raise click.UsageError(
             "The range is empty, or ends before it starts. Write one such as '[0:0_10:0)'."
         )
-    refuse_read_only(tracks)
+    flows = _editing.with_tracks(flow)
+    tracks = [one for one in flows if not one.format.endswith(":multi") or one.frame_count()] or flows
+    _editing.refuse_read_only(flows)
     start, end = timerange.bounds_ns()
-    for track in tracks:
-        # Counted before, not by difference: a live flow grows meanwhile.
-        inside = sum(
-            start <= info.timestamp.ns <= end - max(info.duration.ns, 1) for info in track.frames(timerange)
-        )
-        track.delete(timerange)
-        click.echo(f"Removed {counted(inside, 'frame')} in {timerange} from flow {track.id}")
+    # Counted before, not by difference: a live flow grows meanwhile.
+    counts = [
+        sum(start <= info.timestamp.ns <= end - max(info.duration.ns, 1) for info in track.frames(timerange))
+        for track in tracks
+    ]
+    until = None if dry_run else _editing.delete(flow, timerange)
+    verb = "Would remove" if dry_run else "Removed"
+    for track, count in zip(tracks, counts, strict=True):
+        click.echo(f"{verb} {counted(count, 'frame')} in {timerange} from flow {track.id}")
+    return until if any(counts) else None
 
 
-def _remove_flow(flow: Flow, tracks: list[Flow]) -> None:
+def _remove_flow(flow: Flow, dry_run: bool) -> datetime | None:
+    tracks = [track for track in flow.tracks() if track != flow]
     shared = [track for track in tracks if set(track.metadata.get("collected_by") or ()) - {flow.id}]
     doomed = [*(track for track in tracks if track not in shared), flow]
-    refuse_read_only(doomed)
+    _editing.refuse_read_only(doomed)
     for track in shared:
-        click.echo(f"Kept flow {track.id}, which another flow collects too")
+        click.echo(f"{'Would keep' if dry_run else 'Kept'} flow {track.id}, which another flow collects too")
+    removal, until, verb = new_removal_id(), None, "Would remove" if dry_run else "Removed"
     for one in doomed:
         frames = one.frame_count()
-        one.destroy()
-        click.echo(f"Removed flow {one.id}" + (f" and its {counted(frames, 'frame')}" if frames else ""))
+        if not dry_run:
+            its_until = _editing.destroy(one, removal)
+            until = until or its_until
+        click.echo(f"{verb} flow {one.id}" + (f" and its {counted(frames, 'frame')}" if frames else ""))
+    return until

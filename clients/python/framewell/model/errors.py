@@ -52,6 +52,10 @@ class Conflict(FramewellError):
     """Something else is there already: another frame at that time, or another flow with that id."""
 
 
+class Gone(FramewellError):
+    """`gc` has collected that part of a flow's past."""
+
+
 class TooLarge(FramewellError):
     pass
 
@@ -107,6 +111,7 @@ _BY_STATUS: dict[int | None, type[FramewellError]] = {
     403: Forbidden,
     404: NotFound,
     409: Conflict,
+    410: Gone,
     413: TooLarge,
     507: StoreFull,
     **dict.fromkeys((408, 429, 500, 502, 503, 504), Unavailable),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import time
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import total_ordering
 
 SECOND = 1_000_000_000
@@ -57,6 +58,10 @@ class Timestamp:
     @property
     def ns(self) -> int:
         return self._ns
+
+    def to_datetime(self) -> datetime:
+        """In UTC, to the microsecond. It is right for times since 2017, when TAI came to be 37 s ahead."""
+        return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=(self._ns - _TAI_MINUS_UTC) // 1000)
 
     def __str__(self) -> str:
         return format_ns(self._ns)

@@ -10,13 +10,15 @@ from framewell_service.api import parsing
 from framewell_service.api.body import check_batch, json_response, read_json
 from framewell_service.api.context import TheFlow, TheServices
 from framewell_service.api.frames.description import Describer, FrameDescription
+from framewell_service.api.frames.history import RemovalId, cause_of, undo_headers
 from framewell_service.api.memory import ITEM_BYTES, reservation_of, reserve
 from framewell_service.api.openapi import gives_json, takes_json
 from framewell_service.api.paging import paging_headers
 from framewell_service.errors import BadRequest, TooLarge
+from framewell_service.history.clipping import add_past_clip, open_past
 from framewell_service.tams.shapes import Uuid
 from framewell_service.timeline import lookup
-from framewell_service.timeline.clipping import add_clip
+from framewell_service.timeline.clipping import Origin, add_clip
 from framewell_service.timeline.decoding import decode_order
 from framewell_service.timeline.deleting import delete_frames
 from framewell_service.timeline.following import Cursor
@@ -46,6 +48,7 @@ class Reference(msgspec.Struct, forbid_unknown_fields=True):
     flow_id: Uuid
     timerange: str = "_"
     ts_offset: str = "0:0"
+    as_of: str | None = None
 
 
 class Referenced(msgspec.Struct):
@@ -136,12 +139,15 @@ async def look_up_frames(
 @router.delete(
     "/flows/{flow_id}/frames", summary="Delete the frames wholly inside a timerange", status_code=204
 )
-async def remove_frames(flow: TheFlow, timerange: str, cursor: str | None = None) -> Response:
+async def remove_frames(
+    request: Request, flow: TheFlow, timerange: str, cursor: str | None = None, removal: RemovalId = None
+) -> Response:
     if not timerange:
         raise BadRequest("timerange is empty. Give the range to delete, or _ for every frame.")
     position = None if cursor is None else Cursor.parse(cursor, flow).done
-    await delete_frames(flow, *parsing.bounds(timerange), position)
-    return Response(status_code=204)
+    headers = undo_headers(request)
+    await delete_frames(flow, *parsing.bounds(timerange), position, cause_of(request, removal))
+    return Response(status_code=204, headers=headers)
 
 
 @router.post(
@@ -154,11 +160,10 @@ async def remove_frames(flow: TheFlow, timerange: str, cursor: str | None = None
 async def add_references(request: Request, flow: TheFlow, services: TheServices) -> Response:
     asked = await read_json(request, Reference)
     (start, end), shift = parsing.bounds(asked.timerange), parsing.timestamp("ts_offset", asked.ts_offset)
-    origin = await services.flows.open(asked.flow_id)
-    if flow.writable_container() != origin.head.container:
-        raise BadRequest(
-            f"Flow {origin.id} has the container {origin.head.container}, and this one has "
-            f"{flow.head.container}. Refer to it from a flow with the same container."
-        )
-    frames, extent = await add_clip(services.registrar, flow, origin, start, end, shift)
+    if asked.as_of is None:
+        origin = Origin.now(await services.flows.open(asked.flow_id))
+        frames, extent = await add_clip(services.registrar, flow, origin, start, end, shift)
+    else:
+        past = await open_past(services.flows, asked.flow_id, parsing.past_time("as_of", asked.as_of))
+        frames, extent = await add_past_clip(services.registrar, flow, asked.flow_id, past, start, end, shift)
     return json_response(Referenced(frames, str(extent)), 201)

@@ -13,6 +13,7 @@ from framewell_service.access import check_retention_change, may_delete
 from framewell_service.api import paging, parsing
 from framewell_service.api.body import DOCUMENT_BYTES, json_response, read_json
 from framewell_service.api.context import TheFlow, TheServices, caller_of, context_of
+from framewell_service.api.frames.history import RemovalId, cause_of, undo_headers
 from framewell_service.api.openapi import schema_of, takes_json, takes_schema
 from framewell_service.api.tams.properties import Properties, check_size, read_document
 from framewell_service.api.tams.routing import Router
@@ -188,8 +189,12 @@ async def put_flow(request: Request, flow_id: str, services: TheServices) -> Res
 
 
 @router.delete("/flows/{flow_id}", summary="Delete a flow", status_code=204)
-async def delete_flow(flow: TheFlow, services: TheServices) -> None:
-    await services.flows.delete(flow)
+async def delete_flow(
+    request: Request, flow: TheFlow, services: TheServices, removal: RemovalId = None
+) -> Response:
+    headers = undo_headers(request)
+    await services.flows.delete(flow, cause=cause_of(request, removal))
+    return Response(status_code=204, headers=headers)
 
 
 @router.read("/flows/{flow_id}/read_only", summary="Ask whether a flow is read-only")

@@ -8,6 +8,7 @@ from framewell.model.time import format_ns
 from framewell_service.api import paging, parsing
 from framewell_service.api.body import check_batch, json_response, read_json
 from framewell_service.api.context import TheFlow, TheServices, base_url, caller_of
+from framewell_service.api.frames.history import undo_headers
 from framewell_service.api.memory import ITEM_BYTES, reserve
 from framewell_service.api.openapi import takes_json
 from framewell_service.api.tams.routing import Router
@@ -122,12 +123,13 @@ async def delete_segments(
         name = (await services.object_directory.names_of([object_id])).get(object_id)
         if name is None:
             return Response(status_code=204)
-    deletion = Deletion(start, end, start, split=False, only=name)
+    deletion = Deletion(start, end, start, split=False, only=name, by=caller_of(request.scope))
+    headers = undo_headers(request)
     if (rest := await deletion.run(flow, services.settings.delete_timeout)) is None:
-        return Response(status_code=204)
+        return Response(status_code=204, headers=headers)
     document = await services.deletion_requests.add(flow, timerange, rest, caller_of(request.scope))
     location = f"{base_url(request.scope)}/flow-delete-requests/{document['id']}"
-    return json_response(document, 202, {"location": location})
+    return json_response(document, 202, headers | {"location": location})
 
 
 @router.read("/flow-delete-requests", summary="List deletion requests")

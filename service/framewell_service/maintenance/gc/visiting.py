@@ -140,6 +140,9 @@ class Visitor:
             if ended:
                 ended = await objects.pass_horizon(opened, opened.head.deleted_position)
                 await objects.collect_last_used(opened)
+            if ended:
+                with suppress(StoreFull):
+                    await self._services.catalogue.forget_deleted(flow.flow_id, flow.id)
         if objects.is_held_back:
             due = AT_ONCE
         for error in objects.unreadable.values():
