@@ -47,7 +47,7 @@ class _Clock:
     def __init__(self, flow: Flow) -> None:
         tracks = sorted(flow.tracks(), key=lambda track: not track.format.endswith(":video"))
         for track in tracks:
-            if layout := Layout.of_flow(track):
+            if layout := Layout.of_flow(track) or _timecode_grid(track):
                 break
         else:
             raise ValueError("The flow has no rate, so it has no frame numbers or timecode. Use timestamps.")
@@ -62,10 +62,18 @@ class _Clock:
     def extent(self, number: int) -> tuple[int, int]:
         """A frame's own start and end, if it exists: a file's clock may leave it a little off the grid."""
         start = self._layout.time_of(number)
+        if self._track.format.endswith(":audio"):  # its frames are not the timecode's
+            return start, self._layout.time_of(number + 1)
         [info] = self._track.lookup([Timestamp.from_ns(start)], match="nearest")
         if info and self._layout.number_at(info.timestamp.ns) == number:
             return info.timestamp.ns, info.timestamp.ns + max(info.duration.ns, 1)
         return start, self._layout.time_of(number + 1)
+
+
+def _timecode_grid(track: Flow) -> Layout | None:
+    """Sound has no frame rate, but its timecode has."""
+    rate = track.tags.get("framewell_timecode_rate")
+    return Layout(parse_rate(rate), []) if isinstance(rate, str) else None
 
 
 def _number_at(timecode: str, rate: Fraction, origin: str | None) -> int:

@@ -10,6 +10,7 @@ from functools import cached_property
 from framewell import Client, Damaged, Flow, FlowNotFound, FrameInfo, TimeRange, Timestamp
 from framewell.model.crc import crc32c
 from framewell.model.time import MAX_NS, MIN_NS
+from framewell.sequences.dpx import header_tags
 from framewell.sequences.formats import media_type, picture_size
 from framewell.sequences.layout import Layout
 from framewell.sequences.scan import FrameFile, Sequence, some
@@ -107,7 +108,7 @@ class SequenceIngest:
                 rate=self.layout.rate,
                 codec=self.media_type,
                 container=self.media_type,
-                tags=tags,
+                tags=header_tags(self.sequence.files[0], self.sequence.files[-1], self.layout) | tags,
                 **({"width": size[0], "height": size[1]} if size else {}),
             )
         elif remainder.missing and flow.tags.get(_LISTING_TAG) != tags[_LISTING_TAG]:

@@ -19,12 +19,12 @@ from framewell.media import _tags
 from framewell.media.containers.codecs import CONTAINERS, Container, suffixes_for
 from framewell.media.containers.edit_lists import finish_movie
 from framewell.media.containers.matroska import NAME_PADDING, state_display_sizes
+from framewell.media.containers.wave import TIME_REFERENCE
 from framewell.media.export.excerpt import Excerpt, excerpts
 from framewell.media.export.subtitles import SubtitleTrack, holds_subtitles
+from framewell.media.export.timecode import timecode_metadata, timecode_rate, wave_metadata
 from framewell.media.export.track import OutputTrack
-from framewell.model.rate import nearest_frame, parse_rate
 from framewell.model.time import SECOND
-from framewell.model.timecode import format_timecode, parse_timecode
 
 _MILLISECOND = SECOND // 1000
 
@@ -124,6 +124,10 @@ def _write(
         if container.is_matroska:
             origin = lead.first_ns - (lead.first_ns - origin) // _MILLISECOND * _MILLISECOND
         metadata = json.loads(flow.tags.get(_tags.FILE_METADATA, "{}"))
+        if container.muxer == "wav":
+            metadata = wave_metadata(flow, lead.excerpt, origin, metadata)
+        else:
+            metadata.pop(TIME_REFERENCE, None)  # it is of the source's first sample
         options = _options(container, tracks, metadata)
         output: Any = av.open(
             f"file:{path.absolute()}", "w", format=container.muxer, container_options=options
@@ -131,11 +135,13 @@ def _write(
         try:
             output.metadata.update(metadata)
             for track in tracks:
-                stream = track.add_to(output, track.excerpt.flow.rate or _timecode_rate(track.excerpt.flow))
+                rate = track.excerpt.flow.rate or timecode_rate(track.excerpt.flow)
+                stream = track.add_to(output, rate if track.excerpt.kind == "video" else None)
                 if container.is_matroska and track.excerpt.kind == "video":
                     stream.metadata["title"] = stream.metadata.get("title", "") + NAME_PADDING
-                if track is lead and (timecode := _timecode(track.excerpt)):
-                    (stream if container.has_edit_list else output).metadata["timecode"] = timecode
+                if track is lead and container.muxer != "wav":
+                    holder = stream if container.has_edit_list else output
+                    holder.metadata.update(timecode_metadata(flow, track.excerpt))
             texts = [SubtitleTrack(track, origin, end, output, stack) for track in subtitles]
             output.set_chapters(_chapters(flow, origin, end))
             output.start_encoding()
@@ -159,6 +165,8 @@ def _options(container: Container, tracks: list[OutputTrack], metadata: dict[str
     options = {"strict": "unofficial"}
     if container.is_matroska:
         options["write_crc32"] = "0"
+    if container.muxer == "wav":
+        options |= {"rf64": "auto", "write_bext": str(int(TIME_REFERENCE in metadata))}
     if container.muxer == "mpegts":
         options["max_delay"] = "700000"  # the decoder's buffer, as the ffmpeg command sets it
     if container.has_edit_list:
@@ -168,19 +176,6 @@ def _options(container: Container, tracks: list[OutputTrack], metadata: dict[str
         if any("." in name for name in metadata):  # such as com.apple.quicktime.model
             options["movflags"] = "use_metadata_tags"
     return options
-
-
-def _timecode_rate(flow: Flow) -> Fraction | None:
-    return parse_rate(flow.tags[_tags.TIMECODE_RATE]) if _tags.TIMECODE_RATE in flow.tags else None
-
-
-def _timecode(part: Excerpt) -> str | None:
-    origin, rate = part.flow.tags.get(_tags.TIMECODE), _timecode_rate(part.flow) or part.flow.rate
-    if not origin or not rate:
-        return None
-    return format_timecode(
-        parse_timecode(origin, rate) + nearest_frame(part.start, rate), rate, ";" in origin
-    )
 
 
 def _chapters(flow: Flow, origin: int, end: int) -> list[dict[str, Any]]:

@@ -40,6 +40,7 @@ class Demuxer:
     ) -> None:
         self._origin, self.name, self._rate, self._note = origin, name, rate, note
         live = isinstance(origin, Pipe)
+        self.path = origin if isinstance(origin, Path) else None
         self.container = open_pipe(origin, name) if isinstance(origin, Pipe) else open_file(origin)
         self.problems: list[str] = []
         self.tracks: dict[int, Track] = {}

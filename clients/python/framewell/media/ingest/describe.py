@@ -11,7 +11,7 @@ from framewell._catalogue import format_urn
 from framewell.media import _tags
 from framewell.media.containers.boxes import SAMPLE_DESCRIPTION, VIDEO_ENTRY_BOXES, find
 from framewell.media.containers.codecs import is_pcm, media_type, pcm_bits
-from framewell.media.containers.header import Stream, is_quicktime, open_mp4
+from framewell.media.containers.header import is_quicktime, open_mp4
 from framewell.media.containers.pyav import fraction, valid_text
 from framewell.media.containers.subtitles import subtitle_template
 from framewell.media.ingest.track import Track
@@ -135,8 +135,3 @@ def _codec_string(track: Track, record: bytes) -> str | None:
     if codec == "aac" and record:
         return f"mp4a.40.{record[0] >> 3}"
     return {"opus": "opus", "ac3": "ac-3", "eac3": "ec-3", "mp3": "mp3", "flac": "flac"}.get(codec)
-
-
-def source_timecode(streams: list[Stream], metadata: dict[str, str]) -> str | None:
-    places = [*(stream.metadata for stream in streams), metadata]
-    return next((place[name] for place in places for name in ("timecode", "TIMECODE") if name in place), None)

@@ -1,6 +1,5 @@
 """The flows that an input becomes, and the segments that go in each. It needs no service."""
 
-import contextlib
 import json
 import uuid
 from collections.abc import Callable, Iterator
@@ -15,12 +14,12 @@ from framewell.media.containers.pyav import fraction, valid_text
 from framewell.media.containers.segment import Sample
 from framewell.media.ingest.cutter import Cut
 from framewell.media.ingest.demux import Demuxer
-from framewell.media.ingest.describe import describe, metadata_tag, source_timecode
+from framewell.media.ingest.describe import describe, metadata_tag
 from framewell.media.ingest.placement import Placement, Segment
+from framewell.media.ingest.timecode import timecode_tags
 from framewell.media.ingest.track import Track
 from framewell.model.rate import frame_start_ns, nearest_frame
 from framewell.model.time import SECOND, format_ns
-from framewell.model.timecode import format_timecode, parse_timecode
 from framewell.model.words import counted
 
 _MOST_EARLY_PACKETS = 10_000
@@ -55,8 +54,7 @@ class Plan:
         self._demuxer, self.id, self._label, self._start, self._by_clock = demuxer, id, label, start, by_clock
         self._tracks = list(demuxer.tracks.values())
         self._shift: Fraction | None = None
-        self._timecode: str | None = None
-        self._timecode_rate: Fraction | None = None
+        self._timecode_tags: dict[str, str] = {}
         self._flows: dict[Track, _PlannedFlow] = {}
         self._documents: dict[str, dict[str, Any]] = {}
 
@@ -91,16 +89,9 @@ class Plan:
                 if self._by_clock or frame_start_ns(number, rate) == start >= 0:
                     target = number / rate
         self._shift = target - first
-        container = self._demuxer.container
-        timecode = source_timecode(list(container.streams), container.metadata)
         # Timecode counts at the nominal rate even where the true one varies.
-        self._timecode_rate = rate = rate or (
-            fraction(lead.stream.guessed_rate) if lead.kind == "video" else None
-        )
-        if timecode and rate:
-            with contextlib.suppress(ValueError):
-                number = parse_timecode(timecode, rate) - round(target * rate)
-                self._timecode = format_timecode(number, rate, ";" in timecode)
+        rate = rate or (fraction(lead.stream.guessed_rate) if lead.kind == "video" else None)
+        self._timecode_tags = timecode_tags(self._demuxer.container, self._demuxer.path, rate, target)
 
     def _deliver(self, track: Track, cut: Cut) -> Delivery:
         track.check_rate(cut)
@@ -129,11 +120,8 @@ class Plan:
         )
         document = describe(track, track.rate(samples))
         document["tags"][_tags.START] = format_ns(placement.ns(_shown_from(track, samples)))
-        if track.kind == "video" and self._timecode:
-            document["tags"] |= {
-                _tags.TIMECODE: self._timecode,
-                _tags.TIMECODE_RATE: str(self._timecode_rate),
-            }
+        if track.kind != "data":
+            document["tags"] |= self._timecode_tags
         documents = {id: other for id, other in self._documents.items() if id != self.id}
         if alone:
             document["tags"] |= self._file_tags()
@@ -150,9 +138,7 @@ class Plan:
     def _file_tags(self) -> dict[str, str]:
         assert self._shift is not None
         container, shift = self._demuxer.container, self._shift
-        tags = {_tags.FILE_METADATA: metadata_tag(container.metadata)}
-        if self._timecode:
-            tags[_tags.TIMECODE] = self._timecode
+        tags = {_tags.FILE_METADATA: metadata_tag(container.metadata)} | self._timecode_tags
         chapters = [
             {
                 "start": format_ns(int((chapter["start"] * tick + shift) * SECOND)),
