@@ -36,9 +36,6 @@ def timecode_tags(
         # A recorder that starts on a frame rounds its count of samples, perhaps down.
         number = (int(samples) + 1) * rate // container.streams.audio[0].codec_context.sample_rate
         return tags | _at_zero(number, rate, drop, start)
-    tracks = (
-        fraction(getattr(s, "average_rate", None)) for s in container.streams.data if "timecode" in s.metadata
-    )
     found = _counted(timecode, [rate] if rate else _RATES_OF_SOUND)
     return tags | _at_zero(*found, ";" in timecode, start) if found else tags
 
