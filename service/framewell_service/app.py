@@ -13,7 +13,8 @@ from framewell_service.api import health, viewer
 from framewell_service.api.context import Context
 from framewell_service.api.errors import install_error_handlers
 from framewell_service.api.exchange import RawRouter, described
-from framewell_service.api.frames import bulk, frame, history, media, stream_in, stream_out, uploads
+from framewell_service.api.files import original
+from framewell_service.api.frames import batch, bulk, frame, history, media, stream_in, stream_out, uploads
 from framewell_service.api.memory import BoundedJson, reserve_for_a_document
 from framewell_service.api.openapi import complete_document
 from framewell_service.api.tams import flows, objects, segments, service, sources, webhooks
@@ -22,9 +23,10 @@ from framewell_service.services import Services, open_services
 from framewell_service.settings import Settings
 from framewell_service.telemetry import FASTAPI_TELEMETRY_OFF, Observed, add_metrics
 
-RAW_ROUTES = [*frame.routes, *stream_in.routes, *stream_out.routes, *media.routes]
+RAW_ROUTES = [*frame.routes, *stream_in.routes, *stream_out.routes, *media.routes, *original.routes]
 DOCUMENT_ROUTERS = [flows.router, sources.router, objects.router, service.router, webhooks.router]
 ROUTERS = [
+    batch.router,
     bulk.router,
     history.router,
     uploads.router,

@@ -43,6 +43,11 @@ RECIPES = {
     "other.mp4": f"{BOTH} -vf negate,setsar=4/3 {H264} -profile:v main -bf 1 -crf 30 -c:a aac",
     "vp8.webm": f"{BOTH} -t 0.5 -c:v libvpx -c:a libopus",
 }
+# Only for the tests of originals.
+LAYOUTS = {
+    "h264.mxf": f"{BOTH} -t 1 {H264} -qp 4 -c:a pcm_s24le -ac 2",
+    "large.mov": f"{VIDEO} -frames:v 2 -s 1920x1080 -c:v v210",
+}
 SAMPLES = [
     "dolbyVision-hdr.MOV",
     "sample.mkv",

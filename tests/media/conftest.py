@@ -6,7 +6,7 @@ import pytest
 
 from framewell.media.ingest import ingest_media
 from tests.cli.conftest import client, framewell
-from tests.media.clips import RECIPES, SAMPLES, ffmpeg
+from tests.media.clips import LAYOUTS, RECIPES, SAMPLES, ffmpeg
 
 __all__ = ["client", "framewell"]
 
@@ -21,7 +21,7 @@ def clip(request, tmp_path_factory):
             return request.getfixturevalue("shared_dir") / "samples" / name
         path = folder / name
         if not path.exists():
-            recipe = re.sub(r"\{(.*?)\}", lambda other: str(make(other[1])), RECIPES[name])
+            recipe = re.sub(r"\{(.*?)\}", lambda other: str(make(other[1])), (RECIPES | LAYOUTS)[name])
             ffmpeg(*shlex.split(recipe, posix=False), path)
         return path
 

@@ -50,6 +50,7 @@ _RULES: tuple[tuple[str, str, Need | None], ...] = (
     ("PUT", f"{_FLOW}(?:/(?:frames|objects)/[^/]+|/read_only)?", Need((WRITE,))),
     ("PUT DELETE", _PROPERTY, Need((WRITE,))),
     ("POST", f"/flows|{_FLOW}/(?:stream|segments|storage|uploads|uploads/.+/complete)", Need((WRITE,))),
+    ("POST", "/flow-batches", Need((WRITE,))),
     ("POST DELETE", "/objects/.+/instances", Need((WRITE,))),
     ("DELETE", f"{_FLOW}(?:/frames|/segments)?", Need((DELETE,))),
 )

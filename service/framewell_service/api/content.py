@@ -31,24 +31,9 @@ async def send_content(
     exchange: Exchange, frame: Frame, etag: bytes, headers: Headers, data: memoryview | None
 ) -> None:
     """Answer a GET or HEAD for a frame's bytes. `data` is all of them, if they are already at hand."""
-    headers += [
-        (b"etag", etag),
-        (b"accept-ranges", b"bytes"),
-        (b"cache-control", b"private, no-cache"),
-        *INERT,
-    ]
-    known = exchange.headers.get(b"if-none-match")
-    if known and {tag.strip().removeprefix(b"W/") for tag in known.split(b",")} & {etag, b"*"}:
-        return await exchange.reply(304, headers)
-    status, start, end = 200, 0, frame.size
-    if asked := _range(exchange, etag, frame.size):
-        status, (start, end) = 206, asked
-        if start >= end:
-            refusal = RangeNotSatisfiable(f"The range lies beyond the {frame.size} bytes that there are.")
-            response = error_response(refusal, {"content-range": f"bytes */{frame.size}"})
-            return await exchange.reply(response.status_code, response.raw_headers, response.body)
-        headers.append((b"content-range", b"bytes %d-%d/%d" % (start, end - 1, frame.size)))
-    headers.append((b"content-length", b"%d" % (end - start)))
+    if (asked := await settle_range(exchange, frame.size, etag, headers)) is None:
+        return
+    status, start, end = asked
     if b"no-cache" in exchange.headers.get(b"cache-control", b""):
         # The client found bytes that fail their CRC, which we may have cached unchecked, as part of a range.
         exchange.services.reader.forget(frame.object)
@@ -60,6 +45,33 @@ async def send_content(
         await exchange.stream(status, headers, exchange.services.reader.unchecked(frame, start, end))
     else:
         await exchange.stream(status, headers, exchange.services.reader.chunks(frame, start, end))
+
+
+async def settle_range(
+    exchange: Exchange, size: int, etag: bytes, headers: Headers
+) -> tuple[int, int, int] | None:
+    """The status, and which of `size` bytes to send. It adds to `headers`. None if it has answered itself."""
+    headers += [
+        (b"etag", etag),
+        (b"accept-ranges", b"bytes"),
+        (b"cache-control", b"private, no-cache"),
+        *INERT,
+    ]
+    known = exchange.headers.get(b"if-none-match")
+    if known and {tag.strip().removeprefix(b"W/") for tag in known.split(b",")} & {etag, b"*"}:
+        await exchange.reply(304, headers)
+        return None
+    status, start, end = 200, 0, size
+    if asked := _range(exchange, etag, size):
+        status, (start, end) = 206, asked
+        if start >= end:
+            refusal = RangeNotSatisfiable(f"The range lies beyond the {size} bytes that there are.")
+            response = error_response(refusal, {"content-range": f"bytes */{size}"})
+            await exchange.reply(response.status_code, response.raw_headers, response.body)
+            return None
+        headers.append((b"content-range", b"bytes %d-%d/%d" % (start, end - 1, size)))
+    headers.append((b"content-length", b"%d" % (end - start)))
+    return status, start, end
 
 
 def _range(exchange: Exchange, etag: bytes, size: int) -> tuple[int, int] | None:

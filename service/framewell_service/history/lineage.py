@@ -2,13 +2,15 @@
 
 import contextlib
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from framewell.model.original import original_id, original_of
 from framewell_service.catalogue import Document, Record
+from framewell_service.catalogue.originals import possible_originals
 from framewell_service.errors import Damaged, FlowNotFound
 from framewell_service.index import Reader, State, Table
 from framewell_service.timeline import rows
@@ -115,4 +117,16 @@ async def open_with_tracks(flows: Flows, flow_id: str) -> list[Lineage]:
                 seen.add(track_id)
                 with contextlib.suppress(FlowNotFound):
                     found.append(await open_lineage(flows, track_id))
+    return found
+
+
+async def open_originals(flows: Flows, lineages: Sequence[Lineage]) -> list[Lineage]:
+    """Those of a flow and its tracks, as `open_with_tracks` gave them, deleted ones too."""
+    possible = await possible_originals(await flows.catalogue.table.view(), lineages[0].id)
+    ids, found = {one.id for one in lineages}, []
+    for flow_id in sorted({*possible, *(original_id(one.id) for one in lineages if track_ids(one.document))}):
+        with contextlib.suppress(FlowNotFound, Damaged):
+            lineage = await open_lineage(flows, flow_id)
+            if not ids.isdisjoint(original_of(lineage.document)):
+                found.append(lineage)
     return found

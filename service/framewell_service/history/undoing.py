@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from framewell.model.time import MIN_NS, SECOND, Timestamp
 from framewell_service.catalogue import Document
-from framewell_service.errors import Conflict, NotFound
-from framewell_service.history.lineage import Deleted, Lineage, open_with_tracks, removals_of
+from framewell_service.errors import Conflict, Gone, NotFound, ReadOnly
+from framewell_service.history.lineage import Deleted, Lineage, open_originals, open_with_tracks, removals_of
 from framewell_service.history.restoring import Restoration
 from framewell_service.index import Reader, Transaction
 from framewell_service.log.floor import elapsed
@@ -57,9 +57,15 @@ class Undone:
     removal_id: str
     is_done: bool = True
     flows: dict[str, Outcome] = field(default_factory=dict)
+    originals: set[str] = field(default_factory=set)
+    """The ids of those that may come back with the flows. They are no tracks, and stay out of `flows`."""
+    has_original: bool = False
 
     def add(self, flow_id: str, removal: Removal, undo: Undo) -> None:
-        self.flows.setdefault(flow_id, Outcome()).add(removal, undo)
+        if flow_id in self.originals:
+            self.has_original |= not undo.lost
+        else:
+            self.flows.setdefault(flow_id, Outcome()).add(removal, undo)
         self.is_done &= undo.is_done
 
 
@@ -82,6 +88,11 @@ class Undoing:
         undone = Undone(removal_id or await self._choose(lineages))
         # The tracks go first: if this stops half-way, the multi flow is still listed as deleted.
         work = [(one, await self._pending(one, lineages[0], undone)) for one in reversed(lineages)]
+        for original in await open_originals(self.flows, lineages):
+            undone.originals.add(original.id)
+            # An original that cannot come back must not keep the frames from it.
+            with contextlib.suppress(Conflict, Gone, ReadOnly):
+                work.insert(0, (original, await self._pending(original, lineages[0], undone)))
         if not any(removals for _, removals in work):
             if undone.flows:
                 return undone

@@ -76,6 +76,7 @@ async def expire(flows: Flows, flow: Flow, expired: Expired, *, dry_run: bool = 
         expired.flows_cut += 1
         if not dry_run:
             await _delete_old_frames(flow)
+            await flows.release_original(flow, RETENTION)
     return waits
 
 

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 
 from framewell.model import stream_format
-from framewell.model.crc import ObjectCrc, RunningCrc, combine
+from framewell.model.crc import ObjectCrc, RunningCrc, combine, crc32c
 from framewell.model.stream_format import HAS_CRC
 from framewell.model.time import format_ns
 from framewell_service.errors import DigestMismatch
@@ -11,7 +11,7 @@ from framewell_service.keys import object_key
 from framewell_service.objects.allocation import allocate
 from framewell_service.objects.record import Row, StoredObject, Timing
 from framewell_service.objects.urls import header_safe
-from framewell_service.store import Bytes, Store
+from framewell_service.store import Bytes, Stat, Store
 from framewell_service.transfer import Transfer
 
 BUFFERED_BYTES = 512 << 10
@@ -29,6 +29,11 @@ class ObjectWriter:
     def __init__(self, store: Store, transfer: Transfer) -> None:
         self._store = store
         self._transfer = transfer
+
+    async def store(self, owner: str, container: str, data: bytes) -> tuple[str, Stat, int]:
+        """An object that a client has made. Returns its name, what the store says of it, and its CRC."""
+        name, crc = allocate(owner), crc32c(data)
+        return name, await self._store.put(object_key(name), data, header_safe(container), crc), crc
 
     async def store_frames(
         self, owner: str, container: str, frames: Sequence[tuple[Timing, int, Bytes]]

@@ -49,7 +49,9 @@ class DeletionRequests:
         try:
             flow = await self._flows.open(record.document["flow_id"])
             while rest and flow.incarnation == record.incarnation:
-                if rest := await rest.run(flow, _SECONDS_BETWEEN_REPORTS):
+                removal_id, rest = rest.removal_id, await rest.run(flow, _SECONDS_BETWEEN_REPORTS)
+                await self._flows.release_original(flow, removal_id)
+                if rest:
                     await self._save(record, rest, {"status": "started"})
         except FlowNotFound:
             pass

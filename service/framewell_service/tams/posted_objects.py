@@ -56,6 +56,11 @@ class PostedObjects:
         inits = [one.reference.object.tams.init for one in self._by_name.values() if one.reference]
         await self._find_all({name: name for name in inits if name and name not in self._by_name})
 
+    def add_upload(self, name: str, stat: Stat) -> None:
+        """An object that this request has stored, and so need not look up."""
+        self._names[name] = name
+        self._by_name[name] = PostedObject(name, upload=stat)
+
     def name_of(self, object_id: str) -> str | None:
         return self._names.get(object_id)
 

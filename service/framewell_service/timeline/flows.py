@@ -4,6 +4,7 @@ Every change goes to the flow's own log first, then to the catalogue. Whoever fi
 the second completes it.
 """
 
+import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from fractions import Fraction
 from typing import TypeVar
@@ -14,13 +15,15 @@ from cachetools import LRUCache
 from framewell.model.rate import parse_rate
 from framewell.model.time import SECOND
 from framewell_service.catalogue import Catalogue, Record
-from framewell_service.errors import BadRequest, FlowNotFound
+from framewell_service.catalogue.originals import find_original
+from framewell_service.catalogue.shelf import FLOWS
+from framewell_service.errors import BadRequest, Damaged, FlowNotFound, ReadOnly
 from framewell_service.index import Query, Reader, Table, Tables, Transaction, View
 from framewell_service.index.rows import Pair
 from framewell_service.keys import new_incarnation
 from framewell_service.timeline import rows
 from framewell_service.timeline.flow import Document, Flow, check_writable, read_document, read_head
-from framewell_service.timeline.removals import NO_CAUSE, Cause, new_removal
+from framewell_service.timeline.removals import NO_CAUSE, Cause, decode_removal, new_removal
 from framewell_service.timeline.timeline import Timeline
 
 T = TypeVar("T")
@@ -53,6 +56,12 @@ class Flows:
             self._known[flow_id] = self.tables.open(incarnation)
         return await self.read(flow_id, _itself)
 
+    async def open_new(self, flow_id: str) -> Flow:
+        """A flow that this request has just created. Nothing was acknowledged before, so no probe is due."""
+        table = self._known.get(flow_id) or await self._find(flow_id)
+        view = table.view_from(1)
+        return Flow(table.log.name, table, view, await read_head(view, flow_id))
+
     async def read(
         self,
         flow_id: str,
@@ -82,7 +91,7 @@ class Flows:
                     raise table.log.missing(1) from None
                 if not self.tables.may_write:
                     raise
-                await self.catalogue.remove_flow(flow_id, table.log.name)
+                await self._finish_deletion(flow_id, table)
 
     async def beside_proof(
         self, flow_id: str, work: Callable[[Flow], Awaitable[T]], *, by_head_alone: bool = False
@@ -170,8 +179,34 @@ class Flows:
             return True
 
         if deleted := await flow.table.commit(change):
-            await self.catalogue.remove_flow(flow.id, flow.incarnation)
+            await self._finish_deletion(flow.id, flow.table)
         return deleted
+
+    async def release_original(self, flow: Flow, removal_id: str) -> None:
+        """Call after deleting frames under this id. If any went, so does the file that they came from.
+
+        It goes by the flow's last removal, so a request that is repeated finishes what its first try began.
+        """
+        for _, value in await flow.view.scan(rows.every(rows.REMOVALS, 1, reverse=True)):
+            if (last := decode_removal(value)).id == removal_id and not last.undo:
+                await self._delete_original(
+                    await self.catalogue.table.view(), flow.id, Cause(last.id, last.by)
+                )
+
+    async def _delete_original(self, catalogue: Reader, flow_id: str, cause: Cause) -> None:
+        if record := await find_original(catalogue, flow_id):
+            with contextlib.suppress(FlowNotFound, ReadOnly, Damaged):
+                await self.delete(await self.open(record.id, record.incarnation), cause=cause)
+
+    async def _finish_deletion(self, flow_id: str, table: Table) -> None:
+        """The original goes first: while the catalogue has the flow, whoever opens it completes both."""
+        catalogue = await self.catalogue.table.view()
+        record = await FLOWS.get(catalogue, flow_id)
+        if record and record.incarnation == table.log.name:
+            if value := await table.view_from(0).get(rows.DELETION):
+                deletion = decode_removal(value)
+                await self._delete_original(catalogue, flow_id, Cause(deletion.id, deletion.by))
+            await self.catalogue.remove_flow(flow_id, record.incarnation)
 
     async def _find(self, flow_id: str) -> Table:
         record = await self.catalogue.flow(flow_id)

@@ -10,8 +10,11 @@ from framewell import Client, Flow
 from framewell.cli.connection import find_flow, with_client
 from framewell.cli.progress import progress
 from framewell.cli.ranges import Selection, with_range
+from framewell.cli.report import plain, size_text
+from framewell.files.original import checked, describe_original, read_original
+from framewell.files.saving import Saver, is_plain_name, sync_folder
 from framewell.model.words import counted
-from framewell.sequences.export import plan_export
+from framewell.sequences.export import is_sequence, plan_export
 from framewell.sequences.formats import picture_type
 from framewell.sequences.names import Pattern
 
@@ -20,9 +23,10 @@ from framewell.sequences.names import Pattern
 @click.argument("name", metavar="FLOW")
 @click.argument("out")
 @with_range
+@click.option("--original", is_flag=True, help="Give back what was ingested, byte for byte.")
 @click.option("--force", is_flag=True, help="Overwrite files that hold other bytes.")
 @with_client
-def export(name: str, out: str, selection: Selection, force: bool, client: Client) -> None:
+def export(name: str, out: str, selection: Selection, original: bool, force: bool, client: Client) -> None:
     """Write a flow out as an image sequence or a media file.
 
     OUT is a folder, which gets the names that were ingested; a pattern such as shot.%04d.dpx or
@@ -30,9 +34,14 @@ def export(name: str, out: str, selection: Selection, force: bool, client: Clien
     """
     if not out:
         raise click.UsageError("OUT is empty.")
+    if original and selection.given:
+        raise click.UsageError("An original is whole. Leave out either the range or --original.")
     flow = find_flow(client, name)
     path = Path(out)
     is_folder = path.is_dir() or out.endswith(("/", os.sep))
+    if original and not is_sequence(flow):
+        _original(flow, path, is_folder, force)
+        return
     if not is_folder and path.suffix and _is_media_file(flow, path):
         _media(flow, path, selection, force)
         return
@@ -50,6 +59,22 @@ def export(name: str, out: str, selection: Selection, force: bool, client: Clien
     click.echo(
         f"Exported {counted(len(job.frames), 'frame')} ({size}) to {job.folder}: {first.name} to {last.name}"
     )
+
+
+def _original(flow: Flow, path: Path, is_folder: bool, force: bool) -> None:
+    original = describe_original(flow)
+    if is_folder:
+        if not is_plain_name(name := os.fsdecode(original.name)):
+            raise click.ClickException(
+                f"The original's name, {plain(name)}, is no plain one. Give OUT as a file."
+            )
+        path /= name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    chunks = checked(read_original(flow._service, flow.id, original.size), original.xxh64, f"Flow {flow.id}")
+    with progress("Exporting", original.size) as bar:
+        Saver(force, bar.update).save(path, original.size, original.xxh64, original.modified_ns, chunks)
+    sync_folder(path.parent)
+    click.echo(f"Exported the original ({size_text(original.size)}, XXH64 {original.xxh64}) to {plain(path)}")
 
 
 def _pattern(name: str) -> Pattern | None:

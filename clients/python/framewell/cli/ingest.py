@@ -25,11 +25,14 @@ _SEQUENCE_RATE = Fraction(24)
 @click.option("--rate", type=RATE, help="Frames a second, such as 25 or 29.97. A sequence's default is 24.")
 @click.option("--start", type=TIMESTAMP, help="Where the first frame goes. By default it keeps its own time.")
 @click.option("--label", help="The flow's label. By default it comes from the file names.")
+@click.option(
+    "--no-original", is_flag=True, help="Keep only a media file's frames, not the file byte for byte."
+)
 @click.option("--dry-run", is_flag=True, help="Say what would be stored, and store nothing.")
 @click.option("--verify", is_flag=True, help="Read everything back, and compare it with the source.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @with_client
-def ingest(path: str, **options: Any) -> None:
+def ingest(path: str, no_original: bool, **options: Any) -> None:
     """Store an image sequence, a media file or a pipe.
 
     PATH is a folder of numbered files, a pattern such as shot.%04d.dpx or shot.####.dpx, a media file,
@@ -42,7 +45,7 @@ def ingest(path: str, **options: Any) -> None:
     elif names_a_sequence(Path(path)):
         _sequence(Path(path), **options)
     else:
-        _media(Path(path), **options)
+        _media(Path(path), original=not no_original, **options)
 
 
 def _note(text: str) -> None:
@@ -106,6 +109,6 @@ def _media(path: Path | None, client: Client, as_json: bool, **options: Any) -> 
 
     with progress("Ingesting", (path.stat().st_size or None) if path else None) as bar:
         result = ingest_media(client, path, progress=bar.update, note=_note, **options)
-    _report(result.flow, result.tracks, as_json)
+    _report(result.flow, [*([result.original.summary] if result.original else []), *result.tracks], as_json)
     if result.problems:
         raise click.ClickException("\n".join(result.problems))

@@ -1,5 +1,6 @@
 """`framewell rm`."""
 
+import os
 from datetime import UTC, datetime
 
 import click
@@ -8,6 +9,8 @@ from framewell import Client, Flow, TimeRange, _editing
 from framewell._history import new_removal_id
 from framewell.cli.connection import find_flow, with_client
 from framewell.cli.ranges import Selection, with_range
+from framewell.cli.report import plain
+from framewell.files.original import find_original
 from framewell.model.moments import local_text
 from framewell.model.words import counted
 
@@ -51,10 +54,13 @@ def _remove_frames(flow: Flow, timerange: TimeRange, dry_run: bool) -> datetime 
         sum(start <= info.timestamp.ns <= end - max(info.duration.ns, 1) for info in track.frames(timerange))
         for track in tracks
     ]
+    originals = _originals([track for track, count in zip(tracks, counts, strict=True) if count], dry_run)
     until = None if dry_run else _editing.delete(flow, timerange)
     verb = "Would remove" if dry_run else "Removed"
     for track, count in zip(tracks, counts, strict=True):
         click.echo(f"{verb} {counted(count, 'frame')} in {timerange} from flow {track.id}")
+    for line in originals:
+        click.echo(line)
     return until if any(counts) else None
 
 
@@ -66,10 +72,22 @@ def _remove_flow(flow: Flow, dry_run: bool) -> datetime | None:
     for track in shared:
         click.echo(f"{'Would keep' if dry_run else 'Kept'} flow {track.id}, which another flow collects too")
     removal, until, verb = new_removal_id(), None, "Would remove" if dry_run else "Removed"
+    originals = _originals(doomed, dry_run)
     for one in doomed:
         frames = one.frame_count()
         if not dry_run:
             its_until = _editing.destroy(one, removal)
             until = until or its_until
         click.echo(f"{verb} flow {one.id}" + (f" and its {counted(frames, 'frame')}" if frames else ""))
+    for line in originals:
+        click.echo(line)
     return until
+
+
+def _originals(flows: list[Flow], dry_run: bool) -> list[str]:
+    """A line for each ingested file that can no longer be exported once these flows lose frames."""
+    return [
+        f"{'Would release' if dry_run else 'Released'} the original, {plain(os.fsdecode(one.name))}, "
+        "which needs every frame"
+        for one in dict.fromkeys(filter(None, map(find_original, flows)))
+    ]

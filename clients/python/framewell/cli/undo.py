@@ -37,6 +37,8 @@ def undo(name: str, removal: str | None, drop_retention: bool, as_json: bool, cl
                 "To keep those, remove the tag. If they have gone by then, undo again.",
                 err=True,
             )
+    if undone.original and not as_json:
+        click.echo("Brought back the original file too")
     if lost := sum(one.lost for one in undone.flows):
         raise click.ClickException(f"{counted(lost, 'frame')} cannot come back: the store lacks the bytes.")
 

@@ -45,6 +45,8 @@ class RestoredFlow:
 class Undone:
     removal: str
     flows: list[RestoredFlow]
+    original: bool = False
+    """The ingested file came back with them."""
 
     @property
     def restored(self) -> int:

@@ -10,6 +10,7 @@ from fractions import Fraction
 from pathlib import Path
 
 from framewell import Flow, Frame, FrameInfo, TimeRange
+from framewell.files.saving import sync_folder
 from framewell.model.crc import crc32c
 from framewell.sequences.formats import extension_of, picture_type
 from framewell.sequences.layout import NAMES_TAG, Layout
@@ -42,12 +43,7 @@ class SequenceExport:
                 pending.append(pool.submit(_place, path, frame, force))
             for written in pending:
                 advance(written.result())
-        if os.name == "posix":
-            descriptor = os.open(self.folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        sync_folder(self.folder)
 
 
 def is_sequence(flow: Flow) -> bool:

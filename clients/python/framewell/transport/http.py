@@ -48,6 +48,11 @@ class Reply:
         self.header = self._response.getheader
         self._socket = peer  # last: until now, it is the caller who returns the connection
 
+    @property
+    def unread(self) -> int:
+        """How many bytes of its Content-Length have not been read."""
+        return self._response.length or 0
+
     def read(self) -> bytes:
         try:
             return self._response.read()

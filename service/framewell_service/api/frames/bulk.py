@@ -22,6 +22,7 @@ from framewell_service.timeline.clipping import Origin, add_clip
 from framewell_service.timeline.decoding import decode_order
 from framewell_service.timeline.deleting import delete_frames
 from framewell_service.timeline.following import Cursor
+from framewell_service.timeline.removals import new_removal_id
 
 router = APIRouter(tags=["Frames"])
 _DESCRIPTIONS_PER_BATCH_ITEM = 10
@@ -140,13 +141,20 @@ async def look_up_frames(
     "/flows/{flow_id}/frames", summary="Delete the frames wholly inside a timerange", status_code=204
 )
 async def remove_frames(
-    request: Request, flow: TheFlow, timerange: str, cursor: str | None = None, removal: RemovalId = None
+    request: Request,
+    flow: TheFlow,
+    services: TheServices,
+    timerange: str,
+    cursor: str | None = None,
+    removal: RemovalId = None,
 ) -> Response:
     if not timerange:
         raise BadRequest("timerange is empty. Give the range to delete, or _ for every frame.")
     position = None if cursor is None else Cursor.parse(cursor, flow).done
     headers = undo_headers(request)
-    await delete_frames(flow, *parsing.bounds(timerange), position, cause_of(request, removal))
+    cause = cause_of(request, removal or new_removal_id())
+    await delete_frames(flow, *parsing.bounds(timerange), position, cause)
+    await services.flows.release_original(flow, cause.id)
     return Response(status_code=204, headers=headers)
 
 

@@ -8,6 +8,7 @@ import msgspec
 from fastapi import APIRouter, Header, Query, Request, Response
 
 from framewell.model.moments import LONGEST_GRACE
+from framewell.model.original import original_of
 from framewell.model.time import TimeRange
 from framewell_service.api import paging, parsing
 from framewell_service.api.body import json_response
@@ -62,6 +63,7 @@ class Undone(msgspec.Struct):
     removal: str
     done: bool
     flows: list[RestoredFlow]
+    original: bool
 
 
 class PastFlow(msgspec.Struct):
@@ -133,7 +135,9 @@ async def undo(
         RestoredFlow(id_, one.is_revived, one.restored, one.superseded, one.lost, one.expired)
         for id_, one in undone.flows.items()
     ]
-    return json_response(Undone(undone.removal_id, undone.is_done, flows), 200 if undone.is_done else 202)
+    return json_response(
+        Undone(undone.removal_id, undone.is_done, flows, undone.has_original), 200 if undone.is_done else 202
+    )
 
 
 @router.get("/flows/{flow_id}/past", summary="Get a flow as it was at a time", responses=gives_json(PastFlow))
@@ -155,6 +159,8 @@ async def list_deleted_flows(
     limit: paging.Limit = paging.DEFAULT_LIMIT,
 ) -> Response:
     async def shown(record: Record) -> Document | None:
+        if id is None and original_of(record.document):
+            return None
         if label not in (None, record.document.get("label")) or await services.catalogue.flow(record.id):
             return None
         deleted = await deleted_flows(services.flows, record.id)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from fastapi import Query, Request, Response
 
+from framewell.model.original import ORIGINAL_OF, original_of
 from framewell.model.rate import parse_rate
 from framewell.model.stream_format import MEDIA_TYPE
 from framewell_service.access import check_retention_change, may_delete
@@ -46,7 +47,7 @@ class NewFlow(msgspec.Struct):
     essence_parameters: dict[str, Any] = {}
 
 
-def _spelled_out(given: Document) -> Document:
+def spelled_out(given: Document) -> Document:
     """The TAMS flow that a short description means."""
     document = {name: value for name, value in given.items() if value is not None}
     short = shapes.check(document, NewFlow, "flow")
@@ -82,7 +83,7 @@ def _spelled_out(given: Document) -> Document:
     "/flows", summary="Create a flow", status_code=201, openapi_extra=takes_json(NewFlow, required=False)
 )
 async def post_flow(request: Request, services: TheServices) -> Response:
-    given = _spelled_out(await read_document(request, empty=b"{}"))
+    given = spelled_out(await read_document(request, empty=b"{}"))
     documents = services.flow_documents
     given = await documents.checked(given, may_echo_profile=True)
     for _ in range(3):
@@ -140,10 +141,14 @@ async def list_flows(
     wanted_collectors = parsing.uuid_list("collected_by_ids", collected_by_ids)
     view = await services.catalogue.table.view()
 
+    wants_originals = ORIGINAL_OF in selection.tags.one_of or ORIGINAL_OF in selection.tags.exists
+
     async def show(records: list[Record]) -> list[Document | None]:
         collectors = await collectors_of(view, [record.id for record in records])
         kept = [
-            record if is_among(ids, wanted_collectors) else None
+            record
+            if is_among(ids, wanted_collectors) and (wants_originals or not original_of(record.document))
+            else None
             for record, ids in zip(records, collectors, strict=True)
         ]
         return await services.flow_documents.listed(view, kept, collectors, stretch)

@@ -23,6 +23,7 @@ from framewell_service.tams.showing import extent_of
 from framewell_service.timeline.deleting import Deletion
 from framewell_service.timeline.flow import Flow, check_writable
 from framewell_service.timeline.pack_delay import pack_delay_header
+from framewell_service.timeline.removals import new_removal_id
 from framewell_service.timeline.segment import Segment
 
 router = Router(tags=["Segments"])
@@ -123,9 +124,13 @@ async def delete_segments(
         name = (await services.object_directory.names_of([object_id])).get(object_id)
         if name is None:
             return Response(status_code=204)
-    deletion = Deletion(start, end, start, split=False, only=name, by=caller_of(request.scope))
+    deletion = Deletion(
+        start, end, start, split=False, only=name, removal_id=new_removal_id(), by=caller_of(request.scope)
+    )
     headers = undo_headers(request)
-    if (rest := await deletion.run(flow, services.settings.delete_timeout)) is None:
+    rest = await deletion.run(flow, services.settings.delete_timeout)
+    await services.flows.release_original(flow, deletion.removal_id)
+    if rest is None:
         return Response(status_code=204, headers=headers)
     document = await services.deletion_requests.add(flow, timerange, rest, caller_of(request.scope))
     location = f"{base_url(request.scope)}/flow-delete-requests/{document['id']}"

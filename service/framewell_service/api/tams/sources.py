@@ -5,6 +5,7 @@ from typing import Literal
 
 from fastapi import Request, Response
 
+from framewell.model.original import original_of
 from framewell_service.api import paging, parsing
 from framewell_service.api.body import json_response
 from framewell_service.api.context import TheServices, caller_of, context_of
@@ -12,7 +13,7 @@ from framewell_service.api.tams.properties import Properties, check_size
 from framewell_service.api.tams.routing import Router
 from framewell_service.catalogue import Document, Record, Selection
 from framewell_service.catalogue.collections import is_among
-from framewell_service.catalogue.shelf import SOURCES
+from framewell_service.catalogue.shelf import FLOWS, SOURCES
 from framewell_service.catalogue.sources import shown_sources, write_source
 from framewell_service.dates import date_time
 from framewell_service.errors import NotFound
@@ -43,7 +44,13 @@ async def list_sources(
 
     async def show(records: list[Record]) -> list[Document | None]:
         shown = await shown_sources(view, records)
-        return [source if is_among(source.get("collected_by", ()), collectors) else None for source in shown]
+        # An original's source has the id of its flow.
+        flows = await FLOWS.get_many(view, [record.id for record in records])
+        hidden = {flow.id for flow in flows if flow and original_of(flow.document)}
+        return [
+            one if one["id"] not in hidden and is_among(one.get("collected_by", ()), collectors) else None
+            for one in shown
+        ]
 
     return await paging.page_of(request, SOURCES.select(view, selection), limit, reverse_order, show)
 

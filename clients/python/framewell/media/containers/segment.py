@@ -33,6 +33,8 @@ class Sample:
     keyframe: bool
     discard: bool
     data: Chunk
+    packet: tuple[int, int] = (-1, 0)
+    """The position in the input that FFmpeg gave its packet, or -1, and the packet's size."""
 
 
 def _with_checksum(header: bytes) -> bytes:

@@ -1,19 +1,22 @@
 """Making an ingest's flows in the service, and writing to them."""
 
 import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 from framewell import Client, Damaged, Flow, FlowNotFound, FramewellError, Writer
 from framewell.media.ingest.plan import Delivery
 from framewell.media.ingest.segment_writer import HeapTrimmer, segment_writer
 from framewell.model.crc import crc32c
+from framewell.model.original import ORIGINAL_OF
 
 
 class Destination:
     """Flows are made only when there is a segment to store. Any write is safe to repeat."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, tags: Mapping[str, Mapping[str, str]] = {}) -> None:
+        """`tags` are the user's, by flow id."""
+        self._client, self._tags = client, tags
         self._documents: dict[str, dict[str, Any]] = {}
         self._writers: dict[str, Writer] = {}
         self._heap = HeapTrimmer()
@@ -29,7 +32,7 @@ class Destination:
         if flow.id in self._resumed:
             held = [(info.timestamp.ns, info.crc32c) for info in flow.frames(segment.timerange)]
             if held and held == [(ns, crc32c(data)) for ns, data in segment.frames]:
-                self.already_stored += len(held)
+                self.already_stored += 0 if ORIGINAL_OF in flow.tags else len(held)
                 return
         if flow.id not in self._writers:
             self._writers[flow.id] = segment_writer(flow)
@@ -37,14 +40,16 @@ class Destination:
         self._heap.note_written(segment.size)
 
     def _ensure(self, id: str, document: dict[str, Any]) -> None:
-        flow = self.flows.get(id)
+        flow, tags = self.flows.get(id), dict(self._tags.get(id, {}))
         if flow is None:
             try:
                 self.flows[id] = flow = self._client.flow(id)
                 self._resumed.add(id)
             except FlowNotFound:
-                self.flows[id] = flow = self._client.create_flow(id=id, **document)
-        # An ingest changes only the list of tracks and a rate that turns out to vary.
+                self.flows[id] = flow = self._client.create_flow(
+                    id=id, **document | {"tags": document.get("tags", {}) | tags}
+                )
+        # An ingest changes only the lists of tracks, a rate that turns out to vary, and the tags given.
         # Other fields are left alone, since a user may have edited them.
         changes = {}
         members = document.get("flow_collection", ())
@@ -56,6 +61,10 @@ class Destination:
             "vfr"
         ):
             changes["essence_parameters"] = document["essence_parameters"]
+        if len(tracks := document.get("tags", {}).get(ORIGINAL_OF, ())) > len(flow.tags.get(ORIGINAL_OF, ())):
+            tags[ORIGINAL_OF] = tracks
+        if flow.tags | tags != flow.tags:
+            changes["tags"] = flow.tags | tags
         if changes:
             flow.update(**changes)
         self._documents[id] = document

@@ -5,18 +5,31 @@ import hashlib
 import os
 import sys
 import uuid
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
-from framewell import Client, Flow, FlowNotFound, FramewellError, Timestamp, Unavailable
+from framewell import Client, Flow, FlowNotFound, FlowSummary, FramewellError, Timestamp, Unavailable
+from framewell.files.original import checked, read_original
+from framewell.media.ingest import batch
 from framewell.media.ingest.backlog import Backlog
 from framewell.media.ingest.demux import Demuxer
 from framewell.media.ingest.destination import Destination
+from framewell.media.ingest.original import Splitter
 from framewell.media.ingest.pipe import Pipe
-from framewell.media.ingest.plan import Plan
+from framewell.media.ingest.plan import Delivery, Plan
 from framewell.model.words import counted
+
+
+@dataclass(frozen=True)
+class KeptOriginal:
+    xxh64: str
+    is_second_copy: bool
+    """Its frames were rewritten on the way in, so it shares few bytes with the tracks."""
+    summary: str
+    """A line of text."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,9 @@ class Ingested:
     """A line of text about each track."""
     problems: list[str]
     """A message for each part of the input that could not be stored."""
+    original: KeptOriginal | None = None
+    _summaries: Mapping[Flow, FlowSummary] = field(default_factory=dict, repr=False)
+    """Those that the service has already given."""
 
 
 def _ignore(_: object) -> None:
@@ -42,14 +58,19 @@ def ingest_media(
     label: str | None = None,
     dry_run: bool = False,
     verify: bool = False,
+    tags: Mapping[str, str] = {},
+    original: bool = True,
     progress: Callable[[int], object] = _ignore,
     note: Callable[[str], object] = _ignore,
 ) -> Ingested:
-    """Store a file, or with no path, standard input. Raises ValueError if it has nothing to store."""
+    """Store a file, or with no path, standard input. Raises ValueError if it has nothing to store.
+
+    With `original`, a file can later be exported byte for byte.
+    """
     file = None if path is None else Path(path)
-    job = _Job(client, rate, start, label, dry_run, progress, note)
+    job = Job(client, rate, start, label, tags, dry_run, progress, note)
     if file and file.is_file():
-        return job.store_file(file, verify)
+        return job.store_file(file, original=original, verify=verify)
     if verify and (file is None or file.exists()):
         raise ValueError("A pipe cannot be read twice. Leave out --verify.")
     if file:
@@ -63,16 +84,19 @@ def ingest_media(
 
 
 @dataclass(frozen=True)
-class _Job:
+class Job:
     client: Client
     rate: Fraction | None
     start: Timestamp | None
     label: str | None
+    tags: Mapping[str, Any]
     dry_run: bool
     progress: Callable[[int], object]
     note: Callable[[str], object]
 
-    def store_file(self, path: Path, verify: bool) -> Ingested:
+    def store_file(
+        self, path: Path, *, original: bool, verify: bool = False, id: str | None = None
+    ) -> Ingested:
         label = self.label or path.stem.encode(errors="replace").decode()
         # The flow's id is a hash of the arguments, so a repeated command resumes the same flows.
         # Changing what is hashed would make an ingest begun by an earlier release store the file twice.
@@ -80,25 +104,31 @@ class _Job:
         identity = "\0".join(
             map(str, (path.resolve(), facts.st_size, facts.st_mtime_ns, self.rate, self.start, label))
         )
-        id = str(uuid.UUID(bytes=hashlib.sha256(os.fsencode(identity)).digest()[:16], version=4))
-        destination = Destination(self.client)
+        id = id or str(uuid.UUID(bytes=hashlib.sha256(os.fsencode(identity)).digest()[:16], version=4))
+        destination = Destination(self.client, {id: self.tags})
         demuxer = Demuxer(path, str(path), self.rate, self.note)
-        with demuxer.container:
+        with demuxer.container, path.open("rb", buffering=0) as file:
             plan = Plan(demuxer, id, label, self.start, by_clock=False)
-            try:
-                for delivery in plan.deliveries(self.progress):
-                    if not self.dry_run:
-                        destination.write(delivery)
-                destination.flush()
-            except BaseException as error:
-                if not _is_outage(error):
-                    with contextlib.suppress(FramewellError):
-                        destination.flush()
-                    destination.remove_empty()
-                destination.abandon()
-                raise
-            destination.remove_empty()
-            result = self._result(plan, demuxer, destination)
+            splitter = Splitter(path, file, id) if original else None
+            deliveries: Iterable[Delivery] = plan.deliveries(self.progress)
+            if splitter:
+                deliveries = _with_original(deliveries, splitter, path, facts, demuxer.problems)
+            summaries = None
+            is_short = facts.st_size <= batch.LARGEST_FILE
+            if is_short and not self.dry_run and self.client._service.options.transfer != "direct":
+                deliveries = list(deliveries)
+                summaries = (
+                    batch.store_batch(self.client, deliveries, {id: self.tags}) if deliveries else None
+                )
+            if summaries:
+                destination.flows = {flow.id: flow for flow in summaries}
+            else:
+                self._write(deliveries, destination)
+            result = replace(self._result(plan, demuxer, destination), _summaries=summaries or {})
+        if splitter and splitter.xxh64:
+            result = replace(
+                result, original=KeptOriginal(splitter.xxh64, splitter.is_second_copy, splitter.summary())
+            )
         if destination.already_stored:
             self.note(f"Resumed: {destination.already_stored} frames were already stored.")
         if verify and not self.dry_run:
@@ -106,15 +136,34 @@ class _Job:
             with again.container:
                 for delivery in Plan(again, id, label, self.start, by_clock=False).deliveries(_ignore):
                     destination.verify(delivery)
+            if result.original:
+                chunks = read_original(self.client._service, id, facts.st_size)
+                for _ in checked(chunks, result.original.xxh64, str(path)):
+                    pass
             result.tracks.append("Verified: every frame reads back the same as in the file.")
         return result
+
+    def _write(self, deliveries: Iterable[Delivery], destination: Destination) -> None:
+        try:
+            for delivery in deliveries:
+                if not self.dry_run:
+                    destination.write(delivery)
+            destination.flush()
+        except BaseException as error:
+            if not _is_outage(error):
+                with contextlib.suppress(FramewellError):
+                    destination.flush()
+                destination.remove_empty()
+            destination.abandon()
+            raise
+        destination.remove_empty()
 
     def record(self, pipe: Pipe, name: str) -> Ingested:
         id = str(uuid.uuid4())
         if not self.dry_run:
             with contextlib.suppress(FlowNotFound):
                 self.client.flow(id)  # a wrong address or token should fail now, not be taken for an outage
-        destination = Destination(self.client)
+        destination = Destination(self.client, {id: self.tags})
         with pipe.stopping_on_signals():
             demuxer = Demuxer(pipe, name, self.rate, self.note)
             label = self.label or f"recording {id[:8]}"
@@ -156,6 +205,37 @@ class _Job:
                 "\n".join([*reasons, f"{demuxer.name} has no frame that can be kept. Nothing was stored."])
             )
         return Ingested(destination.flows.get(plan.id), tracks, demuxer.problems)
+
+
+def _with_original(
+    deliveries: Iterable[Delivery],
+    splitter: Splitter,
+    path: Path,
+    before: os.stat_result,
+    problems: list[str],
+) -> Iterator[Delivery]:
+    def has_changed() -> bool:
+        now = path.stat()
+        return (now.st_ino, now.st_size, now.st_mtime_ns) != (
+            before.st_ino,
+            before.st_size,
+            before.st_mtime_ns,
+        )
+
+    has_frames = False
+    for delivery in deliveries:
+        has_frames = True
+        yield delivery
+        yield from splitter.add(delivery)
+    if has_frames and not has_changed():
+        yield from splitter.finish()
+    if has_changed():
+        problems.append(
+            f"{path} changed during the ingest, so its original was not kept. "
+            "Run it again once the file is finished."
+        )
+    elif has_frames:
+        yield splitter.description()
 
 
 def _is_outage(error: BaseException) -> bool:

@@ -1,6 +1,7 @@
 """Where an input's ticks fall on the flows' timeline, and segments ready to store."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -19,6 +20,14 @@ class Segment:
     ts_offset: Timestamp
     frames: list[tuple[int, Chunk]]
     """Those that it puts on the timeline, with their times in nanoseconds, in time order."""
+    packets: Sequence[tuple[int, int]] = ()
+    """For each of those, its `Sample.packet`."""
+
+    @property
+    def duration(self) -> Timestamp:
+        """Of the one frame of a segment with no rows."""
+        start, end = self.timerange.bounds_ns()
+        return Timestamp.from_ns(end - start if end - start > 1 else 0)
 
     @property
     def size(self) -> int:
@@ -28,9 +37,7 @@ class Segment:
         if self.rows:
             writer.write_object(self.pieces, self.rows, timerange=self.timerange, ts_offset=self.ts_offset)
             return
-        start, end = self.timerange.bounds_ns()
-        duration = Timestamp.from_ns(end - start if end - start > 1 else 0)
-        writer.write(Timestamp.from_ns(start), self.pieces[0], duration=duration)
+        writer.write(Timestamp.from_ns(self.frames[0][0]), self.pieces[0], duration=self.duration)
 
 
 class Placement:
@@ -72,12 +79,14 @@ class Placement:
                 )
             )
             offset += size
+        placed = cut.placed()
         return Segment(
             [first, *(sample.data for sample in samples)],
             rows,
             TimeRange.from_ns(self.ns(cut.start), self.ns(cut.end)),
             stamp(ts_offset),
-            [(self.ns(sample.pts), sample.data) for sample in cut.placed()],
+            [(self.ns(sample.pts), sample.data) for sample in placed],
+            [sample.packet for sample in placed],
         )
 
     def _lone_packet(self, cut: Cut) -> Segment:

@@ -89,6 +89,7 @@ class Track:
             self._last = Sample(shown, shown, max(packet.duration or 0, 0) * self._step, True, False, data)
             return [Cut(b"", [self._last], shown, shown + 1)]
         self._last = Sample(shown, decoded, min(duration, 1 << 31), keyframe, packet.is_discard, data)
+        self._last.packet = (-1 if packet.pos is None else packet.pos, packet.size)
         return self.cutter.add(self._last, self.header)
 
     def _reframed(self, packet: Any) -> Chunk:

@@ -1,0 +1,1 @@
+"""Giving back ingested files byte for byte. Internal: programs use `framewell export --original`."""

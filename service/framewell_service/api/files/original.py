@@ -1,0 +1,31 @@
+"""GET and HEAD of an ingested file."""
+
+import mimetypes
+from urllib.parse import quote
+
+from framewell_service.api import parsing
+from framewell_service.api.content import content_type
+from framewell_service.api.exchange import Exchange, RawRoute
+from framewell_service.api.files.sending import send_file
+from framewell_service.files.original import open_original
+
+# Python's own table, not the machine's, so that every instance gives the same answer.
+_TYPES = mimetypes.MimeTypes().types_map[True]
+
+
+async def get_original(exchange: Exchange, flow_id: str) -> None:
+    file = await open_original(exchange.services.flows, exchange.services.reader, parsing.flow_id(flow_id))
+    name = quote(file.description.name[:1024], safe="")
+    headers = [
+        (b"content-type", content_type(_TYPES.get("." + name.rpartition(".")[2].lower()))),
+        (b"content-disposition", f"inline; filename*=UTF-8''{name}".encode()),
+        (b"file-modified-ns", b"%d" % file.description.modified_ns),
+    ]
+    await send_file(exchange, file, headers)
+
+
+_PATH = "/flows/{flow_id}/original"
+routes = [
+    RawRoute("GET", _PATH, get_original, "Read the ingested file, byte for byte"),
+    RawRoute("HEAD", _PATH, get_original, "Describe the ingested file"),
+]

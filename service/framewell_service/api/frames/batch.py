@@ -1,0 +1,123 @@
+"""POST /flow-batches: new flows and their first segments, in one request.
+
+A short clip takes a third of the store requests this way. The service stores the objects itself, so it need
+not look for them, and a log that it has just made needs no proof that it is current.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Iterable
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+
+from framewell_service.access import may_delete
+from framewell_service.api.body import check_frame_size, json_response, read_json
+from framewell_service.api.context import TheServices, caller_of
+from framewell_service.api.openapi import gives_json, takes_json
+from framewell_service.api.tams.flows import spelled_out
+from framewell_service.api.tams.properties import check_size
+from framewell_service.catalogue import Document
+from framewell_service.errors import BadRequest, Conflict
+from framewell_service.objects.multipart import MultipartUploads
+from framewell_service.services import Services
+from framewell_service.tams import shapes
+from framewell_service.tams.frame_table import FrameRow
+from framewell_service.tams.posted_objects import PostedObjects
+from framewell_service.tams.posting import Posting, SegmentPost
+from framewell_service.timeline.tracks import track_ids
+
+router = APIRouter(tags=["Frames"])
+T = TypeVar("T")
+
+
+class BatchSegment(msgspec.Struct, forbid_unknown_fields=True):
+    data: bytes
+    frames: list[FrameRow]
+    timerange: shapes.Timerange | msgspec.UnsetType = msgspec.UNSET
+    ts_offset: shapes.Timestamp | msgspec.UnsetType = msgspec.UNSET
+
+
+class BatchFlow(msgspec.Struct, forbid_unknown_fields=True):
+    flow: dict[str, Any]
+    segments: Annotated[list[BatchSegment], msgspec.Meta(max_length=64)] = []
+
+
+class FilledFlow(msgspec.Struct):
+    flow: dict[str, Any]
+    frames: int
+    timerange: str
+
+
+_Batch = Annotated[list[BatchFlow], msgspec.Meta(max_length=32)]
+
+
+@router.post(
+    "/flow-batches",
+    summary="Create flows with their first segments",
+    status_code=201,
+    openapi_extra=takes_json(_Batch),
+    responses=gives_json(list[FilledFlow], 201),
+)
+async def post_batch(request: Request, services: TheServices) -> Response:
+    batch: list[BatchFlow] = await read_json(request, _Batch)
+    documents = services.flow_documents
+    given = [spelled_out(check_size(shapes.with_integers(one.flow))) for one in batch]
+    if len({document["id"] for document in given}) < len(given):
+        raise BadRequest("Two flows of the batch have one id. Give each its own.")
+    for segment in (segment for one in batch for segment in one.segments):
+        check_frame_size(len(segment.data), services.settings.max_frame_size)
+
+    async def check_is_new(document: Document) -> Document:
+        if await services.catalogue.flow(document["id"]):
+            raise _taken(document)
+        return document
+
+    # Side by side, so that they share one probe of the catalogue.
+    checks = [documents.checked(document, may_echo_profile=True) for document in given]
+    given = (await _all([*checks, *map(check_is_new, given)]))[: len(given)]
+
+    async def create(at: int) -> FilledFlow:
+        caller, scope = caller_of(request.scope), request.scope
+        if (created := await documents.create(given[at], caller, may_delete=may_delete(scope))) is None:
+            raise _taken(given[at])
+        return await _fill(services, created, batch[at].segments)
+
+    filled: dict[int, FilledFlow] = {}
+    # A multi flow goes after its tracks, which get its retention tag as it is created.
+    for is_multi in (False, True):
+        places = [at for at, document in enumerate(given) if bool(track_ids(document)) == is_multi]
+        filled.update(zip(places, await _all(map(create, places)), strict=True))
+    return json_response([filled[at] for at in range(len(batch))], 201)
+
+
+async def _fill(services: Services, document: Document, segments: list[BatchSegment]) -> FilledFlow:
+    if not segments:
+        return FilledFlow(document, 0, "()")
+    flow = await services.flows.open_new(document["id"])
+    container = flow.writable_container()
+    stored = await _all(services.writer.store(flow.incarnation, container, one.data) for one in segments)
+    uploads = MultipartUploads(services.store, services.urls, {})
+    objects = PostedObjects(flow, services.references, services.object_directory, uploads)
+    posts = []
+    for segment, (name, stat, crc) in zip(segments, stored, strict=True):
+        objects.add_upload(name, stat)
+        posts.append(SegmentPost(name, segment.timerange, segment.ts_offset, segment.frames, crc))
+    posting = Posting(flow, services.registrar, objects, services.settings.max_batch)
+    for failure in filter(None, await posting.store(posts)):
+        raise failure
+    return FilledFlow(document, (await flow.timeline.totals()).frames, str(await flow.timeline.extent()))
+
+
+async def _all(work: Iterable[Awaitable[T]]) -> list[T]:
+    """A failure is raised once the rest has ended, so that no write goes on after the reply."""
+    results = []
+    for result in await asyncio.gather(*work, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+        results.append(result)
+    return results
+
+
+def _taken(document: Document) -> Conflict:
+    return Conflict(f"Flow {document['id']} exists. Write to it by its own routes.")
