@@ -21,6 +21,7 @@ export function paint(
   if (height < image.height) context.imageSmoothingQuality = "medium";
   context.translate(size.width / 2, size.height / 2);
   context.rotate((quarterTurns * Math.PI) / 2);
+  if (track.tag("framewell_mirrored") === "true") context.scale(-1, 1);
   context.drawImage(image, -width / 2, -height / 2, width, height);
 }
 

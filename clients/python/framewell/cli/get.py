@@ -21,8 +21,11 @@ from framewell.sequences.formats import picture_type
     type=click.Choice(["exact", "before", "after", "nearest"]),
     help="Choose by start time, not the frame that covers TS.",
 )
+@click.option(
+    "--square-pixels", is_flag=True, help="Stretch an anamorphic picture, for viewers that ignore its ratio."
+)
 @with_client
-def get(name: str, time: str, output: str, match: Any, client: Client) -> None:
+def get(name: str, time: str, output: str, match: Any, square_pixels: bool, client: Client) -> None:
     """Fetch one frame.
 
     TS is a timestamp such as 10:40000000, a frame number such as 1001, or a timecode. The frame's bytes are
@@ -34,7 +37,9 @@ def get(name: str, time: str, output: str, match: Any, client: Client) -> None:
         raise click.UsageError("A frame is binary. Give -o FILE, or redirect the output.")
     flow = find_flow(client, name)
     timestamp, track = resolve_time(flow, time), main_track(flow)
-    if _needs_decoding(track, output):
+    if square_pixels and not picture_type(output):
+        raise click.UsageError("--square-pixels needs a picture to write, such as -o frame.png.")
+    if square_pixels or _needs_decoding(track, output):
         from framewell.media.pictures import save_picture  # PyAV is slow to import.
 
         if match:
@@ -42,7 +47,7 @@ def get(name: str, time: str, output: str, match: Any, client: Client) -> None:
             if info is None:
                 raise FrameNotFound(f"Flow {track.id} has no frame at {timestamp} (match={match}).")
             timestamp = info.timestamp
-        save_picture(track.picture(timestamp), Path(output))
+        save_picture(track.picture(timestamp), Path(output), square_pixels=square_pixels)
         return
     data = track.get(timestamp, match=match).data
     if output == "-":

@@ -16,7 +16,9 @@ from framewell import Flow, FrameInfo, FrameNotFound, FramewellError, Timestamp
 from framewell.media import _tags
 from framewell.media._stored_headers import headers
 from framewell.media.containers.header import open_mp4, packet_of
+from framewell.media.containers.pyav import fraction
 from framewell.media.containers.segment import header_of
+from framewell.media.decoding.display import Shape, clean_aperture
 from framewell.media.decoding.stills import decode_still, save_still, still_decoder
 from framewell.model.buffers import KIB, MIB, Chunk
 from framewell.model.crc import crc32c
@@ -71,9 +73,14 @@ def pictures(flow: Flow, timestamps: Iterable[str | Timestamp]) -> Iterator[av.V
             future.cancel()
 
 
-def save_picture(picture: av.VideoFrame, path: str | os.PathLike[str]) -> None:
-    """Write a picture, turned upright, in the format that the name's extension gives."""
-    save_still(picture, Path(path))
+def save_picture(
+    picture: av.VideoFrame, path: str | os.PathLike[str], *, square_pixels: bool = False
+) -> None:
+    """Write a picture as a player shows it, in the format that the name's extension gives.
+
+    Pixels that are not square are kept, and the file states their shape. `square_pixels` stretches them.
+    """
+    save_still(picture, Path(path), square_pixels)
 
 
 def _has_pictures(flow: Flow) -> bool:
@@ -133,9 +140,10 @@ def _decode(
         else:
             stills = zip(sorted(wanted), flow.fetch(frames[index] for index in sorted(wanted)), strict=True)
             found = {index: decode_still(flow, frame.data) for index, frame in stills}
-    except av.FFmpegError as error:
+    except (av.FFmpegError, ValueError) as error:
+        cause = error.strerror if isinstance(error, av.FFmpegError) else error
         raise FramewellError(
-            f"The picture at {frames[-1].timestamp} of flow {flow.id} cannot be decoded: {error.strerror}."
+            f"The picture at {frames[-1].timestamp} of flow {flow.id} cannot be decoded: {cause}."
         ) from None
     for index in wanted:
         if index not in found:
@@ -183,4 +191,8 @@ def _decode_video(
                     raise
                 continue  # an open GOP's leading pictures lack their references, and nothing needs them
             found |= {picture.pts: picture for picture in decoded if picture.pts in wanted}
+        # The container's ratio overrides the codec's.
+        ratio = fraction(template.streams.video[0].sample_aspect_ratio or decoder.sample_aspect_ratio)
+    for picture in found.values():
+        Shape(ratio or Fraction(1), clean_aperture(header, picture.width, picture.height)).attach(picture)
     return found

@@ -1,5 +1,6 @@
 """Single images: decoding a stored one, and saving a picture as one."""
 
+import importlib
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ import av
 
 from framewell import Flow
 from framewell.media.containers.header import packet_of
+from framewell.media.containers.pyav import fraction
+from framewell.media.decoding.display import Shape, as_shown, is_deep
 from framewell.model.buffers import Chunk
 from framewell.sequences.formats import decoder_of
 
@@ -24,11 +27,10 @@ _FORMATS = {
     ".dpx": ("dpx", "rgb24", "rgba", "rgb48le", "rgba64le"),
     ".bmp": ("bmp", "bgr24", "bgra", "bgr24", "bgra"),
 }
-_TURNS: dict[int, list[Any]] = {
-    90: [("transpose", "cclock")],
-    180: [("hflip", None), ("vflip", None)],
-    270: [("transpose", "clock")],
-}
+_FOR_SCREENS = ("mjpeg", "bmp")
+"""These cannot say that their samples are linear."""
+_OTHER_READERS = ("exr", "tiff")
+"""Modules of this package that read what FFmpeg's decoder of the same name cannot."""
 
 
 def still_decoder(flow: Flow) -> str | None:
@@ -36,38 +38,42 @@ def still_decoder(flow: Flow) -> str | None:
 
 
 def decode_still(flow: Flow, data: Chunk) -> av.VideoFrame:
-    decoder: Any = av.CodecContext.create(still_decoder(flow) or "", "r")
+    """Raises ValueError or FFmpegError if it gives no picture."""
+    name = still_decoder(flow) or ""
+    # Their libraries are slow to import, and video needs neither.
+    other = importlib.import_module(f"{__package__}.{name}") if name in _OTHER_READERS else None
+    decoded: tuple[av.VideoFrame, Fraction | None] | None = None
+    if other is None or other.suits_ffmpeg(data):
+        try:
+            decoded = _decode(name, data)
+        except av.FFmpegError:
+            if other is None:
+                raise
+    picture, ratio = decoded or other.decode(data)  # type: ignore[union-attr]
+    Shape(ratio or Fraction(1)).attach(picture)
+    return picture
+
+
+def _decode(name: str, data: Chunk) -> tuple[av.VideoFrame, Fraction | None]:
+    decoder: Any = av.CodecContext.create(name, "r")
     pictures: list[av.VideoFrame] = decoder.decode(packet_of(data)) + decoder.decode(None)
     if not pictures:
         raise av.InvalidDataError(0, "it holds no image")
-    return pictures[0]
+    return pictures[0], fraction(decoder.sample_aspect_ratio)
 
 
-def save_still(picture: av.VideoFrame, path: Path) -> None:
+def save_still(picture: av.VideoFrame, path: Path, square_pixels: bool) -> None:
     if path.suffix.lower() not in _FORMATS:
         raise ValueError(f"A picture cannot be saved as {path.name}. End the name in {', '.join(_FORMATS)}.")
     name, *layouts = _FORMATS[path.suffix.lower()]
-    components = picture.format.components
-    layout = layouts[
-        2 * (components[0].bits > 8 and not picture.format.has_palette) + any(c.is_alpha for c in components)
-    ]
-    # FFmpeg's filters convert as the ffmpeg command does, by the picture's own matrix and range.
-    graph = av.filter.Graph()
-    steps: list[Any] = [*_TURNS.get(round(picture.rotation) % 360, []), ("format", layout)]
-    if picture.rotation:
-        steps.append(("sidedata", "mode=delete:type=DISPLAYMATRIX"))
-    source = graph.add(
-        "buffer",
-        f"video_size={picture.width}x{picture.height}:pix_fmt={picture.format.name}:time_base=1/1"
-        f":colorspace={int(picture.colorspace)}:range={int(picture.color_range)}",
-    )
-    graph.link_nodes(source, *(graph.add(*step) for step in steps), graph.add("buffersink")).configure()
-    graph.vpush(picture)
-    upright = graph.vpull()
-    upright.pts = None
+    has_alpha = picture.format.has_palette or any(c.is_alpha for c in picture.format.components)
+    layout = layouts[2 * is_deep(picture) + has_alpha]
+    # FFmpeg states the pixels' shape in every format but BMP.
+    shown = as_shown(picture, layout, square_pixels=square_pixels or name == "bmp", srgb=name in _FOR_SCREENS)
+    shown.pts, ratio = None, Shape.of(shown).pixel_ratio
     encoder: Any = av.CodecContext.create(name, "w")
-    encoder.width, encoder.height, encoder.pix_fmt = upright.width, upright.height, layout
-    encoder.time_base = Fraction(1)
+    encoder.width, encoder.height, encoder.pix_fmt = shown.width, shown.height, layout
+    encoder.time_base, encoder.sample_aspect_ratio = Fraction(1), ratio
     if name == "mjpeg":
         encoder.qmin = encoder.qmax = 2
-    path.write_bytes(b"".join(map(bytes, encoder.encode(upright) + encoder.encode(None))))
+    path.write_bytes(b"".join(map(bytes, encoder.encode(shown) + encoder.encode(None))))

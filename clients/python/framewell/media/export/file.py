@@ -75,6 +75,9 @@ def export_media(
                 f"Left out flow {track.id} ({track.metadata.get('codec')}): "
                 f"it cannot be written to {path.suffix}."
             )
+    turned = any(track.tags.keys() & {_tags.ROTATION, _tags.MIRRORED} for track in essence)
+    if turned and not (container.has_edit_list or container.is_matroska):
+        note(f"The video is to be shown turned or mirrored, which {path.suffix} cannot say. Export to .mov.")
     partial = path.with_name(f".framewell-{uuid.uuid4().hex}{path.suffix}")
     try:
         shown = _write(flow, parts, subtitles, container, partial, progress)

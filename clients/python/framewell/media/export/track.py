@@ -21,6 +21,7 @@ from framewell.media.containers import bitstream
 from framewell.media.containers.codecs import Container, is_pcm, suffixes_for
 from framewell.media.containers.edit_lists import Edit, Run
 from framewell.media.containers.header import Stream, copy_stream, open_mp4, packet_of
+from framewell.media.containers.orientation import Orientation
 from framewell.media.containers.pyav import fraction, time_base
 from framewell.media.containers.segment import Sample, segment_head
 from framewell.media.export.excerpt import Excerpt
@@ -70,6 +71,8 @@ class OutputTrack:
         with open_mp4(self.header) as template:
             current = _parameters(template.streams[0], codec)
         for at, header in self._changes:
+            if self._video and Orientation.of_header(header) != Orientation.of_header(self.header):
+                raise self._cannot_change("orientation", at)
             with open_mp4(header) as template:
                 theirs = _parameters(template.streams[0], codec)
             if theirs == current:
@@ -81,13 +84,16 @@ class OutputTrack:
             ):
                 prefixes.append((at, bitstream.parameter_sets(codec, theirs[0])))
             else:
-                raise ValueError(
-                    f"Flow {self.excerpt.flow.id} changes its {codec} parameters at {format_ns(at)}, and one "
-                    f"file cannot. Export the parts: --timerange '_{format_ns(at)})' and '[{format_ns(at)}_'."
-                )
+                raise self._cannot_change(f"{codec} parameters", at)
         if prefixes:  # repeat the first parameters too, or a player that seeks back keeps the later ones
             prefixes.appendleft((self.excerpt.start, bitstream.parameter_sets(codec, ours)))
         return prefixes
+
+    def _cannot_change(self, what: str, at: int) -> ValueError:
+        return ValueError(
+            f"Flow {self.excerpt.flow.id} changes its {what} at {format_ns(at)}, and one file cannot. "
+            f"Export the parts: --timerange '_{format_ns(at)})' and '[{format_ns(at)}_'."
+        )
 
     def add_to(self, output: Any, rate: Fraction | None) -> Stream:
         """Add this track's stream to `output`.

@@ -2,8 +2,6 @@
 
 import base64
 import json
-import math
-import struct
 from fractions import Fraction
 from typing import Any
 
@@ -12,6 +10,7 @@ from framewell.media import _tags
 from framewell.media.containers.boxes import SAMPLE_DESCRIPTION, VIDEO_ENTRY_BOXES, find
 from framewell.media.containers.codecs import is_pcm, media_type, pcm_bits
 from framewell.media.containers.header import is_quicktime, open_mp4
+from framewell.media.containers.orientation import Orientation
 from framewell.media.containers.pyav import fraction, valid_text
 from framewell.media.containers.subtitles import subtitle_template
 from framewell.media.ingest.track import Track
@@ -61,8 +60,11 @@ def describe(track: Track, rate: Fraction | None) -> dict[str, Any]:
         tags[_tags.EXTRADATA] = base64.b64encode(extradata).decode()
     if text := _codec_string(track, extradata):
         tags[_tags.CODEC_STRING] = text
-    if track.kind == "video" and (degrees := _rotation(track.header)):
+    degrees, mirrored = Orientation.of_header(track.header)
+    if track.kind == "video" and degrees:
         tags[_tags.ROTATION] = str(degrees)
+    if track.kind == "video" and mirrored:
+        tags[_tags.MIRRORED] = "true"
     return fields | {
         "container": "video/quicktime" if is_quicktime(track.header) else f"{track.kind}/mp4",
         "essence_parameters": _video(track, rate, extradata) if track.kind == "video" else _audio(track),
@@ -107,12 +109,6 @@ def _audio(track: Track) -> dict[str, Any]:
     if context.frame_size:
         essence["codec_parameters"] = {"coded_frame_size": context.frame_size}
     return essence
-
-
-def _rotation(header: bytes) -> int:
-    """Degrees clockwise."""
-    a, b = struct.unpack(">ii", find(header, b"moov", b"trak", b"tkhd")[-44:-36])
-    return round(math.degrees(math.atan2(b, a))) % 360
 
 
 def _codec_string(track: Track, record: bytes) -> str | None:
