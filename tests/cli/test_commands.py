@@ -27,13 +27,14 @@ def flow(client):
 
 def test_ls_lists_flows(framewell, flow):
     heading, row = framewell("ls", "--label", flow.label).stdout.splitlines()
-    assert heading.split() == ["ID", "LABEL", "FORMAT", "RATE", "FRAMES", "SIZE", "TIMERANGE"]
+    assert heading.split() == ["ID", "LABEL", "FORMAT", "RATE", "FRAMES", "LENGTH", "SIZE", "TIMERANGE"]
     assert row.split() == [
         flow.id,
         *flow.label.split(),
         "data",
         "25",
         "10",
+        "0:00:00.40",
         "1.00kB",
         "[-0:80000000_0:320000000)",
     ]

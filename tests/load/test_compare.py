@@ -93,6 +93,7 @@ def run_small(name, rig):
         "years-simulated",
         "camera-followed",
         "idle-list",
+        "search",
     ],
 )
 def test_a_real_row_runs_and_leaves_nothing(name, tmp_path):

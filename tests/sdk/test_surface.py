@@ -17,7 +17,7 @@ EXPORTED = """
     FrameRow FramewellError Gone NotFound ReadOnly Reader Removal RestoredFlow Source StoreFull TimeRange
     Timestamp TooLarge Unauthorized Unavailable Undone WriteFailed Writer"""
 MEMBERS = {
-    "Client": "close create_flow deleted_flows flow flows request source sources url",
+    "Client": "close create_flow deleted_flows find flow flows request source sources url",
     "Flow": """
         append clip delete delete_tag destroy fetch fetch_ranges follow format frame_count frames get get_many
         label lookup lookup_decodable nth number_of picture pictures put rate read refresh set_tag summary

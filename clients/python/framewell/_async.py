@@ -21,7 +21,7 @@ from framewell.model.buffers import MIB, BytesLike
 from framewell.model.errors import FramewellError
 from framewell.model.frame import Frame, FrameRow
 from framewell.model.rate import frame_start_ns, nearest_frame, required_rate
-from framewell.model.time import TimeRange, Timestamp, to_ns
+from framewell.model.time import Time, TimeRange, Timestamp, to_ns
 from framewell.reading.reader import Reader
 from framewell.transport.service import hold_writes
 from framewell.transport.workers import Lanes, spawn
@@ -186,12 +186,12 @@ class AsyncWriter(_Face):
 
     async def write(
         self,
-        timestamp: str | Timestamp,
+        timestamp: Time,
         data: BytesLike,
         *,
         duration: str | Timestamp | None = None,
         keyframe: bool = True,
-        dts: str | Timestamp | None = None,
+        dts: Time | None = None,
     ) -> None:
         """See `Writer.write`."""
         size = len(data) if isinstance(data, bytes | str) else memoryview(data).nbytes
@@ -320,17 +320,17 @@ class AsyncFlow(_AsyncEntry):
     def timestamp_of(self, number: int) -> Timestamp:
         return Timestamp.from_ns(frame_start_ns(operator.index(number), required_rate(self.rate, self.id)))
 
-    def number_of(self, timestamp: str | Timestamp) -> int:
+    def number_of(self, timestamp: Time) -> int:
         return nearest_frame(to_ns(timestamp), required_rate(self.rate, self.id))
 
     async def put(
         self,
-        timestamp: str | Timestamp,
+        timestamp: Time,
         data: BytesLike,
         *,
         duration: str | Timestamp | None = None,
         keyframe: bool = True,
-        dts: str | Timestamp | None = None,
+        dts: Time | None = None,
     ) -> None:
         """See `Flow.put`. If it is cancelled, the whole frame is stored or none, and `data` is free."""
         put = functools.partial(self._sync.put, timestamp, duration=duration, keyframe=keyframe, dts=dts)
@@ -391,6 +391,7 @@ class AsyncClient(_Face):
     create_flow = _converted(Client.create_flow, _flow)
     flow = _converted(Client.flow, _flow)
     flows = _converted(Client.flows, _flows)
+    find = _converted(Client.find, _flows)
     deleted_flows = _converted(Client.deleted_flows, _flows)
     source = _converted(Client.source, AsyncSource)
     sources = _converted(Client.sources, lambda sources: [AsyncSource(source) for source in sources])

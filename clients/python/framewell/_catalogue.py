@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
+from framewell.model.spelling import composed
 from framewell.transport.service import escape
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def filters(label: str | None, tags: TagFilter | None, format: str | None) -> di
 
 def has_tags(metadata: Mapping[str, Any], tags: TagFilter | None) -> bool:
     def as_set(value: TagValue) -> set[str]:
-        return {value} if isinstance(value, str) else set(value)
+        return set(map(composed, [value] if isinstance(value, str) else value))
 
     held = metadata.get("tags") or {}
     return all(
@@ -91,6 +92,19 @@ class Entry:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.client, self.metadata)
+
+
+E = TypeVar("E", bound=Entry)
+
+
+def without_tracks(flows: Sequence[E]) -> list[E]:
+    """Less the tracks of those among them that are multi flows."""
+    multis = {flow.id for flow in flows if flow.format.endswith(":multi")}
+    return [
+        flow
+        for flow in flows
+        if flow.id in multis or multis.isdisjoint(flow.metadata.get("collected_by", ()))
+    ]
 
 
 class Source(Entry):

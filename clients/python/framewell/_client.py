@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any, Self
 
-from framewell._catalogue import Source, TagFilter, filters, format_urn, has_tags
+from framewell._catalogue import Source, TagFilter, filters, format_urn, has_tags, without_tracks
 from framewell._flow import Flow
 from framewell.model.errors import FlowNotFound, NotFound, WriteFailed
 from framewell.model.rate import parse_rate
 from framewell.model.time import TimeRange
-from framewell.transport.service import Options, Service, Transfer, escape
+from framewell.transport.service import Options, Params, Service, Transfer, escape
 from framewell.writing.writer import unfinished_writers
 
 
@@ -89,6 +89,35 @@ class Client:
         query["timerange"] = None if timerange is None else TimeRange.parse(timerange)
         pages = self._service.pages("/flows", query)
         return [Flow(self, item) for page in pages for item in page if has_tags(item, tags)]
+
+    def find(
+        self,
+        text: str | None = None,
+        *,
+        reel: str | None = None,
+        timecode: str | None = None,
+        label: str | None = None,
+        tags: TagFilter | None = None,
+        format: str | None = None,
+        limit: int | None = None,
+    ) -> list[Flow]:
+        """The footage that passes every filter, best match first. A movie comes once, without its tracks.
+
+        Each word of `text` is sought in labels, descriptions, tags and paths. It and `reel` ignore case and
+        accents. `timecode` is one, or a range such as `01:00:00:00-01:00:09:24`, that the flow must overlap.
+        """
+        query: Params | None = filters(label, tags, format) | {
+            "search": text,
+            "reel": reel,
+            "timecode": timecode,
+            "limit": limit or 1000,
+        }
+        found: dict[str, Flow] = {}
+        while query is not None and (limit is None or len(found) < limit):
+            page, query = self._service.page("/flows", query)
+            found |= {item["id"]: Flow(self, item) for item in page if has_tags(item, tags)}
+            found = {flow.id: flow for flow in without_tracks(list(found.values()))}
+        return list(found.values())[:limit]
 
     def deleted_flows(self, *, id: str | None = None, label: str | None = None) -> list[Flow]:
         """Those that can still come back, latest first. Each has `undo`, `history` and `clip(as_of=)`.

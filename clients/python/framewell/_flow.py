@@ -16,7 +16,7 @@ from framewell.model.crc import ObjectCrc, crc32c, digest_header
 from framewell.model.frame import Frame, FrameInfo
 from framewell.model.rate import frame_start_ns, nearest_frame, required_rate
 from framewell.model.removal import Removal, Undone
-from framewell.model.time import TimeRange, Timestamp, to_ns
+from framewell.model.time import Time, TimeRange, Timestamp, to_ns
 from framewell.reading import streaming
 from framewell.reading.download import get_through_service
 from framewell.reading.fetch import Fetch
@@ -69,7 +69,7 @@ class Flow(FlowEntry):
         """When frame `number` starts, at the flow's rate."""
         return Timestamp.from_ns(frame_start_ns(operator.index(number), required_rate(self.rate, self.id)))
 
-    def number_of(self, timestamp: str | Timestamp) -> int:
+    def number_of(self, timestamp: Time) -> int:
         """The frame number whose start is nearest."""
         return nearest_frame(to_ns(timestamp), required_rate(self.rate, self.id))
 
@@ -87,12 +87,12 @@ class Flow(FlowEntry):
 
     def put(
         self,
-        timestamp: str | Timestamp,
+        timestamp: Time,
         data: BytesLike,
         *,
         duration: str | Timestamp | None = None,
         keyframe: bool = True,
-        dts: str | Timestamp | None = None,
+        dts: Time | None = None,
     ) -> None:
         """Store one frame durably. A repeat is harmless; other bytes at that time raise Conflict."""
         view = byte_view(data)
@@ -162,7 +162,7 @@ class Flow(FlowEntry):
 
     # Reading
 
-    def get(self, timestamp: str | Timestamp, *, match: Match | None = None) -> Frame:
+    def get(self, timestamp: Time, *, match: Match | None = None) -> Frame:
         """The frame that covers `timestamp`. With `match`, start times are compared instead."""
         service, text = self._service, str(Timestamp(timestamp))
         # A flow's frames tend to be alike, so the last one's size chooses the route for the next.
@@ -185,7 +185,7 @@ class Flow(FlowEntry):
         with span("framewell.nth", None, flow=self.id):
             return Fetch(self._lookup).unordered([self._lookup.nth(operator.index(index))])[0]
 
-    def get_many(self, timestamps: Iterable[str | Timestamp], *, match: Match | None = None) -> list[Frame]:
+    def get_many(self, timestamps: Iterable[Time], *, match: Match | None = None) -> list[Frame]:
         """`get` for each timestamp, in parallel, in the order asked."""
         with span("framewell.get_many", None, flow=self.id):
             return Fetch(self._lookup).unordered(self._lookup.all_at(texts(timestamps), match))
@@ -236,14 +236,12 @@ class Flow(FlowEntry):
 
         return Reader(pages())
 
-    def lookup(
-        self, timestamps: Iterable[str | Timestamp], *, match: Match | None = None
-    ) -> list[FrameInfo | None]:
+    def lookup(self, timestamps: Iterable[Time], *, match: Match | None = None) -> list[FrameInfo | None]:
         """A description for each timestamp, or None where there is no frame."""
         return self._lookup.at(texts(timestamps), match)
 
     def lookup_decodable(
-        self, timestamps: Iterable[str | Timestamp], *, match: Match | None = None
+        self, timestamps: Iterable[Time], *, match: Match | None = None
     ) -> list[list[FrameInfo] | None]:
         """For each timestamp, the frames that decoding it needs, in decode order."""
         return self._lookup.decodable(texts(timestamps), match)
@@ -256,12 +254,12 @@ class Flow(FlowEntry):
         """For each (frame, offset, size), those bytes of the frame's object. No size means to its end."""
         return Reader(Fetch(self._lookup).ranges(ranges))
 
-    def picture(self, timestamp: str | Timestamp) -> av.VideoFrame:
+    def picture(self, timestamp: Time) -> av.VideoFrame:
         """The decoded picture at `timestamp`, for a flow of ingested media."""
         with self.pictures([timestamp]) as pictures:
             return next(pictures)
 
-    def pictures(self, timestamps: Iterable[str | Timestamp]) -> Reader[av.VideoFrame]:
+    def pictures(self, timestamps: Iterable[Time]) -> Reader[av.VideoFrame]:
         """`picture` for each timestamp, in the order asked."""
         asked = [Timestamp(text) for text in texts(timestamps)]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 from dataclasses import fields
-from datetime import UTC, datetime
+from datetime import datetime
 from fractions import Fraction
 from typing import Any
 
@@ -58,17 +58,9 @@ def undo(flow: FlowEntry, removal: str | None, drop_retention: bool) -> Undone:
 
 
 def moment_text(moment: Moment) -> str:
-    if isinstance(moment, str):
-        moment = parse_moment(moment)
-    elif isinstance(moment, Timestamp):
-        moment = moment.to_datetime()
-    elif not isinstance(moment, datetime):
+    if not isinstance(moment, Moment):
         raise TypeError(f"{moment!r} is not a time. Give a datetime with a zone, or a text such as '-30s'.")
-    if moment.utcoffset() is None:
-        raise ValueError(
-            f"{moment} has no zone, which would be a guess. Call its astimezone() for local time."
-        )
-    return moment.astimezone(UTC).isoformat()
+    return Timestamp(parse_moment(moment) if isinstance(moment, str) else moment).to_datetime().isoformat()
 
 
 def as_it_was(flow: FlowEntry, flow_id: str, as_of: str, timerange: TimeRange) -> tuple[FlowEntry, bool]:

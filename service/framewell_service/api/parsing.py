@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from framewell.media.timecodes import TimecodeRange
 from framewell.model.time import MAX_NS, MIN_NS, TimeRange, parse_ns
 from framewell_service.errors import BadRequest, NotFound
 from framewell_service.tams.shapes import UUID_PATTERN
@@ -34,6 +35,10 @@ def bounds(text: str, name: str = "timerange") -> tuple[int, int]:
 
 def timerange(text: str, name: str = "timerange") -> TimeRange:
     return _named(name, TimeRange.parse, text)
+
+
+def timecodes(text: str) -> TimecodeRange:
+    return _named("timecode", TimecodeRange.parse, text)
 
 
 def past_time(name: str, text: str) -> float:

@@ -8,6 +8,7 @@ import msgspec
 
 from framewell_service.catalogue import events, sources
 from framewell_service.catalogue.collections import collectors_of, rows_of_collections, sources_affected
+from framewell_service.catalogue.search import replace_search_row
 from framewell_service.catalogue.shelf import FLOWS, SOURCES, Record
 from framewell_service.catalogue.summaries import Summary, put_summary, summary_key
 from framewell_service.dates import date_time
@@ -177,6 +178,7 @@ async def replace_flow(rows: Transaction, flow_id: str, old: Record | None, new:
     moved = (was and was.source_id) != (new and new.document["source_id"])
     collectors = {flow_id, *((await collectors_of(rows, [flow_id]))[0] if moved else ())}
     before = await rows_of_collections(rows, collectors)
+    await replace_search_row(rows, old, new)
     FLOWS.replace(rows, old, new)
     after = await rows_of_collections(rows, collectors)
     rows.swap(before, after)

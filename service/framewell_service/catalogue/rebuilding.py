@@ -9,7 +9,7 @@ from framewell_service.catalogue.catalogue import Incarnation, incarnation_key, 
 from framewell_service.catalogue.shelf import DELETIONS, PROFILES, SOURCES, WEBHOOKS, Record
 from framewell_service.index import Transaction
 
-_WRITTEN_ANEW = (b"flow/", b"log/", b"list/", b"collected/", b"source/", b"source-", b"summary/")
+_WRITTEN_ANEW = (b"flow/", b"log/", b"list/", b"search", b"collected/", b"source/", b"source-", b"summary/")
 """Summaries are left to upkeep, since the entry that withdrew one may be among those lost."""
 _SHELVES = {"profile": PROFILES, "webhook": WEBHOOKS, "deletion": DELETIONS}
 

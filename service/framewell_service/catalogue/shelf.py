@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from framewell.model.spelling import composed, spellings
 from framewell_service.index import Query, Reader, Transaction, prefix_end
 
 Document = dict[str, Any]
@@ -34,7 +35,7 @@ class Record(msgspec.Struct, omit_defaults=True):
 _decode = msgspec.json.Decoder(Record).decode
 
 
-def _values(tag: str | list[str]) -> list[str]:
+def tag_values(tag: str | list[str]) -> list[str]:
     return [tag] if isinstance(tag, str) else tag
 
 
@@ -49,7 +50,8 @@ class TagFilter:
     def admits(self, document: Document) -> bool:
         tags = document.get("tags", {})
         return all((name in tags) == wanted for name, wanted in self.exists.items()) and all(
-            not set(wanted).isdisjoint(_values(tags.get(name, []))) for name, wanted in self.one_of.items()
+            not set(map(composed, wanted)).isdisjoint(map(composed, tag_values(tags.get(name, []))))
+            for name, wanted in self.one_of.items()
         )
 
 
@@ -72,6 +74,8 @@ class Selection:
 def _has(document: Document, path: str, wanted: object) -> bool:
     parent, _, name = path.rpartition(".")
     found = (document.get(parent, {}) if parent else document).get(name)
+    if isinstance(found, str) and isinstance(wanted, str):
+        return composed(found) == composed(wanted)
     # A flag that is left out is false.
     return found == wanted or (found is None and wanted is False)
 
@@ -87,14 +91,22 @@ class Shelf:
         return (await self.get_many(rows, [id_]))[0]
 
     async def get_many(self, rows: Reader, ids: Sequence[str]) -> list[Record | None]:
-        values = await rows.get_many([self._key(id_) for id_ in ids])
+        values = await rows.get_many([self.key(id_) for id_ in ids])
         return [None if value is None else _decode(value) for value in values]
 
     def replace(self, rows: Transaction, old: Record | None, new: Record | None) -> None:
         rows.swap(self._rows(old), self._rows(new))
+        if old and new:
+            self.list_composed(rows, new)
+
+    def list_composed(self, rows: Transaction, record: Record) -> None:
+        """Format 1 listed a record only under its label and tags as they were spelled."""
+        for facet in self._facets_of(record.document):
+            if not facet[-1].isascii():
+                rows.put(self._row_under(record.document, (*facet[:-1], composed(facet[-1]))))
 
     async def ids_with(self, rows: Reader, facet: str, value: str, limit: int) -> list[str]:
-        prefix = self._list(self._orders[0], facet, value)
+        prefix = self._list(self._orders[0], facet, composed(value))
         return [key[-36:].decode() for key, _ in await rows.scan(Query(prefix, prefix_end(prefix), limit))]
 
     async def select(self, rows: Reader, selection: Selection) -> AsyncIterator[list[tuple[str, Record]]]:
@@ -128,10 +140,12 @@ class Shelf:
         if order == self._orders[0]:
             for facet in self._facets:
                 if (value := selection.equal.get(facet)) is not None:
-                    return [self._list(order, facet, str(value))]
+                    return [self._list(order, facet, one) for one in spellings(str(value))]
             for name, values in selection.tags.one_of.items():
                 if 0 < len(values) <= _MOST_FACETS:
-                    return [self._list(order, "tag", name, value) for value in values]
+                    return [
+                        self._list(order, "tag", name, one) for value in values for one in spellings(value)
+                    ]
             for name, wanted in selection.tags.exists.items():
                 if wanted:
                     return [self._list(order, "tag", name)]
@@ -141,16 +155,24 @@ class Shelf:
         if record is None:
             return {}
         document = record.document
-        facets = [(facet, document[facet]) for facet in self._facets if facet in document]
-        tags = document.get("tags", {})
-        pairs = [("tag", name, value) for name in tags for value in _values(tags[name])]
-        first = _place(document, self._orders[0])
         rows = {self._list(order) + _place(document, order): b"" for order in self._orders}
-        for facet in [*facets, *(("tag", name) for name in tags), *pairs]:
-            rows[self._list(self._orders[0], *facet) + first] = b""
-        return rows | {self._key(record.id): msgspec.json.encode(record)}
+        for facet in self._facets_of(document):
+            for one in {facet, (*facet[:-1], composed(facet[-1]))}:
+                rows[self._row_under(document, one)] = b""
+        return rows | {self.key(record.id): msgspec.json.encode(record)}
 
-    def _key(self, id_: str) -> bytes:
+    def _facets_of(self, document: Document) -> list[tuple[str, ...]]:
+        tags = document.get("tags", {})
+        return [
+            *((facet, document[facet]) for facet in self._facets if facet in document),
+            *(("tag", name) for name in tags),
+            *(("tag", name, value) for name in tags for value in tag_values(tags[name])),
+        ]
+
+    def _row_under(self, document: Document, facet: tuple[str, ...]) -> bytes:
+        return self._list(self._orders[0], *facet) + _place(document, self._orders[0])
+
+    def key(self, id_: str) -> bytes:
         return f"{self._kind}/{id_}".encode()
 
     def _list(self, order: str, *facet: str) -> bytes:

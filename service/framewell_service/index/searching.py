@@ -38,9 +38,10 @@ def select(tree: Sequence[PageRef], tail: Changes, pages: PagesAtHand, query: Qu
                 wanted = collect(children, wanted)
             elif not ref.level and (rows := pages.rows(ref)):
                 rows = rows[bisect_left(rows, start) : bisect_left(rows, end)]
-                found = list(
-                    islice(filterfalse(tail.is_dropped, reversed(rows) if reverse else rows), wanted)
-                )
+                rows = rows[::-1] if reverse else rows
+                if tail.drops_any(ref.start, ref.end):
+                    rows = list(islice(filterfalse(tail.is_dropped, rows), wanted))
+                found = rows[:wanted]
                 stored.extend(found)
                 wanted -= len(found)
             else:

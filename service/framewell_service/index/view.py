@@ -36,6 +36,10 @@ class View(Reader):
     async def read(self, queries: Sequence[Query]) -> list[list[Pair]]:
         return await self._search(lambda state: state.read(queries))
 
+    async def whole_rows(self, query: Query) -> list[bytes]:
+        """Not split into keys and values, for a scan that passes over most of them."""
+        return (await self._search(lambda state: state.select([query])))[0]
+
     async def locate(self, offsets: Sequence[int]) -> list[tuple[bytes, int]]:
         """See `State.locate`."""
         return await self._search(lambda state: state.locate(offsets))

@@ -13,6 +13,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from framewell_service.catalogue import catalogue
+from framewell_service.catalogue.search import index_older_flows
 from framewell_service.errors import ServiceError, Unavailable
 from framewell_service.first_start import remember_store
 from framewell_service.index.connection import Connection
@@ -102,6 +103,7 @@ class _Upkeep:
             "Telling Redis of the store": self._remember_store,
             "Looking for the commits of writers that died": self._follow_up_intents,
             "Folding idle logs": IdleLogs(self._services).run,
+            "Indexing older flows for search": self._index_older_flows,
             "Listing the store": self._list_store,
         }
         if interval := self._services.settings.upkeep_interval:
@@ -117,6 +119,10 @@ class _Upkeep:
     async def _list_store(self) -> None:
         await recovery.list_store_if_due(self._services.tables.feed, self._services.store)
         await asyncio.sleep(_RECOVERY_POLL)
+
+    async def _index_older_flows(self) -> None:
+        await index_older_flows(self._services.catalogue.table)
+        await asyncio.sleep(_EXPIRY_POLL)
 
     async def _remember_store(self) -> None:
         """Again and again, since Redis may be emptied at any time."""

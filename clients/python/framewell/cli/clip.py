@@ -9,6 +9,7 @@ from framewell import Client, TimeRange
 from framewell.cli.connection import find_even_deleted, find_flow, with_client
 from framewell.cli.ranges import MOMENT, TIMERANGE, Selection, with_range
 from framewell.cli.report import describe_flows, plain
+from framewell.model.moments import range_text
 from framewell.model.words import counted
 
 
@@ -36,7 +37,9 @@ def clip(
     TR is a timerange such as '[10:0_20:0)'. _ is the whole flow: a snapshot, which outlives its origin.
     """
     if (extent is not None) == selection.given:
-        raise click.UsageError("Give one range: a timerange (_ is everything), --frames or --timecode.")
+        raise click.UsageError(
+            "Give one range: a timerange (_ is everything), --frames, --timecode, or --from and --to."
+        )
     flow = find_even_deleted(client, name) if as_of else find_flow(client, name)
     if "deleted" in flow.metadata and (selection.frames or selection.timecode):
         raise click.UsageError(
@@ -49,5 +52,7 @@ def clip(
         return
     for track in report["flows"]:
         kind = track["format"].rpartition(":")[2]
-        click.echo(f"{kind}: {counted(track['frames'], 'frame')}, {track['timerange']}")
+        click.echo(
+            f"{kind}: {counted(track['frames'], 'frame')}, {range_text(TimeRange.parse(track['timerange']))}"
+        )
     click.echo(f"Flow {made.id}" + (f" ({plain(label)})" if label else ""))

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from framewell import Client, Flow, FlowNotFound
+from framewell.media.origins import ambiguous_label
 
 _is_id = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE).fullmatch
 _FIRST_CONTACT_SECONDS = 1
@@ -59,8 +60,7 @@ def find_flow(client: Client, name: str) -> Flow:
     if not flows:
         raise FlowNotFound(f"No flow has the id or label {name!r}. `framewell ls` lists the flows.")
     if len(flows) > 1:
-        ids = ", ".join(flow.id for flow in flows[:5]) + (", …" if len(flows) > 5 else "")
-        raise click.ClickException(f"{len(flows)} flows have the label {name!r}. Give an id: {ids}")
+        raise click.ClickException(ambiguous_label(name, [flow.metadata for flow in flows]))
     return flows[0]
 
 

@@ -28,8 +28,9 @@ from framewell.sequences.formats import picture_type
 def get(name: str, time: str, output: str, match: Any, square_pixels: bool, client: Client) -> None:
     """Fetch one frame.
 
-    TS is a timestamp such as 10:40000000, a frame number such as 1001, or a timecode. The frame's bytes are
-    written as stored. If FILE names another kind of picture, such as frame.png, the frame is decoded.
+    TS is a timestamp such as 10:40000000, a frame number such as 1001, a timecode, or for a recording a time
+    such as 14:03:10 or -30s. The frame's bytes are written as stored. If FILE names another kind of picture,
+    such as frame.png, the frame is decoded.
     """
     if not output:
         raise click.UsageError("FILE is empty.")

@@ -6,7 +6,7 @@ import msgspec
 from framewell import Client, Removal
 from framewell.cli.connection import find_even_deleted, with_client
 from framewell.cli.report import print_table, size_text
-from framewell.model.moments import local_text
+from framewell.model.moments import local_text, range_text
 
 
 @click.command()
@@ -34,7 +34,9 @@ def history(name: str, limit: int, as_json: bool, client: Client) -> None:
 
 def _row(removal: Removal) -> tuple[object, ...]:
     took = (
-        (removal.frames, size_text(removal.bytes), removal.timerange) if removal.frames else (0, None, None)
+        (removal.frames, size_text(removal.bytes), range_text(removal.timerange))
+        if removal.frames
+        else (0, None, None)
     )
     until = "undone" if removal.undone else local_text(removal.undo_until)
     return removal.id, local_text(removal.time), removal.by, removal.kind, *took, until

@@ -1,4 +1,4 @@
-"""Times and ranges on the command line: timestamps, frame numbers and timecode."""
+"""Times and ranges on the command line: timestamps, frame numbers, timecode and the clock on the wall."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from framewell.model.moments import parse_moment
+from framewell.model.moments import local_text, parse_moment
 from framewell.model.rate import frame_start_ns, parse_rate
 from framewell.model.time import TimeRange, Timestamp
 from framewell.model.timecode import parse_timecode
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from framewell import Flow
 
 _split_frames = re.compile(r"(-?[0-9]{1,18})(?:(-)(-?[0-9]{1,18})?)?").fullmatch
+_is_on_the_clock = re.compile(r"[0-9]{4}-.+|[0-9]+:[0-9]+:[0-9.]+|-[0-9.]+[smhd]").fullmatch
+"""Not 14:03, which is a timestamp where one may stand."""
 _is_number = re.compile(r"-?[0-9]{1,18}").fullmatch
 
 
@@ -91,7 +94,10 @@ def _number_at(timecode: str, rate: Fraction, origin: str | None) -> int:
 
 
 def resolve_time(flow: Flow, text: str) -> Timestamp:
-    """Read a timestamp, a frame number or a timecode."""
+    """Read a timestamp, a frame number, a timecode or a time on the clock."""
+    if _is_on_the_clock(text):
+        _check_is_recording(flow)
+        return Timestamp(parse_moment(text))
     if not _is_number(text) and text.count(":") < 2:
         return Timestamp(text)
     clock = _Clock(flow)
@@ -105,6 +111,8 @@ class Selection:
     timerange: TimeRange | None = None
     frames: str | None = None
     timecode: str | None = None
+    by_clock: bool = False
+    """`timerange` came from --from and --to, and is of dates."""
 
     @property
     def given(self) -> bool:
@@ -124,6 +132,8 @@ class Selection:
             first = clock.number_at(opening)
             last = clock.number_at(closing) if closing else None if dash else first
         else:
+            if self.by_clock:
+                _check_is_recording(flow)
             return self.timerange or TimeRange()
         if last is not None and last < first:
             raise ValueError(f"The range {self.frames or self.timecode} ends before it starts.")
@@ -131,18 +141,67 @@ class Selection:
         return TimeRange.from_ns(clock.extent(first)[0], end)
 
 
+def _check_is_recording(flow: Flow) -> None:
+    """Footage that starts at 0:0 would count as from 1970, and `rm --to -7d` would take all of it."""
+    if "deleted" in flow.metadata:
+        return
+    ends = [held.timerange.end for track in flow.tracks() if (held := track.summary()).frames]
+    if ends and not any(end and end.is_wall_clock for end in ends):
+        raise ValueError(
+            f"Flow {flow.id} is no recording: its timestamps are not dates, so --from and --to do not apply. "
+            "Give --timerange, --frames or --timecode."
+        )
+
+
+def _between(since: str | None, until: str | None) -> Selection:
+    def moment(option: str, text: str | None) -> datetime | None:
+        try:
+            return None if text is None else parse_moment(text, now)
+        except ValueError as error:
+            raise click.BadParameter(str(error), param_hint=option) from None
+
+    now = datetime.now(UTC)
+    start, end = moment("--from", since), moment("--to", until)
+    if start and end and end <= start:
+        raise click.UsageError(
+            f"--to is {local_text(end)}, which is not after --from, {local_text(start)}. "
+            "A time of day is the latest that has passed; give a date with it for any other."
+        )
+    timerange = TimeRange(start, end)
+    return Selection(
+        timerange, by_clock=all(at.is_wall_clock for at in (timerange.start, timerange.end) if at)
+    )
+
+
 def with_range(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the three ways to give a range to a command, and pass it `selection`."""
+    """Add the four ways to give a range to a command, and pass it `selection`."""
 
     @click.option("--timerange", type=TIMERANGE, help="A range of timestamps, such as '[0:0_10:0)'.")
     @click.option("--frames", metavar="FIRST-LAST", help="A range of frame numbers, such as 1001-1100.")
     @click.option("--timecode", metavar="FIRST-LAST", help="A range such as 01:00:00:00-01:00:09:24.")
+    @click.option(
+        "--from",
+        "since",
+        metavar="T",
+        help="From a time on the clock: 2026-03-01T14:03:10, 14:03:10 or -30s.",
+    )
+    @click.option("--to", "until", metavar="T", help="Up to such a time.")
     @functools.wraps(command)
     def selected(
-        *args: Any, timerange: TimeRange | None, frames: str | None, timecode: str | None, **kwargs: Any
+        *args: Any,
+        timerange: TimeRange | None,
+        frames: str | None,
+        timecode: str | None,
+        since: str | None,
+        until: str | None,
+        **kwargs: Any,
     ) -> Any:
-        if (timerange, frames, timecode).count(None) < 2:
-            raise click.UsageError("Give only one of --timerange, --frames and --timecode.")
-        return command(*args, selection=Selection(timerange, frames, timecode), **kwargs)
+        has_times = (since, until) != (None, None)
+        if sum(given is not None for given in (timerange, frames, timecode)) + has_times > 1:
+            raise click.UsageError(
+                "Give only one of --timerange, --frames, --timecode, and --from with --to."
+            )
+        selection = _between(since, until) if has_times else Selection(timerange, frames, timecode)
+        return command(*args, selection=selection, **kwargs)
 
     return selected

@@ -7,10 +7,10 @@ import click
 from tqdm import tqdm
 
 from framewell import Flow, Frame, FrameInfo
+from framewell.model.moments import local_text
 from framewell.sequences.layout import Layout
 
-_FRAME_COLUMNS = "{:<20}  {:>11}  {:<12}  {:>10}  {}"
-FRAME_HEADINGS = _FRAME_COLUMNS.format("TIMESTAMP", "FRAME", "DURATION", "BYTES", "KEY")
+_FRAME_COLUMNS = "{:<20}  {:>11}  {:<12}  {:>10}  {:<3}  {}"
 
 
 def describe_flows(flow: Flow) -> dict[str, Any]:
@@ -42,8 +42,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def frame_fields(layout: Layout | None, frame: Frame | FrameInfo) -> dict[str, Any]:
+    at = frame.timestamp
     return {
-        "timestamp": str(frame.timestamp),
+        "timestamp": str(at),
+        **({"time": local_text(at.to_datetime(), "milliseconds")} if at.is_wall_clock else {}),
         "number": layout.number_at(frame.timestamp.ns) if layout else None,
         "duration": str(frame.duration),
         "size": len(frame.data) if isinstance(frame, Frame) else frame.size,
@@ -51,8 +53,14 @@ def frame_fields(layout: Layout | None, frame: Frame | FrameInfo) -> dict[str, A
     }
 
 
+def frame_headings(first: dict[str, Any]) -> str:
+    time = "TIME" if "time" in first else ""
+    return _FRAME_COLUMNS.format("TIMESTAMP", "FRAME", "DURATION", "BYTES", "KEY", time).rstrip()
+
+
 def frame_line(fields: dict[str, Any]) -> str:
-    """A line under FRAME_HEADINGS. The widths are fixed, since frames are printed as they arrive."""
+    """A line under `frame_headings`. The widths are fixed, since frames are printed as they arrive."""
     number = "-" if fields["number"] is None else fields["number"]
     key = "key" if fields["keyframe"] else "-"
-    return _FRAME_COLUMNS.format(fields["timestamp"], number, fields["duration"], fields["size"], key)
+    cells = fields["timestamp"], number, fields["duration"], fields["size"], key, fields.get("time", "")
+    return _FRAME_COLUMNS.format(*cells).rstrip()

@@ -11,7 +11,7 @@ from framewell.cli.connection import find_flow, with_client
 from framewell.cli.ranges import Selection, with_range
 from framewell.cli.report import plain
 from framewell.files.original import find_original
-from framewell.model.moments import local_text
+from framewell.model.moments import local_text, range_text
 from framewell.model.words import counted
 
 
@@ -28,7 +28,9 @@ def rm(name: str, selection: Selection, everything: bool, dry_run: bool, client:
     it all back, until the time that this prints.
     """
     if everything == selection.given:
-        raise click.UsageError("Give either a range (--timerange, --frames or --timecode) or --all.")
+        raise click.UsageError(
+            "Give either a range (--timerange, --frames, --timecode, --from or --to) or --all."
+        )
     flow = find_flow(client, name)
     if everything:
         until = _remove_flow(flow, dry_run)
@@ -58,7 +60,7 @@ def _remove_frames(flow: Flow, timerange: TimeRange, dry_run: bool) -> datetime 
     until = None if dry_run else _editing.delete(flow, timerange)
     verb = "Would remove" if dry_run else "Removed"
     for track, count in zip(tracks, counts, strict=True):
-        click.echo(f"{verb} {counted(count, 'frame')} in {timerange} from flow {track.id}")
+        click.echo(f"{verb} {counted(count, 'frame')} in {range_text(timerange)} from flow {track.id}")
     for line in originals:
         click.echo(line)
     return until if any(counts) else None

@@ -9,7 +9,7 @@ import click
 from framewell import Client
 from framewell.cli.connection import find_flow, main_track, with_client
 from framewell.cli.ranges import Selection, with_range
-from framewell.cli.report import FRAME_HEADINGS, frame_fields, frame_line
+from framewell.cli.report import frame_fields, frame_headings, frame_line
 from framewell.sequences.layout import Layout
 
 
@@ -22,15 +22,15 @@ from framewell.sequences.layout import Layout
 def tail(name: str, selection: Selection, count: int | None, as_json: bool, client: Client) -> None:
     """Print a line for each new frame, until Ctrl-C.
 
-    With a range, such as --timerange '[0:0_', it begins with the frames that are already there.
+    With a range, such as --from -30s, it begins with the frames that are already there.
     """
     flow = find_flow(client, name)
     track = main_track(flow)
     layout = Layout.of_flow(track)
     with track.follow(selection.resolve(flow) if selection.given else None) as frames:
         click.echo(f"Following flow {track.id}. Ctrl-C stops.", err=True)
-        if not as_json:
-            click.echo(FRAME_HEADINGS, err=True)
-        for frame in itertools.islice(frames, count):
+        for at, frame in enumerate(itertools.islice(frames, count)):
             fields = frame_fields(layout, frame)
+            if at == 0 and not as_json:
+                click.echo(frame_headings(fields), err=True)
             click.echo(json.dumps(fields) if as_json else frame_line(fields))

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from framewell.model.time import TimeRange, Timestamp, parse_ns
+from framewell.model.time import Time, TimeRange, Timestamp, parse_ns
 
 
 def _stamp(time: int | str) -> Timestamp:
@@ -93,12 +93,12 @@ class FrameInfo(msgspec.Struct, gc=False):
 class FrameRow:
     """Where a frame lies in an object that is being written, in the object's own time."""
 
-    timestamp: str | Timestamp
+    timestamp: Time
     offset: int
     size: int
     duration: str | Timestamp | None = None
     keyframe: bool = True
-    dts: str | Timestamp | None = None
+    dts: Time | None = None
     discard: bool = False
 
 

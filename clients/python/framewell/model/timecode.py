@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-_split = re.compile(r"([0-9]{1,2}):([0-5][0-9]):([0-5][0-9])([:;])([0-9]{2,3})").fullmatch
+_split = re.compile(r"([0-9]{1,2}):([0-5][0-9]):([0-5][0-9])[:;]([0-9]{2,3})").fullmatch
 
 
 def _dropped_per_minute(rate: Fraction) -> int:
@@ -12,20 +12,25 @@ def _dropped_per_minute(rate: Fraction) -> int:
     return round(rate) // 15
 
 
-def parse_timecode(text: str, rate: Fraction) -> int:
-    """How many frames after 00:00:00:00 `text` is."""
+def split_timecode(text: str) -> tuple[int, int, int, int]:
+    """Hours, minutes, seconds and frames."""
     match = _split(text)
     if not match:
         raise ValueError(
             f"{text[:60]!r} is not a timecode. Write HH:MM:SS:FF, or HH:MM:SS;FF for drop-frame."
         )
-    hours, minutes, seconds, frames = (int(match[group]) for group in (1, 2, 3, 5))
+    return int(match[1]), int(match[2]), int(match[3]), int(match[4])
+
+
+def parse_timecode(text: str, rate: Fraction) -> int:
+    """How many frames after 00:00:00:00 `text` is."""
+    hours, minutes, seconds, frames = split_timecode(text)
     base = max(round(rate), 1)
     if frames >= base:
         raise ValueError(f"Timecode {text} does not exist: at rate {rate}, frames count up to {base - 1}.")
     minutes += 60 * hours
     number = (60 * minutes + seconds) * base + frames
-    if match[4] == ":":
+    if ";" not in text:
         return number
     dropped = _dropped_per_minute(rate)
     if minutes % 10 and seconds == 0 and frames < dropped:

@@ -5,14 +5,14 @@ from typing import Any, Literal
 
 from framewell.model.errors import FrameNotFound
 from framewell.model.frame import FrameInfo
-from framewell.model.time import TimeRange, Timestamp
+from framewell.model.time import Time, TimeRange, Timestamp
 from framewell.transport.service import Params, Service
 
 Match = Literal["exact", "before", "after", "nearest"]
 PAGE = 1000
 
 
-def texts(timestamps: Iterable[str | Timestamp]) -> list[str]:
+def texts(timestamps: Iterable[Time]) -> list[str]:
     if isinstance(timestamps, str):
         raise TypeError(f"Give a list of timestamps, such as [{timestamps!r}], not one string.")
     return [str(Timestamp(timestamp)) for timestamp in timestamps]

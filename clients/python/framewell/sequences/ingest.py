@@ -16,6 +16,7 @@ from framewell.sequences.layout import Layout
 from framewell.sequences.scan import FrameFile, Sequence, some
 
 _LISTING_TAG = "framewell_sequence_listing"
+_PATH_TAG = "framewell_path"
 
 Advance = Callable[[int], object]
 
@@ -101,7 +102,8 @@ class SequenceIngest:
         flow = remainder.flow
         tags = self.layout.tags() | {_LISTING_TAG: self.sequence.fingerprint}
         if flow is None:
-            size = self.picture_size
+            size, path = self.picture_size, self.sequence.folder.resolve() / str(self.sequence.pattern)
+            tags[_PATH_TAG] = str(path).encode(errors="replace").decode()
             flow = client.create_flow(
                 id=self.flow_id,
                 label=self.label,

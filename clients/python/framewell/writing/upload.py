@@ -18,7 +18,7 @@ from framewell.model.buffers import KIB, MIB, Chunk, slice_chunks
 from framewell.model.crc import ObjectCrc, crc32c
 from framewell.model.errors import BadRequest, FramewellError, Unavailable
 from framewell.model.frame import FrameRow
-from framewell.model.time import MAX_NS, MIN_NS, Timestamp, format_ns, to_ns
+from framewell.model.time import MAX_NS, MIN_NS, Time, Timestamp, format_ns, to_ns
 from framewell.transport.http import CannotConnect, Untrusted
 from framewell.transport.service import Service, error_of, until_intact
 
@@ -41,7 +41,7 @@ class Row(msgspec.Struct, omit_defaults=True, gc=False):
     discard: bool = False
 
 
-def _in_range(timestamp: str | Timestamp) -> int:
+def _in_range(timestamp: Time) -> int:
     ns = to_ns(timestamp)
     if not MIN_NS <= ns <= MAX_NS:
         raise ValueError(f"{format_ns(ns)} is out of range: a frame's times must fit in 64-bit nanoseconds.")
@@ -49,12 +49,12 @@ def _in_range(timestamp: str | Timestamp) -> int:
 
 
 def describe(
-    timestamp: str | Timestamp,
+    timestamp: Time,
     size: int,
     crc: int,
     duration: str | Timestamp | None,
     keyframe: bool,
-    dts: str | Timestamp | None,
+    dts: Time | None,
 ) -> tuple[Row, bytes]:
     """A frame's row, with no offset yet, and its header in the stream format."""
     ns = _in_range(timestamp)

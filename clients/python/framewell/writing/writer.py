@@ -15,7 +15,7 @@ from framewell.model.buffers import MIB, BytesLike, byte_view
 from framewell.model.crc import ObjectCrc, crc32c
 from framewell.model.errors import FailedFrame, FramewellError, WriteFailed
 from framewell.model.frame import FrameRow
-from framewell.model.time import TimeRange, Timestamp
+from framewell.model.time import Time, TimeRange, Timestamp
 from framewell.transport.service import Service
 from framewell.transport.workers import Lanes, deferring_ctrl_c, spawn
 from framewell.writing.commit import REFUSALS_OF_A_FRAME, commit, fail, shown_frames
@@ -117,12 +117,12 @@ class Writer:
 
     def write(
         self,
-        timestamp: str | Timestamp,
+        timestamp: Time,
         data: BytesLike,
         *,
         duration: str | Timestamp | None = None,
         keyframe: bool = True,
-        dts: str | Timestamp | None = None,
+        dts: Time | None = None,
     ) -> None:
         """Queue a frame. The caller may change `data` as soon as this returns."""
         if type(data) is not bytes:

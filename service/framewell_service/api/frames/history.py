@@ -14,7 +14,7 @@ from framewell_service.api import paging, parsing
 from framewell_service.api.body import json_response
 from framewell_service.api.context import TheServices, caller_of, context_of
 from framewell_service.api.openapi import gives_json
-from framewell_service.catalogue import Document, Record
+from framewell_service.catalogue import Document, Record, Selection
 from framewell_service.dates import date_time
 from framewell_service.history.clipping import open_past
 from framewell_service.history.lineage import deleted_flows, open_with_tracks
@@ -158,10 +158,12 @@ async def list_deleted_flows(
     page: str | None = None,
     limit: paging.Limit = paging.DEFAULT_LIMIT,
 ) -> Response:
+    labelled = Selection({"label": label})
+
     async def shown(record: Record) -> Document | None:
         if id is None and original_of(record.document):
             return None
-        if label not in (None, record.document.get("label")) or await services.catalogue.flow(record.id):
+        if not labelled.admits(record.document) or await services.catalogue.flow(record.id):
             return None
         deleted = await deleted_flows(services.flows, record.id)
         if not deleted or deleted[0].record.incarnation != record.incarnation:

@@ -20,9 +20,11 @@ from framewell_service.api.tams.properties import Properties, check_size, read_d
 from framewell_service.api.tams.routing import Router
 from framewell_service.catalogue import Document, Record, Selection
 from framewell_service.catalogue.collections import collectors_of, is_among
+from framewell_service.catalogue.search import Search
 from framewell_service.catalogue.shelf import FLOWS
 from framewell_service.errors import BadRequest, Conflict, FlowNotFound, Unavailable
 from framewell_service.tams import shapes
+from framewell_service.tams.by_timecode import with_timecode
 from framewell_service.tams.flows import SEGMENT_RETENTION
 from framewell_service.timeline.flow import check_writable
 from framewell_service.timeline.flows import RATE_TAG
@@ -120,6 +122,11 @@ async def list_flows(
     init_segments: bool | None = None,
     timerange: str | None = None,
     collected_by_ids: str | None = None,
+    search: Annotated[
+        str | None, Query(max_length=256, description="Words to find, best match first")
+    ] = None,
+    reel: Annotated[str | None, Query(max_length=256)] = None,
+    timecode: Annotated[str | None, Query(description="FIRST-LAST, FIRST- or one timecode")] = None,
     sort_by: Literal["created", "metadata_updated", "label"] = "created",
     reverse_order: bool = False,
     page: str | None = None,
@@ -139,6 +146,7 @@ async def list_flows(
     selection = Selection(equal, paging.tag_filter(request), sort_by, reverse_order, paging.place(page))
     stretch = None if timerange is None else parsing.timerange(timerange)
     wanted_collectors = parsing.uuid_list("collected_by_ids", collected_by_ids)
+    timecodes = None if timecode is None else parsing.timecodes(timecode)
     view = await services.catalogue.table.view()
 
     wants_originals = ORIGINAL_OF in selection.tags.one_of or ORIGINAL_OF in selection.tags.exists
@@ -151,9 +159,17 @@ async def list_flows(
             else None
             for record, ids in zip(records, collectors, strict=True)
         ]
+        if timecodes:
+            kept = await with_timecode(services.flows, view, kept, timecodes)
         return await services.flow_documents.listed(view, kept, collectors, stretch)
 
-    return await paging.page_of(request, FLOWS.select(view, selection), limit, reverse_order, show)
+    if search is None and reel is None:
+        batches = FLOWS.select(view, selection)
+    elif sort_by == "created" and not reverse_order:
+        batches = Search(search, reel).select(view, selection, paging.limit_for(request, limit) + 1)
+    else:
+        raise BadRequest("search and reel have an order of their own. Leave out sort_by and reverse_order.")
+    return await paging.page_of(request, batches, limit, reverse_order, show)
 
 
 @router.read("/flows/{flow_id}", summary="Get a flow")

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from framewell.media.origins import ambiguous_label
 from framewell.model.words import counted
 from framewell_service.catalogue import Incarnation, Record, Selection, catalogue
 from framewell_service.catalogue.shelf import FLOWS
@@ -82,8 +83,7 @@ class Survey:
         if not records:
             raise NotFound(f"No flow has the id or label {name!r}. `framewell ls` lists the flows.")
         if len(records) > 1:
-            ids = ", ".join(record.id for record in records[:5])
-            raise BadRequest(f"{len(records):,} flows have the label {name!r}. Give an id, such as {ids}.")
+            raise BadRequest(ambiguous_label(name, [record.document for record in records]))
         return records[0]
 
     async def check(self, name: str) -> LogReport:
