@@ -40,9 +40,8 @@ def listed(framewell, *words):
 
 def test_a_movie_is_one_row_and_is_found_by_reel_and_timecode(framewell, client, tmp_path):
     sources = "-f lavfi -i testsrc2=s=64x36:r=25:d=2 -f lavfi -i sine=d=2 -c:v mpeg4 -c:a aac -timecode"
-    ffmpeg(*sources.split(), "09:59:59:00", tmp_path / "C0007.mov")
+    ffmpeg(*sources.split(), "09:59:59:00", "-metadata:s:v", "reel_name=A003", tmp_path / "C0007.mov")
     movie = client.flow(framewell.json("ingest", tmp_path / "C0007.mov")["id"])
-    movie.set_tag("framewell_reel", "A003")
     client.create_flow(label="of another reel", tags={"framewell_reel": "A0031", "note": "A003"})
 
     [row] = [line.split() for line in framewell("ls").stdout.splitlines() if "C0007" in line]
@@ -59,7 +58,7 @@ def test_a_movie_is_one_row_and_is_found_by_reel_and_timecode(framewell, client,
         assert listed(framewell, "--timecode", inside, "--label", "C0007") == ["C0007"]
     for outside in ("10:00:01:00-", "09:00:00:00-09:59:58:24"):
         assert listed(framewell, "--timecode", outside, "--reel", "A003") == []
-    assert client.find(reel="A003", timecode="10:00:00:00") == [movie]
+    assert client.find(reel="A003", timecode="10:00:00:00") == client.find(f"{tmp_path.name}/C0") == [movie]
     assert listed(framewell, "--reel", "A003", "--timerange", "[5:0_") == []
 
 

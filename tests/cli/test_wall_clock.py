@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from framewell import TimeRange, Timestamp
 from framewell.model.moments import parse_duration, parse_moment
+from tests.media.clips import ffmpeg, probe
 from tests.sdk.frames import fill
 
 NOON = datetime(2026, 7, 1, 10, tzinfo=UTC)
@@ -121,3 +122,39 @@ def test_footage_that_starts_at_zero_is_not_taken_for_old(framewell, client):
     assert "not after --from" in framewell.fails("ls", flow.id, "--from", "-1m", "--to", "-2m")
     assert "only one of" in framewell.fails("ls", flow.id, "--from", "-1m", "--frames", "1")
     assert "--from" in framewell.fails("ls", flow.id, "--from", "yesterday")
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "timecode"),
+    [
+        ("-f lavfi -i testsrc2=s=64x36:r=30:d=2 -f lavfi -i sine=d=2", "out.mp4", "12:01:00:06"),
+        ("-f lavfi -i testsrc2=s=64x36:r=25:d=2", "out.mkv", "12:01:00:05"),
+        ("-f lavfi -i testsrc2=s=64x36:r=30000/1001:d=2", "out.mov", "12:01:00;05"),
+        (
+            "-f lavfi -i testsrc2=s=64x36:r=25:d=2 -vf select=mod(n+1\\,9) -fps_mode vfr",
+            "out.mov",
+            "12:01:00:05",
+        ),
+        ("-f lavfi -i testsrc2=s=64x36:r=25:d=2 -timecode 01:00:00:00", "out.mov", "01:00:01:05"),
+    ],
+)
+def test_an_export_carries_the_time_of_day(framewell, tmp_path, source, name, timecode):
+    ffmpeg(*source.split(), "-c:v", "mpeg4", "-g", 1, tmp_path / "in.mov")
+    made = framewell.json("ingest", tmp_path / "in.mov", "--start", Timestamp(NOON + timedelta(seconds=59)))
+    framewell("export", made["id"], tmp_path / name, "--from", "2026-07-01T12:01:00.2")
+    found = probe(tmp_path / name, "format_tags:stream_tags")
+    tags = {
+        key.lower(): value
+        for one in (*found["streams"], found["format"])
+        for key, value in one["tags"].items()
+    }
+    assert (tags["timecode"], tags["creation_time"][:19]) == (timecode, "2026-07-01T10:01:00")
+
+
+def test_a_wav_has_it_as_its_time_reference(framewell, tmp_path):
+    ffmpeg("-f", "lavfi", "-i", "sine=r=48000:d=1", tmp_path / "in.wav")
+    made = framewell.json("ingest", tmp_path / "in.wav", "--start", Timestamp(NOON))
+    framewell("export", made["id"], tmp_path / "out.wav", "--from", "2026-07-01T12:00:00.5")
+    tags = probe(tmp_path / "out.wav", "format_tags")["format"]["tags"]
+    assert (tags["date"], tags["creation_time"]) == ("2026-07-01", "12:00:00")
+    assert int(tags["time_reference"]) == 12 * 3600 * 48000 + 24000

@@ -9,6 +9,7 @@ import re
 from collections.abc import AsyncIterator, Callable
 
 from framewell.media import _tags
+from framewell.model.original import original_of
 from framewell.model.spelling import folded
 from framewell_service.catalogue.shelf import FLOWS, Document, Record, Selection, tag_values
 from framewell_service.dates import seconds_of
@@ -52,7 +53,10 @@ def _text(document: Document) -> bytes:
 
 
 def search_rows(record: Record | None) -> dict[bytes, bytes]:
-    return {_key(record.document): _text(record.document)} if record else {}
+    """An original has none: it is found by way of its movie."""
+    return (
+        {_key(record.document): _text(record.document)} if record and not original_of(record.document) else {}
+    )
 
 
 async def _has_flows(rows: Reader) -> bool:
@@ -75,7 +79,8 @@ async def index_older_flows(catalogue: Table) -> None:
 
     async def add(rows: Transaction) -> None:
         for record in filter(None, await FLOWS.get_many(rows, ids)):
-            rows.put(_key(record.document), _text(record.document))
+            for key, text in search_rows(record).items():
+                rows.put(key, text)
             FLOWS.list_composed(rows, record)
 
     async def finish(rows: Transaction) -> None:
@@ -166,7 +171,7 @@ async def _newest_first(view: View) -> AsyncIterator[list[bytes]]:
     if await view.get(_COMPLETE) is None:
         # Until upkeep has indexed an older store, the same rows are made from the flows' records.
         async for batch in FLOWS.select(view, Selection()):
-            yield [_key(record.document) + b"\0" + _text(record.document) for _, record in batch]
+            yield [key + b"\0" + text for _, record in batch for key, text in search_rows(record).items()]
         return
     query = Query(_ROWS, prefix_end(_ROWS), _ROWS_AT_ONCE, reverse=True)
     while rows := await view.whole_rows(query):

@@ -1,13 +1,15 @@
 """SMPTE timecode. A semicolon before the frames means drop-frame."""
 
 import re
+from datetime import time
 from fractions import Fraction
 
+_DROP_FRAME_RATES = (Fraction(30000, 1001), Fraction(60000, 1001), Fraction(120000, 1001))
 _split = re.compile(r"([0-9]{1,2}):([0-5][0-9]):([0-5][0-9])[:;]([0-9]{2,3})").fullmatch
 
 
 def _dropped_per_minute(rate: Fraction) -> int:
-    if rate not in (Fraction(30000, 1001), Fraction(60000, 1001), Fraction(120000, 1001)):
+    if rate not in _DROP_FRAME_RATES:
         raise ValueError(f"Drop-frame timecode needs a rate of 29.97 or 59.94, not {rate}. Write : for the ;")
     return round(rate) // 15
 
@@ -49,3 +51,11 @@ def format_timecode(number: int, rate: Fraction, drop: bool = False) -> str:
     seconds, frames = divmod(number, base)
     clock = f"{seconds // 3600 % 24:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
     return f"{clock}{';' if drop else ':'}{frames:02}"
+
+
+def time_of_day(clock: time, rate: Fraction) -> str:
+    """The timecode that reads as `clock` does. It is drop-frame where it can be, which keeps to the clock."""
+    frames, drop = clock.microsecond * max(round(rate), 1) // 1_000_000, rate in _DROP_FRAME_RATES
+    if drop and clock.minute % 10 and clock.second == 0:
+        frames = max(frames, _dropped_per_minute(rate))
+    return f"{clock:%H:%M:%S}{';' if drop else ':'}{frames:02}"

@@ -22,7 +22,7 @@ from framewell.media.containers.matroska import NAME_PADDING, state_display_size
 from framewell.media.containers.wave import TIME_REFERENCE
 from framewell.media.export.excerpt import Excerpt, excerpts
 from framewell.media.export.subtitles import SubtitleTrack, holds_subtitles
-from framewell.media.export.timecode import timecode_metadata, timecode_rate, wave_metadata
+from framewell.media.export.timecode import creation_metadata, timecode_metadata, timecode_rate, wave_metadata
 from framewell.media.export.track import OutputTrack
 from framewell.model.time import SECOND
 
@@ -126,7 +126,7 @@ def _write(
         origin, end = min(part.start for part in parts), max(part.end for part in parts)
         if container.is_matroska:
             origin = lead.first_ns - (lead.first_ns - origin) // _MILLISECOND * _MILLISECOND
-        metadata = json.loads(flow.tags.get(_tags.FILE_METADATA, "{}"))
+        metadata = json.loads(flow.tags.get(_tags.FILE_METADATA, "{}")) | creation_metadata(origin)
         if container.muxer == "wav":
             metadata = wave_metadata(flow, lead.excerpt, origin, metadata)
         else:

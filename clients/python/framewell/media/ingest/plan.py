@@ -139,6 +139,8 @@ class Plan:
         assert self._shift is not None
         container, shift = self._demuxer.container, self._shift
         tags = {_tags.FILE_METADATA: metadata_tag(container.metadata)} | self._timecode_tags
+        if path := self._demuxer.path:
+            tags[_tags.PATH] = str(path.resolve()).encode(errors="replace").decode()
         chapters = [
             {
                 "start": format_ns(int((chapter["start"] * tick + shift) * SECOND)),
