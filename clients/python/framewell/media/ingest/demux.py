@@ -22,6 +22,7 @@ from framewell.media.ingest.input import (
     open_pipe,
     timed_by_rate,
 )
+from framewell.media.ingest.live_clock import LiveClock
 from framewell.media.ingest.pipe import TAIL_BYTES, Pipe
 from framewell.media.ingest.track import Track, name_of
 from framewell.media.ingest.truncation import TransportTail, last_decodes, missing_bytes
@@ -36,8 +37,14 @@ class Demuxer:
     """Harmless oddities of the input are passed to `note`. Each loss of media is added to `problems`."""
 
     def __init__(
-        self, origin: Path | Pipe, name: str, rate: Fraction | None, note: Callable[[str], object]
+        self,
+        origin: Path | Pipe,
+        name: str,
+        rate: Fraction | None,
+        note: Callable[[str], object],
+        live_clock: LiveClock | None = None,
     ) -> None:
+        self.live_clock = live_clock
         self._origin, self.name, self._rate, self._note = origin, name, rate, note
         live = isinstance(origin, Pipe)
         self.path = origin if isinstance(origin, Path) else None
@@ -85,7 +92,11 @@ class Demuxer:
             and missing_bytes(self._origin)
         ):
             cut_at = self._origin.stat().st_size - _KLV_HEADER  # FFmpeg does not flag its partial frame
-        for packet in self._packets():
+        packets = self._packets()
+        if self.live_clock:
+            ticks = {index: (track.kind, track.tick) for index, track in self.tracks.items()}
+            packets = self.live_clock.retimed(packets, ticks)
+        for packet in packets:
             index = packet.stream_index
             if not packet.size or index not in self.tracks:
                 continue
@@ -121,7 +132,7 @@ class Demuxer:
         if track is None:
             return
         pts, dts = packet.pts, packet.dts
-        if self._clock and (pts is not None or dts is not None):
+        if self._clock and not self.live_clock and (pts is not None or dts is not None):
             known = dts if dts is not None else pts
             kind = track.kind if dts is not None or track.kind != "video" else "unordered"
             pts, dts = self._clock.place(packet.stream_index, known if pts is None else pts, known, kind)

@@ -17,6 +17,7 @@ from framewell.media.ingest import batch
 from framewell.media.ingest.backlog import Backlog
 from framewell.media.ingest.demux import Demuxer
 from framewell.media.ingest.destination import Destination
+from framewell.media.ingest.live_clock import LiveClock
 from framewell.media.ingest.original import Splitter
 from framewell.media.ingest.pipe import Pipe
 from framewell.media.ingest.plan import Delivery, Plan
@@ -165,9 +166,10 @@ class Job:
                 self.client.flow(id)  # a wrong address or token should fail now, not be taken for an outage
         destination = Destination(self.client, {id: self.tags})
         with pipe.stopping_on_signals():
-            demuxer = Demuxer(pipe, name, self.rate, self.note)
+            clock = LiveClock(lambda text: self.note(f"{name}: {text}")) if self.start is None else None
+            demuxer = Demuxer(pipe, name, self.rate, self.note, clock)
             label = self.label or f"recording {id[:8]}"
-            plan = Plan(demuxer, id, label, self.start or pipe.began, by_clock=self.start is None)
+            plan = Plan(demuxer, id, label, self.start, by_clock=self.start is None)
             backlog = Backlog(destination, self.note, lambda: self.note(f"Recording to flow {id} ({label})."))
             try:
                 try:

@@ -10,8 +10,6 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
-from framewell import Timestamp
-
 TAIL_BYTES = _PIPE_BYTES = 1 << 20
 _GRACE_SECONDS = 1.0
 """Ctrl-C reaches the encoder too, and it then sends the frames that it still holds."""
@@ -28,7 +26,6 @@ class Pipe:
         self._tail = bytearray()
         self.size = self._read_late = 0
         self.ended = False
-        self.began: Timestamp | None = None
 
     @property
     def stopped(self) -> bool:
@@ -70,7 +67,6 @@ class Pipe:
                 continue
             if not (data := os.read(self._descriptor, size)):
                 break
-            self.began = self.began or Timestamp.now()
             self.size += len(data)
             self._read_late += late * len(data)
             self._tail += data

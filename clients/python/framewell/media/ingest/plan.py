@@ -46,7 +46,7 @@ class _PlannedFlow:
 
 
 class Plan:
-    """`start` is the first frame's time. One taken `by_clock` is rounded to a whole frame number."""
+    """`start` is the first frame's time. With `by_clock`, the demuxer's live clock gives it instead."""
 
     def __init__(
         self, demuxer: Demuxer, id: str, label: str, start: Timestamp | None, by_clock: bool
@@ -77,16 +77,15 @@ class Plan:
         first = Fraction(_shown_from(lead, samples), lead.timescale)
         rate = lead.rate(samples)
         target = first
-        if self._start is not None:
+        if self._by_clock:
+            assert self._demuxer.live_clock
+            target = self._demuxer.live_clock.anchor(first, rate)
+        elif self._start is not None:
             start = self._start.ns
-            if self._by_clock:
-                # The feed may have begun, and waited in the pipe, while this program was starting.
-                so_far = Fraction(max(sample.pts for sample in samples), lead.timescale) - first
-                start = min(start, Timestamp.now().ns - int(so_far * SECOND))
             target = Fraction(start, SECOND)
             if rate:
                 number = nearest_frame(start, rate)
-                if self._by_clock or frame_start_ns(number, rate) == start >= 0:
+                if frame_start_ns(number, rate) == start >= 0:
                     target = number / rate
         self._shift = target - first
         # Timecode counts at the nominal rate even where the true one varies.

@@ -36,7 +36,7 @@ class Track:
         self.codec = codec_of(stream) or ""
         self._transport = transport
         self._given_rate = rate
-        tick = 1 / rate if rate else time_base(stream)
+        self.tick = tick = 1 / rate if rate else time_base(stream)
         self.timescale: int = tick.denominator
         context = stream.codec_context
         if self.kind == "audio" and self.timescale < context.sample_rate:
