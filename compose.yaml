@@ -30,5 +30,29 @@ services:
       test: [CMD, valkey-cli, ping]
       interval: 2s
 
+  # `docker compose --profile record up -d` also records the feeds in ./feeds.toml.
+  recorder:
+    profiles: [record]
+    build: .
+    command: [record, /etc/framewell/feeds.toml, --spool, /data/spool]
+    environment:
+      FRAMEWELL_URL: http://framewell:8080
+      FRAMEWELL_TOKEN: ${FRAMEWELL_RECORDER_TOKEN:-${FRAMEWELL_ADMIN_TOKEN}}
+    volumes:
+      - spool:/data
+      - type: bind
+        source: ./feeds.toml
+        target: /etc/framewell/feeds.toml
+        read_only: true
+    read_only: true
+    cap_drop: [ALL]
+    # The image's check is for the service.
+    healthcheck:
+      disable: true
+    stop_grace_period: 30s
+    restart: unless-stopped
+    depends_on: [framewell]
+
 volumes:
   frames:
+  spool:

@@ -118,6 +118,22 @@ scrub:
     requests: {cpu: 250m, memory: 512Mi}
     limits: {memory: 2Gi}
 
+recorder:
+  # Runs `framewell record` on a list of feeds.
+  enabled: false
+  # A Secret with the key feeds.toml, since the feeds' URLs hold passwords.
+  feedsSecret: ""
+  # A Secret that holds a token with the read, write and delete scopes. With none, it gets the admin token.
+  tokenSecret: ""
+  tokenKey: token
+  # Where segments wait while the service is away. Each feed takes up to its spool_size, by default 2 GB.
+  spool:
+    size: 20Gi
+    storageClass: ""
+  resources:
+    requests: {cpu: 100m, memory: 512Mi}
+    limits: {memory: 2Gi}
+
 serviceMonitor:
   enabled: false
   interval: 30s

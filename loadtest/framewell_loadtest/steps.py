@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 from msgspec import Meta
 
-from framewell_loadtest.units import format_size, parse_duration, parse_size
+from framewell.model.units import parse_duration, parse_size
+from framewell_loadtest.units import format_size
 
 Count = Annotated[int, Meta(ge=1, le=1024)]
 Size = Annotated[int, Meta(ge=64, le=5 << 30)]

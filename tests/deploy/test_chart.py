@@ -15,6 +15,7 @@ from tests.servers.service import clean_environment
 pytestmark = pytest.mark.xdist_group("kubernetes")
 
 S3 = {"store": {"url": "s3://footage/frames"}}
+RECORDER = {"recorder": {"enabled": True, "feedsSecret": "feeds"}}
 ROLE = "arn:aws:iam::123456789012:role/framewell"
 EVERYTHING = {
     "store": {"url": "rados://media/frames", "ceph": {"existingSecret": "ceph", "user": "framewell"}},
@@ -81,9 +82,9 @@ def test_upgrade_keeps_generated_secrets_and_uninstall_leaves_nothing(namespace)
 
 
 def test_every_pod_is_admitted_under_the_restricted_standard(namespace):
-    namespace.deploy(S3)
+    namespace.deploy(S3 | RECORDER)
     namespace.create("serviceaccounts", "default")
-    for name in ("framewell", "framewell-redis", "framewell-scrub"):
+    for name in ("framewell", "framewell-redis", "framewell-scrub", "framewell-recorder"):
         pod = namespace.pod(name)
         namespace.create("pods", name, spec=pod)
         assert pod["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
@@ -119,16 +120,18 @@ def test_upgrade_to_every_option(namespace):
     assert {name for name in env if name.startswith("FRAMEWELL_")} <= known
 
 
-def test_rendered_commands_serve_and_scrub(namespace, minio, tmp_path):
+def test_rendered_commands_serve_record_and_scrub(namespace, minio, tmp_path):
     store = minio.new_store()
     keys = {name: store.env[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
     namespace.create("secrets", "s3", stringData=keys)
     s3 = {"endpoint": minio.url, "region": "us-east-1", "existingSecret": "s3"}
-    namespace.deploy({"store": {"url": store.url, "s3": s3}})
+    namespace.deploy({"store": {"url": store.url, "s3": s3}} | RECORDER)
     port, redis_port = str(free_port()), str(free_port())
     # Only addresses change: there is no pod network here.
     words = {"0.0.0.0": "127.0.0.1", "8080": port, "6379": redis_port}
     words |= {
+        "/etc/framewell/feeds.toml": str(tmp_path / "feeds.toml"),
+        "/spool": str(tmp_path / "spool"),
         "framewell": str(Path(sys.executable).with_name("framewell")),
         "valkey-server": require("redis-server"),
     }
@@ -136,6 +139,7 @@ def test_rendered_commands_serve_and_scrub(namespace, minio, tmp_path):
     def container(name):
         command, env = namespace.launch_spec(name)
         env = {k: v.replace("framewell-redis:6379", f"127.0.0.1:{redis_port}") for k, v in env.items()}
+        env = {k: v.replace("//framewell:8080", f"//127.0.0.1:{port}") for k, v in env.items()}
         outside = {"HOME": str(tmp_path), "TMPDIR": str(tmp_path), "AWS_EC2_METADATA_DISABLED": "true"}
         return [words.get(word, word) for word in command], env | outside
 
@@ -158,6 +162,16 @@ def test_rendered_commands_serve_and_scrub(namespace, minio, tmp_path):
         assert http.put(frame, content=b"picture").status_code == 201
         assert http.get(frame).content == b"picture"
         assert http.get("/metrics").is_success
+
+        (tmp_path / "feeds.toml").write_text(
+            f'[[feed]]\nlabel = "door"\nurl = "udp://127.0.0.1:{free_port()}"'
+        )
+        command, env = container("framewell-recorder")
+        recorder = Process(command, tmp_path / "recorder.log", env)
+        stack.callback(recorder.kill)
+        recorder.wait_until(lambda: "door: Recording to flow" in recorder.log)
+        recorder.popen.terminate()
+        assert recorder.popen.wait(60) == 0
         service.popen.terminate()
         assert service.popen.wait(60) == 0
 
@@ -172,6 +186,7 @@ def test_rendered_commands_serve_and_scrub(namespace, minio, tmp_path):
         ({"store": {"url": ""}}, "store.url"),
         ({"store": {"url": "/a/folder/that/dies/with/the/pod"}}, "url"),
         ({"store": {"url": "rados://media/frames"}}, "store.ceph.existingSecret"),
+        ({"recorder": {"enabled": True}}, "recorder.feedsSecret"),
         ({"replicas": 3}, "replicas"),
         ({"ingress": {"enabled": True}}, "ingress.host"),
         ({"redis": {"external": {"url": "redis://:password@redis"}}}, "url"),

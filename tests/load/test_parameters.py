@@ -2,8 +2,8 @@ import pytest
 from click.testing import CliRunner
 
 from framewell.cli import main
+from framewell.model.units import parse_duration, parse_size
 from framewell_loadtest.steps import ParameterError, expand
-from framewell_loadtest.units import parse_duration, parse_size
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from tests.servers.ceph import Ceph, RadosGateway
 from tests.servers.certificates import Certificates
+from tests.servers.mediamtx import MediaMTX
 from tests.servers.process import Process, Server, eventually, free_port, wait_until
 from tests.servers.programs import ROOT, SERVERS, require, skip
 from tests.servers.redis import Redis, RedisCluster, RedisSentinel
@@ -17,6 +18,7 @@ __all__ = [
     "Ceph",
     "Certificates",
     "LocalStack",
+    "MediaMTX",
     "MinIO",
     "Process",
     "RadosGateway",

@@ -1,4 +1,4 @@
-{{/* What the pods of the service, the scrub and Redis have in common. */}}
+{{/* What the pods of the service, the scrub, the recorder and Redis have in common. */}}
 {{- define "framewell.pod" -}}
 # A Service named "framewell" would otherwise set FRAMEWELL_PORT to "tcp://...".
 enableServiceLinks: false
@@ -16,10 +16,14 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{- define "framewell.container" -}}
+{{- define "framewell.image" -}}
 image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{ include "framewell.confined" . }}
+{{- end }}
+
+{{- define "framewell.container" -}}
+{{ include "framewell.image" . }}
 volumeMounts:
   - {name: tmp, mountPath: /tmp}
   {{- if hasPrefix "rados://" .Values.store.url }}

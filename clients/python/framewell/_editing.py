@@ -32,8 +32,14 @@ _INHERITED = (
     *("avg_bit_rate", "max_bit_rate", "generation", "description"),
 )
 _APPEND_TAG = "framewell_append"
-# A clip is made to be kept, and an ingest that resumes must not mistake it for its own flow.
-_UNINHERITED_TAGS = ("segment_retention_offset", "flow_retention_offset", "framewell_ingest", _APPEND_TAG)
+# A clip is made to be kept, and an ingest or a recorder that resumes must not mistake it for its own flow.
+_UNINHERITED_TAGS = (
+    "segment_retention_offset",
+    "flow_retention_offset",
+    "framewell_ingest",
+    "framewell_record",
+    _APPEND_TAG,
+)
 
 _logger = logging.getLogger("framewell")
 

@@ -269,3 +269,12 @@ class Flow(FlowEntry):
                 yield [picture]
 
         return Reader(decoded())
+
+
+def tracks_at(tracks: list[Flow], timestamps: list[str | Timestamp]) -> list[Flow]:
+    """For each time, the first track with a frame there, or else the first. A recording's take turns."""
+    found = [track.lookup(timestamps) for track in tracks] if len(tracks) > 1 else []
+    return [
+        next((track for track, frames in zip(tracks, found, strict=False) if frames[n]), tracks[0])
+        for n in range(len(timestamps))
+    ]

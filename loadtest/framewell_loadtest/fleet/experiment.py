@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
+from framewell.model.units import parse_duration
 from framewell_loadtest.steps import WORKLOADS, Step, expand
 from framewell_loadtest.toml_file import read_toml
-from framewell_loadtest.units import parse_duration
 
 T = TypeVar("T")
 Transfer = Literal["auto", "direct", "proxy"]

@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -96,6 +96,14 @@ class Rig:
     def nginx(self, root: Path, *, unpaced: bool = True) -> str:
         """`unpaced` gives it the TCP settings that the service gives itself on loopback."""
         return self._keep(servers.start_nginx(self.folder("nginx"), root, unpaced=unpaced))
+
+    def mediamtx(self) -> str:
+        return self._keep(servers.start_mediamtx(self.folder("mediamtx")))
+
+    def program(self, name: str, command: Sequence[str], ready: Callable[[], bool]) -> int:
+        """Runs a program in a folder of its own. Returns its process id once it is ready."""
+        process = Process(command, self.folder(name) / f"{name}.log", ready)
+        return self._keep((process, process.pid))
 
     def link(self, upstream: str, shape: Shape) -> Link:
         link = Link(upstream, shape)

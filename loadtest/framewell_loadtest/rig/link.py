@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from framewell.model.units import parse_duration, parse_size
 from framewell_loadtest.rig import shaper
 from framewell_loadtest.rig.process import CannotRun
 from framewell_loadtest.rig.shaper import Shape, Traffic
-from framewell_loadtest.units import parse_duration, parse_size
 
 S3_LIKE = Shape(latency=0.03, bandwidth=50 * 2**20)
 

@@ -2,6 +2,7 @@
 
 import getpass
 import ipaddress
+import json
 import os
 import secrets
 import socket
@@ -106,6 +107,19 @@ def start_nginx(folder: Path, root: Path, *, unpaced: bool) -> tuple[Process, st
         env = os.environ | {"NGINX": "".join(f"{fd};" for fd in files)}
         url = f"http://127.0.0.1:{port}"
         return Process(command, folder / "nginx.log", (folder / "nginx.pid").exists, env, files), url
+
+
+def start_mediamtx(folder: Path) -> tuple[Process, str]:
+    """An RTSP server, to which anybody may publish."""
+    program, port = find_program("mediamtx", "Install MediaMTX (conda-forge's mediamtx)."), free_port()
+    settings = dict.fromkeys(("rtmp", "hls", "webrtc", "srt"), False) | {
+        "rtspAddress": f"127.0.0.1:{port}",
+        "rtspTransports": ["tcp"],
+        "paths": {"all_others": {}},
+    }
+    (folder / "mediamtx.yml").write_text(json.dumps(settings))
+    command, log = [program, "mediamtx.yml"], folder / "mediamtx.log"
+    return Process(command, log, lambda: listens(port), _environment("MTX_")), f"rtsp://127.0.0.1:{port}"
 
 
 def start_service(

@@ -11,7 +11,20 @@ import click
 from framewell.model.errors import FramewellError
 
 _GROUP = "framewell.commands"
-_BUILT_IN = ("clip", "demo", "edit", "export", "get", "history", "ingest", "ls", "rm", "tail", "undo")
+_BUILT_IN = (
+    "clip",
+    "demo",
+    "edit",
+    "export",
+    "get",
+    "history",
+    "ingest",
+    "ls",
+    "record",
+    "rm",
+    "tail",
+    "undo",
+)
 _is_negative = re.compile(r"-[0-9]").match
 
 

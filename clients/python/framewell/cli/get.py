@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from framewell import Client, Flow, FrameNotFound
+from framewell._flow import tracks_at
 from framewell.cli.connection import find_flow, main_track, with_client
 from framewell.cli.ranges import resolve_time
 from framewell.sequences.formats import picture_type
@@ -40,6 +41,8 @@ def get(name: str, time: str, output: str, match: Any, square_pixels: bool, clie
     timestamp, track = resolve_time(flow, time), main_track(flow)
     if square_pixels and not picture_type(output):
         raise click.UsageError("--square-pixels needs a picture to write, such as -o frame.png.")
+    if track != flow:
+        [track] = tracks_at([one for one in flow.tracks() if one.format == track.format], [timestamp])
     if square_pixels or _needs_decoding(track, output):
         from framewell.media.pictures import save_picture  # PyAV is slow to import.
 

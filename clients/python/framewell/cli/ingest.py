@@ -40,6 +40,8 @@ def ingest(path: str, no_original: bool, **options: Any) -> None:
     """
     if not path:
         raise click.UsageError("PATH is empty.")
+    if "://" in path and not Path(path).exists():  # not repeated in the message: it may hold a password
+        raise click.UsageError("PATH is a URL. `framewell record URL --label NAME` records a feed.")
     if path == "-":
         _media(None, **options)
     elif names_a_sequence(Path(path)):

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from fractions import Fraction
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from threading import Semaphore
 from typing import Any
@@ -13,6 +15,7 @@ from typing import Any
 import av
 
 from framewell import Flow, FrameInfo, FrameNotFound, FramewellError, Timestamp
+from framewell._flow import tracks_at
 from framewell.media import _tags
 from framewell.media._stored_headers import headers
 from framewell.media.containers.header import open_mp4, packet_of
@@ -44,21 +47,27 @@ class _Gop:
 
 
 def pictures(flow: Flow, timestamps: Iterable[str | Timestamp]) -> Iterator[av.VideoFrame]:
-    """The picture shown at each time, in the order asked. A multi flow means its first video track."""
-    track = next((track for track in flow.tracks() if _has_pictures(track)), None)
-    if track is None:
+    """The picture shown at each time, in the order asked. A multi flow means its first video that has one."""
+    tracks = [track for track in flow.tracks() if _has_pictures(track)]
+    if not tracks:
         raise FramewellError(
             f"Flow {flow.id} holds neither video from `framewell ingest` nor images, so it has no pictures "
             "to decode. `get` gives a frame's bytes."
         )
+    asked = list(timestamps)
+    for track, run in groupby(zip(tracks_at(tracks, asked), asked, strict=True), key=itemgetter(0)):
+        yield from _pictures_of(track, [timestamp for _, timestamp in run])
+
+
+def _pictures_of(track: Flow, timestamps: list[str | Timestamp]) -> Iterator[av.VideoFrame]:
     essence = track.metadata.get("essence_parameters") or {}
     size = essence.get("frame_width", 4096) * essence.get("frame_height", 2160)
     size *= 2 if _tags.CODEC in track.tags and essence.get("bit_depth") == 8 else 6
-    lanes = Lanes(flow._service.tuning.concurrency)
+    lanes = Lanes(track._service.tuning.concurrency)
     cores = Semaphore(os.cpu_count() or 1)  # more decoders at once would only cost memory
     started: list[Future[Any]] = []
     try:
-        for batch in _batches(track, list(timestamps), max(min(_HELD_BYTES // size, _MOST_AT_ONCE), 1)):
+        for batch in _batches(track, timestamps, max(min(_HELD_BYTES // size, _MOST_AT_ONCE), 1)):
             started = []
             for gop, _ in batch:
                 if gop.decoded is None:

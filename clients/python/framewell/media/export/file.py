@@ -58,7 +58,6 @@ def export_media(
             f"Flow {flow.id} is not video or audio from `framewell ingest`, so it cannot become {path.name} "
             "without encoding. Export it to a folder."
         )
-    container = _container_for(path, [track.tags[_tags.CODEC] for track in essence])
     if path.exists() and not force:
         raise ValueError(f"{path} exists. Give another name, or --force to replace it.")
     if not path.parent.is_dir():
@@ -68,6 +67,7 @@ def export_media(
     if not parts:
         where = f" in {wanted}. `framewell ls {flow.id}` shows what it covers" if wanted else ""
         raise FrameNotFound(f"Flow {flow.id} has no frames{where}.")
+    container = _container_for(path, [part.codec for part in parts])
     subtitles = [track for track in tracks if holds_subtitles(container, track)]
     for track in tracks:
         if track not in essence and track not in subtitles:

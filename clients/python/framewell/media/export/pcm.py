@@ -3,21 +3,29 @@
 from collections.abc import Iterable, Iterator
 
 from framewell import Frame
-from framewell.media.containers.codecs import pcm_bits
+from framewell.media.containers.codecs import is_pcm, pcm_bits
 from framewell.media.containers.segment import Sample
 from framewell.media.export.excerpt import Excerpt
 from framewell.model.buffers import Chunk
 from framewell.model.time import SECOND
 
 _CLOCK_SLACK = SECOND // 500
+_MOST_AHEAD = SECOND // 25
+"""A camera whose clock runs fast gives more samples than its recording has time for."""
+_BYTE_SILENCES = {"pcm_u8": b"\x80", "pcm_mulaw": b"\xff", "pcm_alaw": b"\xd5"}
+
+
+def is_plain_samples(codec: str) -> bool:
+    """PCM, or G.711, which containers treat alike."""
+    return is_pcm(codec) or codec in _BYTE_SILENCES
 
 
 def gapless_pcm(
     frames: Iterable[Frame], excerpt: Excerpt, start: int, rate: int, channels: int
 ) -> Iterator[Sample]:
     """The excerpt, cut to the sample, with silence in its gaps and from `start`. Times are nanoseconds."""
-    width = pcm_bits(excerpt.codec) // 8 * channels
-    silence = b"\x80" if excerpt.codec == "pcm_u8" else b"\0"
+    width = channels if excerpt.codec in _BYTE_SILENCES else pcm_bits(excerpt.codec) // 8 * channels
+    silence = _BYTE_SILENCES.get(excerpt.codec, b"\0")
     at, count = start, 0
 
     def next_sample(data: Chunk) -> Sample:
@@ -37,7 +45,7 @@ def gapless_pcm(
             missing = samples_in(begins - at)
             for done in range(0, missing, rate):
                 yield next_sample(silence * (min(missing - done, rate) * width))
-        head = samples_in(max(excerpt.start - begins, 0))
+        head = samples_in(max(excerpt.start - begins, at - begins if at - begins > _MOST_AHEAD else 0))
         cut_short = begins + frame.duration.ns > excerpt.end
         if data := frame.data[head * width : samples_in(excerpt.end - begins) * width if cut_short else None]:
             yield next_sample(data)

@@ -18,14 +18,14 @@ from framewell import Frame, FrameNotFound, TimeRange
 from framewell.media import _tags
 from framewell.media._stored_headers import header_changes
 from framewell.media.containers import bitstream
-from framewell.media.containers.codecs import Container, is_pcm, suffixes_for
+from framewell.media.containers.codecs import Container, suffixes_for
 from framewell.media.containers.edit_lists import Edit, Run
 from framewell.media.containers.header import Stream, copy_stream, open_mp4, packet_of
 from framewell.media.containers.orientation import Orientation
 from framewell.media.containers.pyav import fraction, time_base
 from framewell.media.containers.segment import Sample, segment_head
 from framewell.media.export.excerpt import Excerpt
-from framewell.media.export.pcm import gapless_pcm
+from framewell.media.export.pcm import gapless_pcm, is_plain_samples
 from framewell.model.buffers import Chunk
 from framewell.model.time import SECOND, format_ns
 
@@ -41,7 +41,7 @@ class OutputTrack:
     def __init__(self, excerpt: Excerpt, container: Container, stack: ExitStack) -> None:
         self.excerpt, self._container = excerpt, container
         flow = excerpt.flow
-        self._video, self._pcm = excerpt.kind == "video", is_pcm(excerpt.codec)
+        self._video, self._pcm = excerpt.kind == "video", is_plain_samples(excerpt.codec)
         lead = 0 if self._video or self._pcm else _AUDIO_PRE_ROLL
         stretch = TimeRange.from_ns(
             None if lead and excerpt.at_source_start else excerpt.start - lead, excerpt.end

@@ -13,6 +13,7 @@ from framewell.media.containers.header import Stream, codec_of
 from framewell.media.containers.pyav import fraction
 from framewell.media.containers.segment import Sample
 from framewell.media.ingest.clock import TransportClock
+from framewell.media.ingest.connection import Connection
 from framewell.media.ingest.cutter import Cut
 from framewell.media.ingest.input import (
     is_described,
@@ -38,17 +39,21 @@ class Demuxer:
 
     def __init__(
         self,
-        origin: Path | Pipe,
+        origin: Path | Pipe | Connection,
         name: str,
         rate: Fraction | None,
         note: Callable[[str], object],
         live_clock: LiveClock | None = None,
+        segment_seconds: float | None = None,
     ) -> None:
         self.live_clock = live_clock
         self._origin, self.name, self._rate, self._note = origin, name, rate, note
-        live = isinstance(origin, Pipe)
+        live = not isinstance(origin, Path)
         self.path = origin if isinstance(origin, Path) else None
-        self.container = open_pipe(origin, name) if isinstance(origin, Pipe) else open_file(origin)
+        if isinstance(origin, Connection):
+            self.container = origin.container
+        else:
+            self.container = open_pipe(origin, name) if isinstance(origin, Pipe) else open_file(origin)
         self.problems: list[str] = []
         self.tracks: dict[int, Track] = {}
         if lacks_timestamps(self.container) != bool(rate):
@@ -64,7 +69,10 @@ class Demuxer:
                 self._leave_out(stream, reason)
             elif stream.type in ("video", "audio") or codec_of(stream):
                 seconds = _LIVE_SECONDS if live else _FILE_SECONDS
-                self.tracks[stream.index] = Track(stream, seconds, transport, rate)
+                if segment_seconds:
+                    seconds = segment_seconds * 0.975  # so that a GOP a hair short of it is not doubled
+                lossy = isinstance(origin, Connection)
+                self.tracks[stream.index] = Track(stream, seconds, transport, rate, lossy=lossy)
         videos = [
             fraction(track.stream.guessed_rate) for track in self.tracks.values() if track.kind == "video"
         ]
@@ -116,8 +124,12 @@ class Demuxer:
             self._report_losses(track)
 
     def _packets(self) -> Iterator[Any]:
+        packets = timed_by_rate(self.container, self._rate) if self._rate else self.container.demux()
+        if isinstance(self._origin, Connection):
+            yield from self._origin.watched(packets, self.tracks)
+            return
         try:
-            yield from timed_by_rate(self.container, self._rate) if self._rate else self.container.demux()
+            yield from packets
         except av.FFmpegError as error:
             self.problems.append(
                 f"{self.name} is truncated or damaged: reading stopped at “{error.strerror}”."
@@ -149,7 +161,7 @@ class Demuxer:
         ends_mid_packet = self.container.format.name == "mpegts" and self._trim_transport()
         if not (missing or ends_mid_packet or self._partial):
             pass
-        elif isinstance(origin, Pipe) and origin.stopped:
+        elif not isinstance(origin, Path) and origin.stopped:
             if self._partial:
                 self._note(f"Left out {counted(self._partial, 'frame')} that had only partly arrived.")
         else:
@@ -168,7 +180,7 @@ class Demuxer:
     def _trim_transport(self) -> bool:
         """Drop each track's last frame if it is incomplete. Says whether the input was cut."""
         origin = self._origin
-        if isinstance(origin, Pipe):
+        if not isinstance(origin, Path):
             tail = TransportTail(origin.tail)
         else:
             with origin.open("rb") as file:

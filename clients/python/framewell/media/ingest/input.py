@@ -80,8 +80,8 @@ def _not_media(name: str, cure: str = "") -> ValueError:
     )
 
 
-def late_tracks(container: InputContainer) -> list[str]:
-    """The video and audio that FFmpeg met after the probe. PyAV skips them, and only FFmpeg's log tells."""
+def listed_tracks(container: InputContainer) -> list[tuple[int, str, str]]:
+    """The index, kind and codec of the video and audio as they now are. Only FFmpeg's log tells."""
     level = av.logging.get_level()
     av.logging.set_level(av.logging.INFO)
     try:
@@ -89,8 +89,13 @@ def late_tracks(container: InputContainer) -> list[str]:
     finally:
         av.logging.set_level(level)
     found = re.findall(r"^ +Stream #0:(\d+)\S*: (Video|Audio): (\w+)", listing, re.MULTILINE)
-    late = sorted({item for item in found if int(item[0]) >= len(container.streams)})
-    return [f"Track {index} ({kind.lower()}, {codec})" for index, kind, codec in late]
+    return sorted({(int(index), kind.lower(), codec) for index, kind, codec in found})
+
+
+def late_tracks(container: InputContainer) -> list[str]:
+    """The video and audio that FFmpeg met after the probe. PyAV skips them."""
+    late = [track for track in listed_tracks(container) if track[0] >= len(container.streams)]
+    return [f"Track {index} ({kind}, {codec})" for index, kind, codec in late]
 
 
 def lacks_timestamps(container: InputContainer) -> bool:

@@ -10,21 +10,30 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
+from framewell.media.ingest.programme_tables import ProgrammeTables
+
 TAIL_BYTES = _PIPE_BYTES = 1 << 20
 _GRACE_SECONDS = 1.0
 """Ctrl-C reaches the encoder too, and it then sends the frames that it still holds."""
 
 
 class Pipe:
-    """A file for FFmpeg. What is read before `forget` can be read again, for a longer probe."""
+    """A file for FFmpeg. What is read before `forget` can be read again, for a longer probe.
 
-    def __init__(self, descriptor: int) -> None:
+    With `pauses`, it seems to end wherever MPEG-TS changes its tracks, until `resume`. FFmpeg would mangle
+    the frames on both sides.
+    """
+
+    def __init__(self, descriptor: int, *, pauses: bool = False) -> None:
         self._descriptor = descriptor
+        self._tables = ProgrammeTables() if pauses else None
+        self._after_pause = b""
+        self.paused = False
         self._seen: list[bytes] | None = []
         self._again: deque[bytes] = deque()
         self._deadline: float | None = None
         self._tail = bytearray()
-        self.size = self._read_late = 0
+        self.size = self._read_late = self._opened_at = 0
         self.ended = False
 
     @property
@@ -42,6 +51,19 @@ class Pipe:
         self._again.extendleft(reversed(self._seen or ()))
         self._seen = []
 
+    def resume(self) -> None:
+        self._again.clear()
+        self._seen, self._opened_at, self.paused = [], self.size, False
+
+    def repeat_from(self, position: int) -> None:
+        """Begin again at a position that FFmpeg reported."""
+        # Always further on than last time, and no further back than the tail reaches.
+        back = min(self.size - self._opened_at - max(position, 1), len(self._tail))
+        data = bytes(self._tail[len(self._tail) - back :])
+        if back < len(self._tail) or len(data) > sum(map(len, self._again)):
+            self._again = deque([data] if data else [])
+        self._seen, self._opened_at = [], self.size - sum(map(len, self._again))
+
     def forget(self) -> None:
         self._seen = None
 
@@ -55,6 +77,17 @@ class Pipe:
         return data
 
     def _receive(self, size: int) -> bytes:
+        if self.paused:
+            return b""
+        data, self._after_pause = self._after_pause or self._arrived(size), b""
+        if self._tables and (change := self._tables.change_in(data)) is not None:
+            data, self._after_pause, self.paused = data[:change], data[change:], True
+        self.size += len(data)
+        self._tail += data
+        del self._tail[:-TAIL_BYTES]
+        return data
+
+    def _arrived(self, size: int) -> bytes:
         while not self.ended and self._read_late <= _PIPE_BYTES:
             # Past the deadline, what is already in the pipe has still arrived.
             late = self._deadline is not None and time.monotonic() >= self._deadline
@@ -67,10 +100,7 @@ class Pipe:
                 continue
             if not (data := os.read(self._descriptor, size)):
                 break
-            self.size += len(data)
             self._read_late += late * len(data)
-            self._tail += data
-            del self._tail[:-TAIL_BYTES]
             return data
         self.ended = True
         return b""

@@ -27,14 +27,25 @@ def name_of(stream: Stream) -> str:
 
 
 class Track:
-    """`seconds` is the least that a segment lasts. `rate` is given for a stream with no timestamps."""
+    """`seconds` is the least that a segment lasts. `rate` is given for a stream with no timestamps.
 
-    def __init__(self, stream: Stream, seconds: float, transport: bool, rate: Fraction | None = None) -> None:
+    In a transport stream or a `lossy` one, a hole is frames that were lost, not a frame that is held.
+    """
+
+    def __init__(
+        self,
+        stream: Stream,
+        seconds: float,
+        transport: bool,
+        rate: Fraction | None = None,
+        *,
+        lossy: bool = False,
+    ) -> None:
         self.stream = stream
         self.name = name_of(stream)
         self.kind: str = stream.type if stream.type in ("video", "audio") else "data"
         self.codec = codec_of(stream) or ""
-        self._transport = transport
+        self._transport, self._lossy = transport, transport or lossy
         self._given_rate = rate
         self.tick = tick = 1 / rate if rate else time_base(stream)
         self.timescale: int = tick.denominator
@@ -46,7 +57,7 @@ class Track:
         self._step = int(tick * self.timescale)
         self._slack = self.timescale * 3 // 2000 + 1
         """How far a clock in milliseconds may be from the true time."""
-        held = self.timescale // 2 if transport else 1 << 31
+        held = self.timescale // 2 if self._lossy else 1 << 31
         self.cutter = Cutter(round(seconds * self.timescale), held if self.kind == "video" else self._slack)
         self._annex_b = self.codec in ("h264", "hevc") and bitstream.is_annex_b(context.extradata)
         self._config: bytes | None = None
@@ -163,7 +174,7 @@ class Track:
         period = float(self.timescale / rate)
         shown = [sample for sample in cut.placed() if not sample.discard]
         for sample in shown[:-_LAST_GOP_HOLES] if cut.final else shown:
-            frames = max(round(sample.duration / period), 1) if self._transport else 1
+            frames = max(round(sample.duration / period), 1) if self._lossy else 1
             self._irregular += abs(sample.duration - frames * period) > self._slack
         # A transport stream may have 2% of irregular frames, from glitches and splices, and keep its rate.
-        self.variable |= self._irregular > (2 + self.packets // 50 if self._transport else 0)
+        self.variable |= self._irregular > (2 + self.packets // 50 if self._lossy else 0)
