@@ -5,11 +5,15 @@ import random
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from framewell_service.dates import date_time, seconds_of
 from framewell_service.maintenance.retention import apply_retention
 from framewell_service.services import open_offline
 from framewell_service.settings import Settings
+from framewell_service.timeline.deleting import delete_frames
+from framewell_service.timeline.edit import edit_segments
+from framewell_service.timeline.timeline import Timeline
 from tests.api.remote import TICK, RemoteFlow, http, numbered, ok, refused
 from tests.api.wire import span
 
@@ -170,3 +174,22 @@ def test_undoing_random_removals_in_turn_restores_each_earlier_state(service):
     for state in reversed(states):
         ok(undo(flow))
         assert (flow.read(), flow.summary()["frames"]) == (state, len(state))
+
+
+@pytest.mark.parametrize("what", ["frames", "flow"])
+def test_frames_that_wait_for_the_same_commit_as_their_removal_come_back(service, flow, what):
+    async def run():
+        async with open_offline(Settings(store=service.store.url)) as services:
+            opened = await services.flows.open(flow.id)
+            (segment,) = await anext(opened.timeline.segments())
+            later = replace(segment, start=10 * TICK, end=20 * TICK, ts_offset=10 * TICK)
+
+            async def place(transaction):
+                await edit_segments(transaction, await Timeline(transaction).totals(), placed=[later])
+
+            placing = opened.change(place)
+            await (delete_frames(opened, 0, 20 * TICK) if what == "frames" else services.flows.delete(opened))
+            await placing
+
+    asyncio.run(run())
+    assert counts(undo(flow)) == (20, 0)

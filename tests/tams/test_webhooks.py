@@ -154,3 +154,14 @@ def test_a_disabled_webhook_misses_events_and_keeps_its_key(tams, flow, new_rece
     tams.put(receiver.path, receiver.webhook | {"url": elsewhere.url}, 201)
     elsewhere.until(ADDED, flow.add(second(2)))
     assert "x-key" not in elsewhere.attempts[-1].headers
+
+
+def test_what_an_undo_brings_back_is_sent_as_new(tams, new_receiver):
+    flow = tams.create(video())
+    object_id = flow.add(second(3), b"pictures")
+    tams.delete(flow.path)
+    receiver = new_receiver(tams, flow_ids=[flow.id], events=["flows/created", ADDED])
+    assert RemoteFlow(tams.service, flow.id).request("POST", "/undo").json()["done"]
+    events = receiver.until(ADDED, object_id)
+    assert subjects(events) == [("flows/created", flow.id), (ADDED, flow.id)]
+    assert fetched(events[-1][1]["segments"][0]) == b"pictures"

@@ -15,7 +15,7 @@ from framewell_service.index.background import Background
 from framewell_service.index.feed import Marker
 from framewell_service.index.replica import Replica
 from framewell_service.index.state import State
-from framewell_service.index.transaction import Moved, Transaction
+from framewell_service.index.transaction import Moved, NextEntry, Transaction
 from framewell_service.log import Entry
 from framewell_service.log.floor import elapsed
 
@@ -128,6 +128,8 @@ class Committer:
             savepoint = transaction.savepoint()
             try:
                 outcomes.append(None if future.cancelled() else await change(transaction))
+            except NextEntry:
+                break
             except (Moved, Unavailable):
                 raise
             except Exception as refusal:

@@ -14,6 +14,10 @@ class Moved(Exception):
     """The table left the position that a transaction was reading."""
 
 
+class NextEntry(Exception):
+    """A change must not share an entry with those before it, and waits for the next."""
+
+
 class Transaction(Reader):
     """Reads see this transaction's own writes. A change may run more than once, so it keeps no state."""
 
@@ -49,6 +53,11 @@ class Transaction(Reader):
     def note(self, note: bytes) -> None:
         self.notes.append(note)
         self.size += len(note)
+
+    def begin_entry(self) -> None:
+        """Call before writing. The position before this entry then has all that this change can see."""
+        if self.changes:
+            raise NextEntry
 
     def savepoint(self) -> tuple[int, int]:
         return len(self._steps), len(self.notes)

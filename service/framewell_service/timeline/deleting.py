@@ -47,6 +47,9 @@ class Deletion(NamedTuple):
 
     async def step(self, transaction: Transaction) -> "Deletion | None":
         timeline, position = Timeline(transaction), self.position or transaction.position
+        if (await timeline.totals()).arrival[0] == transaction.position:
+            # An undo reads the position before this one, which would lack the frames just placed.
+            transaction.begin_entry()
         cause = Cause(self.removal_id or new_removal_id(), self.by)
         page: list[Segment] = await anext(
             timeline.segments(self.resume, self.end, page=_SEGMENTS_PER_COMMIT), []

@@ -162,6 +162,8 @@ class Flows:
         """`only_if` takes the flow's rows and id, and is asked inside the commit."""
 
         async def change(transaction: Transaction) -> bool:
+            # An undo, and `gc`, take the position before this one for the flow's last state.
+            transaction.begin_entry()
             head = await read_head(transaction, flow.id)
             check_writable(head)
             if only_if and not await only_if(transaction, flow.id):
