@@ -13,7 +13,6 @@ def remove_checksums():
 
 def remove_chain():
     """Any entry may follow any other, and the first that is absent is the log's end."""
-    from framewell_service.index.replica import Replica
     from framewell_service.index.state import State
 
     apply, replay = State.apply, Log.replay
@@ -32,4 +31,4 @@ def remove_chain():
 
     patch.object(State, "apply", apply_unlinked).start()
     patch.multiple(Log, replay=replay_to_first_gap, check_no_gap=find_nothing, check_has=find_nothing).start()
-    patch.object(Replica, "_check_reaches", lambda *_: None).start()
+    patch.object(State, "check_reaches", lambda *_: None).start()

@@ -96,7 +96,7 @@ class Committer:
     async def _commit(self) -> None:
         started = elapsed()
         for _ in range(_TRIES):
-            await self._replica.make_room()
+            await self._replica.folds.make_room()
             await self._replica.vet()
             state = await self._take_turn()
             transaction = Transaction(state)

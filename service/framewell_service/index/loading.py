@@ -70,36 +70,50 @@ async def load_root(layout: Layout, number: int) -> State:
 
 
 async def replay(state: State, *, until: float = math.inf, width: int = 1) -> State:
-    """Apply the entries that follow, in bounded memory: a long run is skipped by a newer root, or folded."""
+    """Apply the entries that follow, in bounded memory: a newer root stands in for a long run."""
     log = state.layout.log
     while True:
         if not state.is_chained:
             async for checkpoint in format1.checkpoints(log.store, log.name, state.tip.position, until):
-                state = await _applied(state, checkpoint)
+                state = await _applied(state, checkpoint, until)
         stop = min(until, state.tip.position + _ENTRIES_BETWEEN_LOOKS)
         async with aclosing(log.replay(state.tip.position, until=stop, width=width)) as entries:
             async for entry in entries:
-                state = await _applied(state, entry)
+                state = await _applied(state, entry, until)
         if state.tip.position < stop or stop == until:
             return state
-        if until == math.inf and (newest := await log.roots.newest(state.root.number)) > state.root.number:
-            state = state.rebased(await log.roots.read(newest))
+        if until == math.inf:
+            state = await on_newest_root(state)
         width = 16
 
 
-async def _applied(state: State, entry: Entry) -> State:
+async def on_newest_root(state: State) -> State:
+    roots = state.layout.log.roots
+    newest = await roots.newest(state.root.number)
+    return state.rebased(await roots.read(newest)) if newest > state.root.number else state
+
+
+async def _applied(state: State, entry: Entry, until: float) -> State:
     state.apply(entry)
-    if state.memory > _LONGEST_TAIL_BYTES + 2 * state.layout.tail_size or (
-        len(state.entries) >= _LONGEST_TAIL_ENTRIES
-    ):
-        return await _folded(state)
+    if until == math.inf and _is_long(state):
+        state = await on_newest_root(state)
+    # Writers keep the tails of format 2 short, so reading them never depends on a write to the store.
+    if not state.is_chained and _is_long(state):
+        state = await _folded(state, until)
     # Applying a long run of entries never waits by itself, and other requests must go on meanwhile.
     await asyncio.sleep(0)
     return state
 
 
-async def _folded(state: State) -> State:
+def _is_long(state: State) -> bool:
+    most_bytes = _LONGEST_TAIL_BYTES + 2 * state.layout.tail_size
+    return state.memory > most_bytes or len(state.entries) >= _LONGEST_TAIL_ENTRIES
+
+
+async def _folded(state: State, until: float = math.inf) -> State:
     if state.layout.may_write:
         with suppress(StoreFull):
-            return state.rebased(await fold(state))
+            # Another process may have made the next root first, at a later position.
+            if (root := await fold(state)).ref.tip.position <= until:
+                return state.rebased(root)
     return state

@@ -3,6 +3,9 @@
 Its fields are `position`, `commit`, `root`, `root_number` and `root_position`, and each entry's number.
 A second key exists while the log is followed. PUBLISH cannot tell that: in a cluster it counts only the
 subscribers of one node.
+
+A full Redis refuses a script's writes unless the first is a delete. Turns and new roots begin with one, since
+only a fold lets a tail expire: without them, a Redis that had filled up would stay full.
 """
 
 import math
@@ -66,9 +69,13 @@ end
 local is_new_root = tonumber(root_number) > (tonumber(known[2]) or -1)
 if is_new_root then
   folded = tonumber(root_position)
+  redis.call('HDEL', KEYS[1], 'root')
   set('root_number', root_number) set('root_position', root_position) set('root', root)
 end
-if #fields > 0 then redis.call('HSET', KEYS[1], unpack(fields)) end
+-- The turn is given up even if Redis is too full for the entries.
+local stored = #fields > 0 and redis.pcall('HSET', KEYS[1], unpack(fields))
+if turn ~= '' and redis.call('GET', KEYS[3]) == turn then redis.call('DEL', KEYS[3]) end
+if type(stored) == 'table' then return stored end
 
 if is_new_root then
   -- The last small entries stay, so that a process that is a little behind need not fetch the root.
@@ -85,7 +92,6 @@ if furthest == folded then
 elseif was_folded then
   redis.call('PERSIST', KEYS[1])
 end
-if turn ~= '' and redis.call('GET', KEYS[3]) == turn then redis.call('DEL', KEYS[3]) end
 return {{furthest, redis.call('EXISTS', KEYS[4])}}
 """
 
@@ -95,10 +101,10 @@ local holder, waiter = unpack(redis.call('MGET', KEYS[3], KEYS[4]))
 local first = not waiter or waiter == ARGV[1]
 if holder ~= ARGV[1] and (holder or not first) then
   -- The first to wait goes next, so that a busy process cannot keep the turn for ever.
-  if first then redis.call('SET', KEYS[4], ARGV[1], 'PX', 50) end
+  if first then redis.call('DEL', KEYS[4]) redis.call('SET', KEYS[4], ARGV[1], 'PX', 50) end
   return 0
 end
-redis.call('SET', KEYS[3], ARGV[1], 'PX', 1000)
+redis.call('DEL', KEYS[3]) redis.call('SET', KEYS[3], ARGV[1], 'PX', 1000)
 if waiter and first then redis.call('DEL', KEYS[4]) end
 """
     + _TIP
@@ -109,7 +115,7 @@ _END_TURN = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEY
 
 _TAKE_FOLD = """
 if (tonumber(redis.call('GET', KEYS[1])) or 0) >= tonumber(ARGV[1]) then return 0 end
-redis.call('SET', KEYS[1], ARGV[1], 'PX', 5000)
+redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], ARGV[1], 'PX', 5000)
 return 1
 """
 

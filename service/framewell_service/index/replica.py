@@ -2,8 +2,7 @@
 
 import asyncio
 import math
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -12,16 +11,15 @@ from opentelemetry import metrics
 from framewell_service.errors import StoreFull, Unavailable
 from framewell_service.index import folding, loading
 from framewell_service.index.background import Background, start_task
-from framewell_service.index.damage import record_damage, rescue_entries
+from framewell_service.index.damage import check_tip, record_damage, rescue_entries
+from framewell_service.index.fold_scheduler import FoldScheduler
 from framewell_service.index.state import Layout, State
 from framewell_service.index.tail import News, SharedTail
 from framewell_service.log import BelowFloor, Entry, LogDamaged, TableRoot, Tip
 from framewell_service.log.floor import elapsed
 
-_LOOK_PAST_TIP = 4
 _ENTRIES_TO_TELL = 64
-_MOST_UNFOLDED_BYTES = 16 << 20
-_MOST_UNFOLDED_ENTRIES = 1024
+_JUST_SYNCED_SECONDS = 0.1
 
 _lag = metrics.get_meter("framewell").create_histogram(
     "framewell.index.lag",
@@ -54,6 +52,7 @@ class Replica:
         self.tail = tail
         self.has_been_written: Callable[[], Awaitable[bool]] | None = None
         """Asked when the log seems empty, for a witness that it once was not."""
+        self.folds = FoldScheduler(self, shared.background, shared.idle_seconds)
         self._shared = shared
         self._state: State | None = None
         self._lock = asyncio.Lock()
@@ -65,12 +64,16 @@ class Replica:
         self._level = (-math.inf, 0)
         """When the last catch-up began, and the position that it reached."""
         self._probe: tuple[float, int, asyncio.Future[bool | None]] | None = None
-        self._folding: asyncio.Task[None] | None = None
         self._rescued_at_floor = 0
 
     @property
     def memory(self) -> int:
         return 4000 + (self._state.memory if self._state else 0)
+
+    @property
+    def loaded(self) -> State | None:
+        """The state that is in memory, however old."""
+        return self._state
 
     def forget(self) -> None:
         self._state = None
@@ -139,34 +142,27 @@ class Replica:
             return
         state.apply(entry)
         self._shared.on_use(self)
-        root = state.root
-        await self._tell(state, [entry], turn)
-        if folding.is_due(state):
-            self._fold_meanwhile(self._fold_if_due)
-        elif root.number and root.tip.position == entry.after:
-            # The hint may say that the log is idle at this root, and readers would not search beyond it.
-            self._shared.background.run(
-                self.log.write_hint(root, is_idle=False), f"Log {self.log.name}'s hint"
-            )
+        await self.tell(state, [entry], turn)
+        self.folds.after_commit(state, entry)
 
-    async def make_room(self) -> None:
-        """Hold a writer back while folds are far behind, or the tail would grow without limit."""
-        state = self._state
-        if state and (
-            state.memory > _MOST_UNFOLDED_BYTES + 2 * self.layout.tail_size
-            or len(state.entries) > _MOST_UNFOLDED_ENTRIES
-        ):
-            await asyncio.shield(self._fold_meanwhile(self.fold))
+    async def move_to(self, root: TableRoot, folded: State) -> State:
+        """The state on a newer root. `folded` stands in if the state has been forgotten meanwhile."""
 
-    async def fold(self, *, is_idle: bool = False) -> None:
-        """Write a root at the log's end, unless there is one."""
-        for _ in range(5):
-            await self.catch_up(elapsed())
-            state = await self.state(-math.inf)
-            position = state.tip.position
-            if (folded := await self._fold(state, is_idle)) and folded.root.tip.position >= position:
-                return
-        raise keeps_moving()
+        async def move() -> State:
+            state = self._state or folded
+            if state.root.number < root.ref.number and not state.adopt(root.ref):
+                state = state.rebased(root)
+            return self._install(state) if self._state else state
+
+        async with self._lock:
+            return await self._guarded(move)
+
+    async def tell(self, state: State, entries: Sequence[Entry] = (), turn: str = "") -> None:
+        """If Redis misses this, whoever next probes the store catches it up."""
+        whole = [entry for entry in entries[-_ENTRIES_TO_TELL:] if entry.after + 1 == entry.position]
+        with suppress(Unavailable):
+            told = await self.tail.tell(state.tip, state.root, whole, turn)
+            self._told = max(self._told, told)
 
     def _is_vet_due(self) -> bool:
         return elapsed() - self._vetted_at >= self.log.floors.period / 2
@@ -220,7 +216,7 @@ class Replica:
             state = await self._follow(state, news)
             if state.tip.position < witness.position:
                 state = await loading.replay(state)
-            self._check_reaches(state, witness)
+            state.check_reaches(witness)
         self._synced_at = started
         return self._install(state)
 
@@ -243,41 +239,25 @@ class Replica:
             started, hint = elapsed(), await self.log.read_hint()
             self._witness = max(self._witness, hint.root.tip)
             state = await loading.rebuild(self.layout, hint)
-        self._check_reaches(state, witness)
+        state.check_reaches(witness)
         if not state.tip.position and self.has_been_written and await self.has_been_written():
-            self._check_reaches(state := await loading.replay(state), Tip(1))
+            state = await loading.replay(state)
+            state.check_reaches(Tip(1))
         _lag.record(state.unfolded)
         self._told, self._vetted_at, self._level = 0, started, (started, state.tip.position)
-        await self._tell(state, state.entries)
-        is_idle = time.time() - state.time > self._shared.idle_seconds
-        if self.layout.may_write and state.tip.position:
-            if is_idle and (state.unfolded or not hint.is_idle):
-                self._fold_meanwhile(lambda: self.fold(is_idle=True))
-            elif folding.is_due(state):
-                self._fold_meanwhile(self._fold_if_due)
+        await self.tell(state, state.entries)
+        self.folds.after_rebuild(state, hint)
         return state
 
     async def _vet(self) -> State:
-        started, state = elapsed(), self._state or await self._sync()
+        started, state = elapsed(), self._state
+        # An old tip proves nothing of the newest entries, and a root may since have made it mere history.
+        if state is None or started - self._synced_at > _JUST_SYNCED_SECONDS:
+            state = await self._sync()
         if self._is_vet_due():
-            tip = state.tip
-            await asyncio.gather(
-                self.log.check_floor(tip.position),
-                # An entry that a root holds is only history, and its loss is for `scrub` to report.
-                self.log.check_has(tip) if state.unfolded else self._check_has_root(state),
-                self.log.check_no_gap(tip.position, tip.position + _LOOK_PAST_TIP),
-            )
+            await check_tip(state, self._shared.check_store)
             self._vetted_at = started
         return state
-
-    async def _check_has_root(self, state: State) -> None:
-        """Or this process would go on writing to a log that the store has lost."""
-        if not (number := state.root.number):
-            await self._shared.check_store()
-        elif not await self.log.roots.exists(number):
-            if (await self.log.floors.refresh()).root > number:
-                raise BelowFloor
-            raise LogDamaged(self.log.roots.key(number), "is missing")
 
     async def _catch_up(self) -> State:
         started, state = elapsed(), await self._sync()
@@ -289,64 +269,17 @@ class Replica:
         if reached > told and (await self.tail.read(None)).tip.position < reached:
             # Only the store knew of these entries, so only the store can say that no others follow a gap.
             await self.log.check_no_gap(reached, reached + loading.LOOK_PAST_END)
-            await self._tell(state, [entry for entry in state.entries if entry.position > told])
+            if folding.is_due(state):
+                # Nor does Redis hear of the writer's roots, without which the tail would only grow.
+                state = await loading.on_newest_root(state)
+            await self.tell(state, [entry for entry in state.entries if entry.position > told])
         _lag.record(reached - told)
         self._level = (started, reached)
         return self._install(state)
 
-    def _check_reaches(self, state: State, witness: Tip) -> None:
-        """`witness` must have been known before the store was read."""
-        if state.tip.position < witness.position:
-            raise self.log.missing(state.tip.position + 1)
-        if (
-            witness != state.tip
-            and witness.commit
-            and state.commit_at(witness.position) not in (None, witness.commit)
-        ):
-            raise self.log.replaced(witness.position)
-
     def _install(self, state: State) -> State:
         self._state, self._witness = state, max(self._witness, state.tip)
         self._shared.on_use(self)
-        return state
-
-    async def _tell(self, state: State, entries: list[Entry], turn: str = "") -> None:
-        """If Redis misses this, whoever next probes the store catches it up."""
-        whole = [entry for entry in entries[-_ENTRIES_TO_TELL:] if entry.after + 1 == entry.position]
-        with suppress(Unavailable):
-            told = await self.tail.tell(state.tip, state.root, whole, turn)
-            self._told = max(self._told, told)
-
-    def _fold_meanwhile(self, fold: Callable[[], Awaitable[None]]) -> "asyncio.Task[None]":
-        async def run() -> None:
-            await fold()
-
-        if self._folding is None or self._folding.done():
-            self._folding = self._shared.background.run(run(), f"Folding log {self.log.name}")
-        return self._folding
-
-    async def _fold_if_due(self) -> None:
-        while (state := self._state) and folding.is_due(state):
-            if not (await self.tail.take_fold(state.root.number + 1) and await self._fold(state, False)):
-                return
-
-    async def _fold(self, state: State, is_idle: bool) -> State | None:
-        """The state on its new root. None if it has to be loaded again first."""
-        if state.unfolded:
-            try:
-                root = await folding.fold(state)
-            except BelowFloor:
-                self.forget()
-                return None
-            async with self._lock:
-                state = self._state or state
-                if state.root.number < root.ref.number and not state.adopt(root.ref):
-                    state = state.rebased(root)
-                if self._state:
-                    self._install(state)
-        if state.root.number:
-            await self._tell(state, [])
-            await self.log.write_hint(state.root, is_idle=is_idle and not state.unfolded)
         return state
 
 

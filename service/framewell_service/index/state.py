@@ -8,7 +8,17 @@ from typing import TypeVar
 from framewell_service.index import searching
 from framewell_service.index.page_cache import PageCache, PagesAtHand
 from framewell_service.index.rows import Pair, Query, Reader, Weigh, split
-from framewell_service.log import BelowFloor, Changes, Entry, Log, LogDamaged, PageRef, RootRef, TableRoot
+from framewell_service.log import (
+    BelowFloor,
+    Changes,
+    Entry,
+    Log,
+    LogDamaged,
+    PageRef,
+    RootRef,
+    TableRoot,
+    Tip,
+)
 
 T = TypeVar("T")
 _Search = Callable[[Sequence[PageRef], Changes, PagesAtHand], T]
@@ -80,6 +90,17 @@ class State(Reader):
         tips = (self.root.tip, *(entry.tip for entry in self.entries))
         return next((tip.commit for tip in tips if tip.position == position), None)
 
+    def check_reaches(self, witness: Tip) -> None:
+        """Raise unless this history includes `witness`, which must be known from before the log was read."""
+        if self.tip.position < witness.position:
+            raise self.layout.log.missing(self.tip.position + 1)
+        if (
+            witness != self.tip
+            and witness.commit
+            and self.commit_at(witness.position) not in (None, witness.commit)
+        ):
+            raise self.layout.log.replaced(witness.position)
+
     def adopt(self, root: RootRef) -> bool:
         """Count from a newer root without reading it, which can be done if its pages are the same."""
         if root.tree != self.root.tree or self.commit_at(root.tip.position) != root.tip.commit:
@@ -91,6 +112,9 @@ class State(Reader):
 
     def rebased(self, root: TableRoot) -> "State":
         """A state on a newer root, with the entries of this one that come after it."""
+        if root.ref.tip.position <= self.tip.position:
+            # A root from another history would take the place of acknowledged entries in silence.
+            self.check_reaches(root.ref.tip)
         state = State(self.layout, root)
         for entry in self.entries:
             if entry.after <= state.tip.position:

@@ -61,4 +61,4 @@ class Table:
 
     async def fold(self, *, is_idle: bool = False) -> None:
         """Write a root at the log's end. `is_idle` also tells readers not to search far beyond it."""
-        await self._replica.fold(is_idle=is_idle)
+        await self._replica.folds.fold(is_idle=is_idle)

@@ -32,6 +32,8 @@ _GC_POLL = 300.0
 
 _HOLD = """
 if (redis.call('GET', KEYS[1]) or ARGV[1]) ~= ARGV[1] then return 0 end
+-- A full Redis takes the SET only after a delete, and needs a leader to fold its idle tails away.
+redis.call('DEL', KEYS[1])
 redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
 return 1
 """
