@@ -96,6 +96,16 @@ def test_each_segment_plays_by_itself(name, client, stored, tmp_path):
             assert len(decoded) == len(frames) - leading
 
 
+def test_a_multi_flow_that_has_lost_a_track_exports_the_rest(clip, stored, tmp_path, caplog):
+    flow, out = stored("h264.mp4"), tmp_path / "out.mp4"
+    _, sound = flow.tracks()
+    sound.destroy()
+    export_media(flow, out)
+    assert [track["codec_type"] for track in facts(out)[0]] == ["video"]
+    assert facts(out)[0][0]["flags"] == facts(clip("h264.mp4"))[0][0]["flags"]
+    assert f"Track {sound.id}" in caplog.text
+
+
 def test_flows_are_valid_tams_and_true(stored, shared_dir):
     schemas = {
         path.name: json.loads(path.read_text()) for path in (shared_dir / "tams-8.2/schemas").glob("*.json")
