@@ -71,6 +71,19 @@ def test_a_flow_that_the_feed_never_heard_of_goes_idle_too(make_site, own_redis)
     wait_until(lambda: summary_of(site, flow), "its summary")
 
 
+def test_redis_lets_go_of_a_flow_that_went_idle_without_its_knowing(make_site, own_redis):
+    site = make_site(own_redis)
+    flow = site.flow().write(numbered([0]))
+    site.service.kill()
+    put_to_sleep(site, flow)
+    own_redis.client.delete(*own_redis.client.keys("*:feed*"))
+    tail = f"*{site.offline(lambda services: services.catalogue.flow(flow.id)).incarnation}*:tail"
+    assert own_redis.client.keys(tail)
+    site.service.env["FRAMEWELL_TAIL_IDLE"] = "3"
+    site.service.start()
+    wait_until(lambda: not own_redis.client.keys(tail), "the tail to expire")
+
+
 def test_a_cold_list_opens_no_idle_flow_and_says_the_same(make_site, own_redis):
     site = make_site(own_redis)
     flows = [site.flow(), site.flow().write(numbered([0, 1])), site.flow().write(numbered([50]))]

@@ -59,6 +59,11 @@ class Table:
         """The rows as they were at a committed position. Raises `BelowFloor` once `gc` has trimmed it."""
         return await load_at(self._replica.layout, position)
 
+    async def has_lasting_tail(self) -> bool:
+        """Whether Redis has entries beyond the root that it knows of, which keeps its tail from expiring."""
+        news = await self._replica.tail.read(None)
+        return news.root is not None and news.root.tip.position < news.tip.position
+
     async def fold(self, *, is_idle: bool = False) -> None:
         """Write a root at the log's end. `is_idle` also tells readers not to search far beyond it."""
         await self._replica.folds.fold(is_idle=is_idle)

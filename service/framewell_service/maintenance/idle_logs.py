@@ -72,7 +72,7 @@ class IdleLogs:
             if summary is None:
                 with suppress(FlowNotFound):
                     return await make_idle(flows, await flows.open(record.id, log))
-            elif summary.position == position:
-                # The change was the idle marker itself.
+            elif summary.position == position and not await table.has_lasting_tail():
+                # The change was the idle marker itself, and this Redis has heard of the fold that followed.
                 return
         await table.fold(is_idle=True)
