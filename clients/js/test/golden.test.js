@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
 import { test } from "node:test";
 import { combineCrcs } from "../dist/checksum.js";
+import { Pack } from "../dist/pack.js";
 import { crc32c as portableCrc } from "../dist/platform/crc32c.js";
 import { platform } from "../dist/platform/node.js";
 import { CLOSING, FRAME_HEADER_SIZE, OPENING, StreamDecoder, writeFrameHeader } from "../dist/stream.js";
@@ -90,5 +91,18 @@ test("the CRCs of two pieces combine into the whole's", () => {
   for (const cut of [0, 1, 4465, 70_000, 70_001]) {
     const [first, second] = [whole.subarray(0, cut), whole.subarray(cut)];
     assert.equal(combineCrcs(portableCrc(first), portableCrc(second), second.length), portableCrc(whole));
+  }
+});
+
+test("a pack knows the CRC of any range, with frames of any size", () => {
+  const pack = new Pack(new Uint8Array(20 << 20));
+  for (const [n, size] of [0, 100_000, 9, 100_000, 17 << 20, 20_000].entries()) {
+    pack.add({ timestamp: BigInt(n), duration: 1n, keyframe: true }, noise(n, size));
+  }
+  const body = pack.finish();
+  const cuts = [0, 46, 150_000, 8 << 20, 16 << 20, body.length];
+  for (const [at, from] of cuts.entries()) {
+    for (const to of cuts.slice(at))
+      assert.equal(pack.crcOf(from, to), platform.crc32c(body.subarray(from, to)));
   }
 });
