@@ -14,7 +14,8 @@ from framewell_service.maintenance.gc.horizon import Horizon
 from framewell_service.maintenance.gc.trimming import Trimmer
 from tests.index.conftest import LOG, weigh
 
-EVERYTHING = Query(b"", b"\xff", 10**6)
+# Rows from "~" on are those that gc adds.
+EVERYTHING = Query(b"", b"~", 10**6)
 UNFOLDED = {"tail_entries": 32, "tail_size": 1 << 20}
 
 
