@@ -9,7 +9,7 @@ from fastapi import Depends, FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from framewell_service.access import Guard, add_docs
-from framewell_service.api import health, viewer
+from framewell_service.api import health, snapshots, viewer
 from framewell_service.api.context import Context
 from framewell_service.api.errors import install_error_handlers
 from framewell_service.api.exchange import RawRouter, described
@@ -31,6 +31,7 @@ ROUTERS = [
     history.router,
     uploads.router,
     segments.router,
+    snapshots.router,
     *DOCUMENT_ROUTERS,
     health.router,
     viewer.router,

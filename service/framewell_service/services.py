@@ -28,6 +28,7 @@ from framewell_service.timeline.following import Follower
 from framewell_service.timeline.idle import wake
 from framewell_service.timeline.registering import Registrar
 from framewell_service.timeline.rows import frames_in_row
+from framewell_service.timeline.snapshots import Snapshots
 from framewell_service.transfer import Transfer
 
 
@@ -63,6 +64,7 @@ class Services:
         self.object_directory = ObjectDirectory(self.tables)
         self.flow_documents = FlowDocuments(self.flows)
         self.deletion_requests = DeletionRequests(self.flows)
+        self.snapshots = Snapshots(self.flows)
         self.draining = False
 
     def presenter(self, base_url: str, flow_id: str, container: str | None, wanted: Wanted) -> Presenter:

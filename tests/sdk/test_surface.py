@@ -12,16 +12,19 @@ import framewell
 from tests.servers import ROOT
 
 EXPORTED = """
-    AsyncClient AsyncFlow AsyncReader AsyncSource AsyncWriter BadRequest Client Conflict Damaged
-    DigestMismatch FailedFrame Flow FlowNotFound FlowSummary Forbidden Frame FrameInfo FrameNotFound
-    FrameRow FramewellError Gone NotFound ReadOnly Reader Removal RestoredFlow Source StoreFull TimeRange
-    Timestamp TooLarge Unauthorized Unavailable Undone WriteFailed Writer"""
+    AsyncClient AsyncFlow AsyncReader AsyncSnapshot AsyncSource AsyncWriter BadRequest Client Conflict
+    Damaged DigestMismatch FailedFrame Flow FlowNotFound FlowSummary Forbidden Frame FrameInfo FrameNotFound
+    FrameRow FramewellError Gone NotFound ReadOnly Reader Removal RestoredFlow Snapshot Source StoreFull
+    TimeRange Timestamp TooLarge Unauthorized Unavailable Undone WriteFailed Writer"""
 MEMBERS = {
-    "Client": "close create_flow deleted_flows find flow flows request source sources url",
+    "Client": """
+        close create_flow create_snapshot deleted_flows flow flows request snapshot snapshots source sources
+        find url""",
     "Flow": """
         append clip delete delete_tag destroy fetch fetch_ranges follow format frame_count frames get get_many
         label lookup lookup_decodable nth number_of picture pictures put rate read refresh set_tag summary
-        tags history timestamp_of tracks undo update writer""",
+        tags history timestamp_of tracks undo update writer original_id""",
+    "Snapshot": "flow flows remove",
     "Source": "delete_tag format label refresh set_tag tags update",
     "Writer": "close flush write write_object written",
 }

@@ -1,10 +1,11 @@
 """The Framewell SDK: store media frames by flow and timestamp. Start with `Client`."""
 
 from framewell import _pickles  # noqa: F401
-from framewell._async import AsyncClient, AsyncFlow, AsyncReader, AsyncSource, AsyncWriter
+from framewell._async import AsyncClient, AsyncFlow, AsyncReader, AsyncSnapshot, AsyncSource, AsyncWriter
 from framewell._catalogue import Source
 from framewell._client import Client
 from framewell._flow import Flow
+from framewell._snapshot import Snapshot
 from framewell.model.errors import (
     BadRequest,
     Conflict,
@@ -34,6 +35,7 @@ __all__ = [
     "AsyncClient",
     "AsyncFlow",
     "AsyncReader",
+    "AsyncSnapshot",
     "AsyncSource",
     "AsyncWriter",
     "BadRequest",
@@ -57,6 +59,7 @@ __all__ = [
     "Reader",
     "Removal",
     "RestoredFlow",
+    "Snapshot",
     "Source",
     "StoreFull",
     "TimeRange",

@@ -17,6 +17,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 from framewell._catalogue import Entry, Source
 from framewell._client import Client
 from framewell._flow import Flow
+from framewell._snapshot import Snapshot
 from framewell.model.buffers import MIB, BytesLike
 from framewell.model.errors import FramewellError
 from framewell.model.frame import Frame, FrameRow
@@ -312,6 +313,10 @@ class AsyncFlow(_AsyncEntry):
         return self._sync.rate  # only for a flow that no AsyncClient made
 
     @property
+    def original_id(self) -> str:
+        return self._sync.original_id
+
+    @property
     def rate(self) -> Fraction | None:
         if isinstance(self._rate, FramewellError):
             raise self._rate
@@ -378,6 +383,29 @@ class AsyncFlow(_AsyncEntry):
     pictures = _iterated(Flow.pictures)
 
 
+class AsyncSnapshot(_Face):
+    """See `Snapshot`."""
+
+    _sync: Snapshot
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._sync = snapshot
+        self.id, self.label, self.metadata = snapshot.id, snapshot.label, snapshot.metadata
+
+    flows = _converted(Snapshot.flows, _flows)
+    flow = _converted(Snapshot.flow, _flow)
+    remove = _awaited(Snapshot.remove)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, AsyncSnapshot) and self._sync == other._sync
+
+    def __hash__(self) -> int:
+        return hash(self._sync)
+
+    def __repr__(self) -> str:
+        return f"<AsyncSnapshot {self.label!r}>"
+
+
 class AsyncClient(_Face):
     """`Client` for asyncio, with the same arguments and methods."""
 
@@ -395,6 +423,9 @@ class AsyncClient(_Face):
     deleted_flows = _converted(Client.deleted_flows, _flows)
     source = _converted(Client.source, AsyncSource)
     sources = _converted(Client.sources, lambda sources: [AsyncSource(source) for source in sources])
+    create_snapshot = _converted(Client.create_snapshot, AsyncSnapshot)
+    snapshot = _converted(Client.snapshot, AsyncSnapshot)
+    snapshots = _converted(Client.snapshots, lambda snapshots: list(map(AsyncSnapshot, snapshots)))
     request = _awaited(Client.request)
     close = _awaited(Client.close)
 

@@ -2,12 +2,13 @@
 
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import Any, Self
 
 from framewell._catalogue import Source, TagFilter, filters, format_urn, has_tags, without_tracks
 from framewell._flow import Flow
+from framewell._snapshot import Snapshot
 from framewell.model.errors import FlowNotFound, NotFound, WriteFailed
 from framewell.model.rate import parse_rate
 from framewell.model.time import TimeRange
@@ -146,6 +147,34 @@ class Client:
             return sources
         present = {flow.metadata["source_id"] for flow in self.flows(timerange=timerange)}
         return [source for source in sources if source.id in present]
+
+    def create_snapshot(
+        self, label: str, *, tags: TagFilter | None = None, flows: Iterable[Flow | str] | None = None
+    ) -> Snapshot:
+        """Keep `flows`, or those with `tags`, or else all, as they are now, and their tracks too.
+
+        Raises Conflict if a snapshot has the label already.
+        """
+        if isinstance(flows, str):
+            raise TypeError("flows is a list of flows, or of their ids.")
+        ids = None if flows is None else [str(getattr(flow, "id", flow)) for flow in flows]
+        wanted = {name: v if v is None or isinstance(v, str) else list(v) for name, v in (tags or {}).items()}
+        wish = {"label": label, "tags": wanted, "flows": ids}
+        headers = {"Idempotency-Key": uuid.uuid4().hex}
+        # The service holds each request for a while, and answers with no body if it is still at work.
+        while (taken := self._service.call("POST", "/snapshots", json=wish, headers=headers)) is None:
+            pass
+        return Snapshot(self, taken)
+
+    def snapshot(self, label: str) -> Snapshot:
+        for found in self.snapshots(label=label):
+            return found
+        raise NotFound(f"No snapshot has the label {label!r}. `framewell snapshot --list` lists them.", 404)
+
+    def snapshots(self, *, label: str | None = None) -> list[Snapshot]:
+        """Newest first."""
+        pages = self._service.pages("/snapshots", {"label": label})
+        return [Snapshot(self, item) for page in pages for item in page]
 
     def request(
         self, method: str, path: str, *, json: Any = None, params: Mapping[str, object] | None = None

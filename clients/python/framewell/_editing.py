@@ -58,6 +58,8 @@ def with_tracks(flow: F) -> list[F]:
 def refuse_read_only(flows: Iterable[FlowEntry]) -> None:
     """Checked first, so that no track is changed if another cannot be."""
     for flow in flows:
+        if flow._is_in_snapshot:
+            raise ReadOnly(f"Flow {flow.id} is in a snapshot, and never changes. Clip it to edit it.", 403)
         if flow.metadata.get("read_only"):
             raise ReadOnly(
                 f"Flow {flow.id} is read-only. `framewell edit {flow.id} --writable` unlocks it.", 403

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import uuid
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, Self, cast
@@ -28,6 +29,22 @@ class FlowEntry(Entry):
     @cached_property
     def _said_missing(self) -> set[str]:
         return set()
+
+    @property
+    def original_id(self) -> str:
+        """For a snapshot's flow, the id of the flow that it was taken of. For any other, its own."""
+        return str(self.metadata["snapshot"]["flow_id"]) if self._is_in_snapshot else self.id
+
+    @property
+    def _is_in_snapshot(self) -> bool:
+        # A TAMS flow may have fields of its maker's own, under any name.
+        taken = self.metadata.get("snapshot")
+        with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
+            return (
+                isinstance(taken, dict)
+                and str(uuid.uuid5(uuid.UUID(taken["id"]), taken["flow_id"])) == self.id
+            )
+        return False
 
     def _stated_rate(self) -> Fraction | None:
         if ratio := (self.metadata.get("essence_parameters") or {}).get("frame_rate"):

@@ -10,6 +10,7 @@ from framewell_service.catalogue import events, sources
 from framewell_service.catalogue.collections import collectors_of, rows_of_collections, sources_affected
 from framewell_service.catalogue.search import replace_search_row
 from framewell_service.catalogue.shelf import FLOWS, SOURCES, Record
+from framewell_service.catalogue.snapshots import kept_pin
 from framewell_service.catalogue.summaries import Summary, put_summary, summary_key
 from framewell_service.dates import date_time
 from framewell_service.index import Query, Reader, Tables, Transaction, prefix_end
@@ -76,7 +77,7 @@ class Catalogue:
         """False if the id is taken."""
 
         async def change(rows: Transaction) -> bool:
-            if await FLOWS.get(rows, record.id):
+            if await FLOWS.get(rows, record.id) or await kept_pin(rows, record.id):
                 return False
             await sources.check_fits_source(rows, record.document)
             await replace_flow(rows, record.id, None, record)

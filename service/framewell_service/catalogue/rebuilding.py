@@ -9,8 +9,21 @@ from framewell_service.catalogue.catalogue import Incarnation, incarnation_key, 
 from framewell_service.catalogue.shelf import DELETIONS, PROFILES, SOURCES, WEBHOOKS, Record
 from framewell_service.index import Transaction
 
-_WRITTEN_ANEW = (b"flow/", b"log/", b"list/", b"search", b"collected/", b"source/", b"source-", b"summary/")
-"""Summaries are left to upkeep, since the entry that withdrew one may be among those lost."""
+_WRITTEN_ANEW = (
+    b"flow/",
+    b"log/",
+    b"list/",
+    b"search",
+    b"collected/",
+    b"source/",
+    b"source-",
+    b"summary/",
+    b"counts",
+    b"snapshot",
+    b"pin",
+)
+"""Summaries are left to upkeep, since the entry that withdrew one may be among those lost.
+Snapshots and their pins are left to the caller, which can read the flows' logs."""
 _SHELVES = {"profile": PROFILES, "webhook": WEBHOOKS, "deletion": DELETIONS}
 
 
@@ -20,14 +33,14 @@ class Remains:
 
     rows: Mapping[bytes, bytes]
 
-    def _values(self, kind: str) -> Iterator[bytes]:
+    def values(self, kind: str) -> Iterator[bytes]:
         return (value for key, value in self.rows.items() if key.startswith(f"{kind}/".encode()))
 
     def count(self, kind: str) -> int:
-        return sum(1 for _ in self._values(kind))
+        return sum(1 for _ in self.values(kind))
 
     def records(self, kind: str) -> Iterator[Record]:
-        return (msgspec.json.decode(value, type=Record) for value in self._values(kind))
+        return (msgspec.json.decode(value, type=Record) for value in self.values(kind))
 
     def flows(self) -> dict[str, Record]:
         """By log."""
@@ -35,7 +48,7 @@ class Remains:
 
     def incarnations(self) -> dict[str, Incarnation]:
         """By log."""
-        stored = (msgspec.json.decode(value, type=Incarnation) for value in self._values("log"))
+        stored = (msgspec.json.decode(value, type=Incarnation) for value in self.values("log"))
         listed = {name: Incarnation(name, record.id) for name, record in self.flows().items()}
         return listed | {incarnation.id: incarnation for incarnation in stored}
 

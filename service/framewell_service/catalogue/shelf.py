@@ -109,6 +109,10 @@ class Shelf:
         prefix = self._list(self._orders[0], facet, composed(value))
         return [key[-36:].decode() for key, _ in await rows.scan(Query(prefix, prefix_end(prefix), limit))]
 
+    async def count(self, rows: Reader) -> int:
+        prefix = self._list(self._orders[0])
+        return sum([len(page) async for page in rows.pages(Query(prefix, prefix_end(prefix), 1024))])
+
     async def select(self, rows: Reader, selection: Selection) -> AsyncIterator[list[tuple[str, Record]]]:
         """Batches of the matching records in order, each with its place."""
         order = selection.sort_by or self._orders[0]
@@ -195,3 +199,4 @@ SOURCES = Shelf("source", ["created", "updated", "label"], ["label"])
 PROFILES = Shelf("profile", ["label"], ["label"])
 WEBHOOKS = Shelf("webhook", ["url"])
 DELETIONS = Shelf("deletion", ["created", "expiry"], ["status"])
+SNAPSHOTS = Shelf("snapshot", ["created"], ["label"])

@@ -127,6 +127,7 @@ def scrub(
     found, hold = on_survey(store, redis, check, "scrub stopped before the end.", may_write=False)
     click.echo(
         f"Checked {counted(found.frames, 'frame')} ({found.bytes:,} bytes) in {counted(found.flows, 'flow')}"
+        + (f", and {counted(found.snapshot_flows, 'flow')} of snapshots" if found.snapshot_flows else "")
         + (", without reading their media." if quick else ".")
     )
     if found.without_crc:

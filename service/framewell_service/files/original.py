@@ -11,6 +11,7 @@ from framewell.model.original import Description, Part, TrackFrame
 from framewell.model.pieces import Pieces, Stored
 from framewell.model.time import MIN_NS
 from framewell_service.catalogue.originals import find_original, possible_originals
+from framewell_service.catalogue.snapshots import id_in_snapshot, kept_pin
 from framewell_service.errors import Damaged, FlowNotFound, Gone, NotFound
 from framewell_service.files.reading import Piece
 from framewell_service.objects.reading import FrameReader
@@ -66,22 +67,35 @@ class Original:
         return [locate(piece) if isinstance(piece, Stored) else piece for piece in pieces]
 
 
+async def _find(flows: Flows, flow_id: str) -> str:
+    """The id of the flow that holds the original."""
+    catalogue = await flows.catalogue.table.view()
+    if record := await find_original(catalogue, flow_id):
+        return record.id
+    await flows.open(flow_id)
+    if pin := await kept_pin(catalogue, flow_id):
+        if await kept_pin(catalogue, kept := id_in_snapshot(pin.snapshot, original.original_id(pin.flow_id))):
+            return kept
+        raise NotFound(
+            f"The snapshot {pin.label!r} has no original for flow {flow_id}. For a track, ask its multi flow."
+        )
+    for possible in await possible_originals(catalogue, flow_id):
+        for deleted in await flows.catalogue.deleted_with_id(possible):
+            if flow_id in original.original_of(deleted.document):
+                raise _incomplete(flow_id)
+    raise NotFound(
+        f"Flow {flow_id} has no original. Only a media file that `framewell ingest` stored has one, "
+        "until any of its frames is removed. Export its frames instead."
+    )
+
+
 async def open_original(flows: Flows, reader: FrameReader, flow_id: str) -> Original:
     """`flow_id` is the ingested flow, or any of its tracks."""
-    catalogue = await flows.catalogue.table.view()
-    if (record := await find_original(catalogue, flow_id)) is None:
-        await flows.open(flow_id)
-        for possible in await possible_originals(catalogue, flow_id):
-            for deleted in await flows.catalogue.deleted_with_id(possible):
-                if flow_id in original.original_of(deleted.document):
-                    raise _incomplete(flow_id)
-        raise NotFound(
-            f"Flow {flow_id} has no original. Only a media file that `framewell ingest` stored has one, "
-            "until any of its frames is removed. Export its frames instead."
-        )
+    holder = await _find(flows, flow_id)
     try:
-        flow = await flows.open(record.id, record.incarnation)
-        tracks = [await flows.open(one) for one in original.original_of(record.document)]
+        flow = await flows.open(holder)
+        ids = (await flow.document()).get("tags", {}).get(original.ORIGINAL_OF, ())
+        tracks = [await flows.open(one) for one in ids]
     except FlowNotFound:
         raise _incomplete(flow_id) from None
     last = await flow.timeline.first_frames(MIN_NS, END_OF_TIME, 1, reverse=True)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from framewell.model.original import original_id, original_of
 from framewell_service.catalogue import Document, Record
 from framewell_service.catalogue.originals import possible_originals
-from framewell_service.errors import Damaged, FlowNotFound
+from framewell_service.errors import BadRequest, Damaged, FlowNotFound
 from framewell_service.index import Reader, State, Table
 from framewell_service.timeline import rows
 from framewell_service.timeline.flow import Flow
@@ -66,6 +66,8 @@ class Lineage:
 
     async def as_of(self, moment: float) -> Past | None:
         """None if no flow had this id at that Unix time."""
+        if self.live and self.live.is_in_snapshot:
+            raise BadRequest(f"Flow {self.id} is in a snapshot, and has no past. Give no time.")
         logs = [self.live.incarnation] if self.live else []
         if not logs or not await position_at(self.flows.tables.open(logs[0]), moment):
             logs = [removal.log async for removal in self.removals() if removal.is_flow and removal.log]

@@ -24,7 +24,7 @@ from framewell_service.tams.flows import (
     without_retention,
 )
 from framewell_service.timeline import rows
-from framewell_service.timeline.flow import Flow, check_writable, read_document, read_head
+from framewell_service.timeline.flow import Flow, check_writable, read_document, read_head, snapshot_error
 from framewell_service.timeline.flows import Flows
 from framewell_service.timeline.horizon import collected
 from framewell_service.timeline.past import PastHold, holding, rows_at
@@ -85,6 +85,8 @@ class Undoing:
         """With no `removal_id`, the last. If the time runs out, the same request again goes on."""
         deadline = elapsed() + seconds
         lineages = await open_with_tracks(self.flows, flow_id)
+        if (live := lineages[0].live) and live.is_in_snapshot:
+            raise snapshot_error(flow_id)
         undone = Undone(removal_id or await self._choose(lineages))
         # The tracks go first: if this stops half-way, the multi flow is still listed as deleted.
         work = [(one, await self._pending(one, lineages[0], undone)) for one in reversed(lineages)]

@@ -21,10 +21,10 @@ def start_task(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
 
 class Background:
     def __init__(self) -> None:
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
 
-    def run(self, work: Coroutine[Any, Any, None], what: str) -> "asyncio.Task[None]":
-        def done(task: "asyncio.Task[None]") -> None:
+    def run(self, work: Coroutine[Any, Any, T], what: str) -> "asyncio.Task[T]":
+        def done(task: "asyncio.Task[T]") -> None:
             self._tasks.discard(task)
             if not task.cancelled() and (error := task.exception()):
                 _logger.warning(

@@ -11,7 +11,7 @@ from framewell_service.errors import Unavailable
 from framewell_service.index import folding
 from framewell_service.index.background import Background
 from framewell_service.index.state import State
-from framewell_service.log import BelowFloor, Entry
+from framewell_service.log import BelowFloor, Entry, RootRef
 from framewell_service.log.floor import elapsed
 from framewell_service.log.hint import Hint
 
@@ -29,7 +29,7 @@ class FoldScheduler:
         self._log = replica.log
         self._background = background
         self._idle_seconds = idle_seconds
-        self._running: asyncio.Task[None] | None = None
+        self._running: asyncio.Task[object] | None = None
 
     def after_commit(self, state: State, entry: Entry) -> None:
         if folding.is_due(state):
@@ -56,17 +56,17 @@ class FoldScheduler:
         ):
             await asyncio.shield(self._start(self.fold))
 
-    async def fold(self, *, is_idle: bool = False) -> None:
-        """Write a root at the log's end, unless there is one."""
+    async def fold(self, *, is_idle: bool = False) -> RootRef:
+        """The root at the log's end, which is written if there is none."""
         for _ in range(_TRIES):
             await self._replica.catch_up(elapsed())
             state = await self._replica.state(-math.inf)
             position = state.tip.position
             if (folded := await self._fold(state, is_idle)) and folded.root.tip.position >= position:
-                return
+                return folded.root
         raise Unavailable("Other processes keep folding or trimming the log first. Try again.")
 
-    def _start(self, fold: Callable[[], Coroutine[Any, Any, None]]) -> "asyncio.Task[None]":
+    def _start(self, fold: Callable[[], Coroutine[Any, Any, object]]) -> "asyncio.Task[object]":
         """Unless a fold is running already."""
         if self._running is None or self._running.done():
             self._running = self._background.run(fold(), f"Folding log {self._log.name}")

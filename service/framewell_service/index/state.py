@@ -57,6 +57,8 @@ class State(Reader):
         self.is_chained = root.is_chained
         self.entries: list[Entry] = []
         """Those after the root."""
+        self.is_pinned = False
+        """Its pages are kept below the floor too."""
         self._entry_bytes = 0
 
     @property
@@ -149,7 +151,7 @@ class State(Reader):
                     await pages.fetch(self.layout.log)
                 except LogDamaged:
                     # Race: `gc` collects the pages under a reader. It does so only below the floor's root.
-                    if (await self.layout.log.floors.refresh()).root > number:
+                    if not self.is_pinned and (await self.layout.log.floors.refresh()).root > number:
                         raise BelowFloor from None
                     raise
             found += some

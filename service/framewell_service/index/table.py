@@ -14,6 +14,7 @@ from framewell_service.index.state import State
 from framewell_service.index.transaction import Transaction
 from framewell_service.index.view import View
 from framewell_service.index.watch import Watch
+from framewell_service.log import RootRef
 
 T = TypeVar("T")
 
@@ -64,6 +65,6 @@ class Table:
         news = await self._replica.tail.read(None)
         return news.root is not None and news.root.tip.position < news.tip.position
 
-    async def fold(self, *, is_idle: bool = False) -> None:
+    async def fold(self, *, is_idle: bool = False) -> RootRef:
         """Write a root at the log's end. `is_idle` also tells readers not to search far beyond it."""
-        await self._replica.folds.fold(is_idle=is_idle)
+        return await self._replica.folds.fold(is_idle=is_idle)

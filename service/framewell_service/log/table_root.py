@@ -1,6 +1,7 @@
 """Roots: all of a table's rows at one log position, so that a reader needs only the entries after it."""
 
 import asyncio
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -62,6 +63,28 @@ class TableRoots:
         if number:
             await self._store.settle(key)
         return root
+
+    def pinned_key(self, number: int) -> str:
+        """Where `gc` moves a pinned root once the floor has passed it, so that roots stay an unbroken run."""
+        return spread(f"pinned.{self._log}.{number}")
+
+    async def read_pinned(self, ref: RootRef) -> TableRoot:
+        # In this order, since a root that is moved is written before it is deleted.
+        with suppress(LogDamaged):
+            if (root := await self.read(ref.number)).ref == ref:
+                return root
+        key = self.pinned_key(ref.number)
+        moved = await record.fetch(self._store, key, lambda data: record.decode(key, data, TableRoot))
+        if moved is None or moved.ref != ref:
+            raise LogDamaged(key, f"is missing, and {self.key(ref.number)} cannot stand in for it")
+        return moved
+
+    async def keep_pinned(self, ref: RootRef) -> None:
+        """Put a root where trimming spares it. It may be there already."""
+        if await self._store.stat(key := self.pinned_key(ref.number)):
+            await self._store.settle(key)
+        else:
+            await self._store.put(key, record.encode(await self.read_pinned(ref), ref.tip.commit))
 
     async def exists(self, number: int) -> bool:
         return await self._store.stat(self.key(number)) is not None

@@ -1,20 +1,23 @@
 """Which flows refer to an object, and when one more may.
 
-A flow may refer to an upload of its own, once and before its deadline, or to any object that some flow refers
-to now, or did above its horizon. Nothing else is allowed,
-so `gc` can delete an object that has been without references.
+A flow may refer to an upload of its own, once and before its deadline, or to any object that a snapshot
+keeps, or that some flow refers to now or did above its horizon. Nothing else is allowed, so `gc` can delete
+an object that has been without references.
 """
 
 import asyncio
 import secrets
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from framewell_service.catalogue import Catalogue
+from framewell_service.catalogue.snapshots import kept_pin, pins_of_log
 from framewell_service.errors import BadRequest, TooSlow
 from framewell_service.index import Reader, Tables, Transaction
-from framewell_service.keys import object_key
+from framewell_service.index.frozen import load_pinned
+from framewell_service.keys import is_flow_log, object_key
 from framewell_service.objects.allocation import check_deadline, owner_of
 from framewell_service.objects.multipart import MultipartUploads
 from framewell_service.objects.record import StoredObject
@@ -36,7 +39,7 @@ class Reference(NamedTuple):
 
     object: StoredObject
     found_in: str | None = None
-    """The incarnation of a flow that refers to it already. None for a new upload."""
+    """The incarnation of a flow that refers to it already, or a snapshot's flow's id. None for an upload."""
     held: Callable[[], None] | None = None
     """For an object from a flow's past, in place of `found_in`. Raises unless `gc` is still kept from it."""
 
@@ -63,16 +66,29 @@ class References:
         raise unknown_object(name)
 
     async def to(self, name: str) -> AsyncIterator[tuple[StoredObject, str]]:
-        """The object's record in each flow that refers to it now, and that flow's incarnation."""
-        if owner := owner_of(name):
-            async for incarnation in self._catalogue.possible_referrers(owner):
-                if stored := await self._tables.open(incarnation).read(lambda view: read_record(view, name)):
-                    yield stored, incarnation
+        """The object's record in each flow that refers to it now, and that flow's incarnation.
+
+        If no flow does, then its record in each snapshot's flow that keeps it, and that flow's id.
+        """
+        if (owner := owner_of(name)) is None:
+            return
+        is_used = False
+        async for incarnation in self._catalogue.possible_referrers(owner):
+            if stored := await self._tables.open(incarnation).read(lambda view: read_record(view, name)):
+                is_used = True
+                yield stored, incarnation
+        if is_used:
+            return
+        async for incarnation in self._catalogue.possible_referrers(owner):
+            for pin, end in (await self._catalogue.table.read(partial(pins_of_log, log=incarnation))).items():
+                state = None if end else await load_pinned(self._tables.layout(pin.log), pin.root)
+                if state and (stored := await read_record(state, name)):
+                    yield stored, pin.id
 
     async def prepare(self, incarnation: str, references: Iterable[Reference]) -> "NewReferences":
         """Call before a flow commits these references."""
         references = list(references)
-        new = NewReferences(self._tables, incarnation, references)
+        new = NewReferences(self._tables, self._catalogue, incarnation, references)
         names = [*new.shared, *(reference.object.name for reference in references if reference.held)]
         # So that an object's references can be found without replaying every flow.
         await self._catalogue.record_references(set(filter(None, map(owner_of, names))), incarnation)
@@ -91,8 +107,11 @@ class References:
 class NewReferences:
     """Those that one request adds to one flow."""
 
-    def __init__(self, tables: Tables, incarnation: str, references: Iterable[Reference]) -> None:
+    def __init__(
+        self, tables: Tables, catalogue: Catalogue, incarnation: str, references: Iterable[Reference]
+    ) -> None:
         self._tables = tables
+        self._catalogue = catalogue
         self._incarnation = incarnation
         self._request = secrets.token_bytes(8)
         self.shared = {
@@ -145,8 +164,12 @@ class NewReferences:
         for name, found_in in self.shared.items():
             by_flow[found_in].append(name)
         released: set[str] = set()
-        for incarnation, names in by_flow.items():
-            view = await self._tables.open(incarnation).view()
+        for found_in, names in by_flow.items():
+            if not is_flow_log(found_in):
+                if not await self._catalogue.table.read(partial(kept_pin, id_=found_in)):
+                    released.update(names)
+                continue
+            view = await self._tables.open(found_in).view()
             uses = await view.read([uses_of(name, 1) for name in names])
             released.update(name for name, found in zip(names, uses, strict=True) if not found)
         return released

@@ -17,7 +17,7 @@ from framewell_service.errors import BadRequest, Damaged, FlowNotFound, Forbidde
 from framewell_service.index import View
 from framewell_service.tams import shapes
 from framewell_service.tams.showing import extent_of
-from framewell_service.timeline.flow import Flow, read_only_error
+from framewell_service.timeline.flow import Flow, read_only_error, snapshot_error
 from framewell_service.timeline.flows import Flows
 from framewell_service.timeline.tracks import open_tracks, track_ids
 
@@ -150,6 +150,8 @@ class FlowDocuments:
         request for that very tag (`names_retention`). Format 1 stored the tag there with no effect, and
         an edit of some other field must not start deleting footage.
         """
+        if flow.is_in_snapshot:
+            raise snapshot_error(flow.id)
         change = partial(_edited, caller, edit, unlocking)
         old = await flow.document()
         new = change(old)
@@ -202,6 +204,8 @@ class FlowDocuments:
                 await self._flows.update(track, change, shares_retention=may_delete and value is not None)
 
     async def shown(self, flow: Flow) -> Document:
+        if flow.is_in_snapshot:
+            return _with_extras(await flow.document(), (await flow.timeline.totals()).updated, [])
         view = await self._catalogue.table.view()
         record = await FLOWS.get(view, flow.id)
         return await self._shown(flow, record, (await collectors_of(view, [flow.id]))[0])

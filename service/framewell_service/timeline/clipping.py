@@ -28,7 +28,8 @@ class Origin(NamedTuple):
     """The flow that a clip is of, as it is or as it was."""
 
     head: rows.Head
-    incarnation: str
+    holder: str
+    """What keeps its objects, as `Reference.found_in` names it."""
     timeline: Timeline
     position: int | None = None
     """Where a timeline that moves on stood when the request began."""
@@ -36,10 +37,10 @@ class Origin(NamedTuple):
 
     @staticmethod
     def now(flow: Flow) -> "Origin":
-        return Origin(flow.head, flow.incarnation, flow.timeline, flow.view.position)
+        return Origin(flow.head, flow.holder, flow.timeline, flow.view.position)
 
     def reference(self, stored: StoredObject) -> Reference:
-        return Reference(stored, held=self.hold.check) if self.hold else Reference(stored, self.incarnation)
+        return Reference(stored, held=self.hold.check) if self.hold else Reference(stored, self.holder)
 
 
 async def add_clip(
@@ -55,7 +56,7 @@ async def add_clip(
             f"{flow.head.container}. Refer to it from a flow with the same container."
         )
     # A flow that refers to itself must not meet its own new segments.
-    position = origin.position if origin.incarnation == flow.incarnation else None
+    position = origin.position if origin.holder == flow.incarnation else None
     batches = partial(_batches, origin, start, end, shift, flow.head.rate, position)
     frames, low, high = 0, 0, 0
     try:

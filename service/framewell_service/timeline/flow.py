@@ -27,6 +27,15 @@ class Flow:
         return self.head.flow_id
 
     @property
+    def is_in_snapshot(self) -> bool:
+        return isinstance(self.head, rows.SnapshotHead)
+
+    @property
+    def holder(self) -> str:
+        """What keeps its objects, as `Reference.found_in` names it."""
+        return self.id if self.is_in_snapshot else self.incarnation
+
+    @property
     def timeline(self) -> Timeline:
         return Timeline(self.view)
 
@@ -53,12 +62,20 @@ class Flow:
 
 
 def check_writable(head: rows.Head) -> None:
+    if isinstance(head, rows.SnapshotHead):
+        raise snapshot_error(head.flow_id)
     if head.read_only:
         raise read_only_error(head.flow_id)
 
 
 def read_only_error(flow_id: str) -> ReadOnly:
     return ReadOnly(f"Flow {flow_id} is read-only. PUT false to its read_only to change it.")
+
+
+def snapshot_error(flow_id: str) -> ReadOnly:
+    return ReadOnly(
+        f"Flow {flow_id} is in a snapshot, and never changes. Clip it into a new flow to edit it."
+    )
 
 
 async def read_head(reader: Reader, flow_id: str) -> rows.Head:

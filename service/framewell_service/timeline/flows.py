@@ -17,13 +17,16 @@ from framewell.model.time import SECOND
 from framewell_service.catalogue import Catalogue, Record
 from framewell_service.catalogue.originals import find_original
 from framewell_service.catalogue.shelf import FLOWS
+from framewell_service.catalogue.snapshots import Pin, kept_pin
 from framewell_service.errors import BadRequest, Damaged, FlowNotFound, ReadOnly
 from framewell_service.index import Query, Reader, Table, Tables, Transaction, View
+from framewell_service.index.frozen import FrozenTable
 from framewell_service.index.rows import Pair
 from framewell_service.keys import new_incarnation
 from framewell_service.timeline import rows
 from framewell_service.timeline.flow import Document, Flow, check_writable, read_document, read_head
 from framewell_service.timeline.removals import NO_CAUSE, Cause, decode_removal, new_removal
+from framewell_service.timeline.snapshot_flows import SnapshotTables
 from framewell_service.timeline.timeline import Timeline
 
 T = TypeVar("T")
@@ -49,6 +52,7 @@ class Flows:
         self.catalogue = catalogue
         # An id leads to the same log until that log records its deletion, so this is never wrong.
         self._known: LRUCache[str, Table] = LRUCache(kept_open)
+        self._in_snapshots = SnapshotTables(tables)
 
     async def open(self, flow_id: str, incarnation: str | None = None) -> Flow:
         """`incarnation`, from a record of the catalogue's, saves asking it."""
@@ -79,6 +83,8 @@ class Flows:
                 raise _Gone(flow_id, deleted=bool(value))
             if head.flow_id != flow_id:  # A repair found two logs with this id, and gave this one another.
                 raise _Gone(flow_id, deleted=True)
+            if isinstance(table, FrozenTable):
+                head = rows.SnapshotHead(*msgspec.structs.astuple(head))
             return await query(Flow(table.log.name, table, view, head), found)
 
         while True:
@@ -211,10 +217,15 @@ class Flows:
             await self.catalogue.remove_flow(flow_id, record.incarnation)
 
     async def _find(self, flow_id: str) -> Table:
-        record = await self.catalogue.flow(flow_id)
-        if record is None:
+        async def find(view: View) -> Record | Pin | None:
+            return await FLOWS.get(view, flow_id) or await kept_pin(view, flow_id)
+
+        if (found := await self.catalogue.table.read(find)) is None:
             raise FlowNotFound(flow_id)
-        table = self._known[flow_id] = self.tables.open(record.incarnation)
+        # Only the catalogue records a snapshot's removal, so it is asked each time.
+        if isinstance(found, Pin):
+            return await self._in_snapshots.open(found)
+        table = self._known[flow_id] = self.tables.open(found.incarnation)
         return table
 
 

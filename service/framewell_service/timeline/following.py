@@ -93,7 +93,7 @@ class Follower:
 
             return [run async for run in self._runs(again())]
 
-        step = (flow.incarnation, cursor, start, end)
+        step = (flow.holder, cursor, start, end)
         task = self._steps.get(step)
         if task is None or (task.done() and task.exception()):
             task = self._steps[step] = asyncio.create_task(load())

@@ -20,6 +20,7 @@ LASTING = b"~keep/"
 HORIZON = LASTING + b"horizon"
 HOLDS = LASTING + b"hold/"
 DELETION = LASTING + b"deletion"
+PINS = LASTING + b"pin/"
 REMOVALS = b"r/"
 SEGMENTS = b"s/"
 ARRIVALS = b"a/"
@@ -46,6 +47,10 @@ class Head(msgspec.Struct, array_like=True):
     @property
     def rate(self) -> Fraction | None:
         return _fraction(self.rate_text) if self.rate_text else None
+
+
+class SnapshotHead(Head):
+    """That of a snapshot's flow. It is never stored."""
 
 
 class Totals(msgspec.Struct, array_like=True):
@@ -88,6 +93,10 @@ def use_key(name: str, start: int) -> bytes:
 
 def segment_key_of_use(key: bytes) -> bytes:
     return SEGMENTS + key[-17:]
+
+
+def pin_key(snapshot: str) -> bytes:
+    return PINS + snapshot.encode()
 
 
 def arrival_key(position: int) -> bytes:

@@ -22,6 +22,7 @@ _BUILT_IN = (
     "ls",
     "record",
     "rm",
+    "snapshot",
     "tail",
     "undo",
 )

@@ -34,7 +34,7 @@ def clip(
 ) -> None:
     """Make a new flow from a range of another, copying no media.
 
-    TR is a timerange such as '[10:0_20:0)'. _ is the whole flow: a snapshot, which outlives its origin.
+    TR is a timerange such as '[10:0_20:0)'. _ is the whole flow. A clip outlives its origin.
     """
     if (extent is not None) == selection.given:
         raise click.UsageError(

@@ -13,7 +13,7 @@ from framewell._catalogue import has_tags, without_tracks
 from framewell.cli.connection import find_flow, with_client
 from framewell.cli.flow_table import kind_of, look_up, print_flows, summary_of
 from framewell.cli.ranges import Selection, with_range
-from framewell.cli.report import frame_fields, frame_headings, frame_line, print_table, size_text
+from framewell.cli.report import frame_fields, frame_headings, frame_line, print_table, size_text, tag_filter
 from framewell.model.moments import local_text, range_text
 from framewell.model.time import WALL_CLOCK_FROM
 from framewell.sequences.layout import Layout
@@ -65,7 +65,7 @@ def ls(
     finding = search is not None or reel is not None
     if (name is not None or deleted or sources) and (finding or limit):
         raise click.UsageError("--search, --reel and --limit do not go with a FLOW, --deleted or --sources.")
-    wanted_tags = {key: value if sign else None for key, sign, value in (t.partition("=") for t in tags)}
+    wanted_tags = tag_filter(tags)
     if deleted:
         if name is not None or source or sources or selection.given:
             raise click.UsageError("With --deleted, the filters are --label, --tag and --format.")

@@ -1,6 +1,7 @@
 """How commands print flows and frames."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any
 
 import click
@@ -25,6 +26,11 @@ def describe_flows(flow: Flow) -> dict[str, Any]:
     }
 
 
+def tag_filter(words: Iterable[str]) -> dict[str, str | None]:
+    """From `NAME=VALUE`, or a bare `NAME` for any value."""
+    return {name: value if sign else None for name, sign, value in (word.partition("=") for word in words)}
+
+
 def plain(text: object) -> str:
     """Others' text, unable to move the cursor or break the line."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
@@ -32,6 +38,11 @@ def plain(text: object) -> str:
 
 def size_text(size: int) -> str:
     return f"{size}B" if size < 1000 else str(tqdm.format_sizeof(size, "B"))
+
+
+def date_text(date: str) -> str:
+    """One of the service's dates, in local time."""
+    return local_text(datetime.fromisoformat(date))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

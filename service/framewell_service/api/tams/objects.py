@@ -13,7 +13,7 @@ from framewell_service.api.tams.routing import Router
 from framewell_service.api.tams.wanted import TheWanted
 from framewell_service.catalogue import Document
 from framewell_service.errors import BadRequest, NotFound
-from framewell_service.keys import origin_of
+from framewell_service.keys import is_flow_log, origin_of
 from framewell_service.objects import allocation
 from framewell_service.objects.record import StoredObject
 from framewell_service.objects.urls import header_safe
@@ -91,12 +91,16 @@ async def _users(
     """An object, and the flows that use it."""
     stored, flows = None, []
     if name := (await services.object_directory.names_of([object_id])).get(object_id):
-        async for record, incarnation in services.references.to(name):
-            table = services.tables.open(incarnation)
-            view = await table.view()
-            if head := await Timeline(view).head():
+        async for record, found_in in services.references.to(name):
+            if not is_flow_log(found_in):
                 stored = record
-                flows.append(Flow(incarnation, table, view, head))
+                flows.append(await services.flows.open(found_in))
+            else:
+                table = services.tables.open(found_in)
+                view = await table.view()
+                if head := await Timeline(view).head():
+                    stored = record
+                    flows.append(Flow(found_in, table, view, head))
             if len(flows) == most:
                 break
     if stored is None:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 import msgspec
 
 from framewell_service.catalogue import Record
+from framewell_service.catalogue.snapshots import Pin, decode_pin
 from framewell_service.index import Query, Reader, State, Transaction, prefix_end
 from framewell_service.keys import origin_of
 from framewell_service.objects.rows import RECORDS, RELEASES, USES, record_key, request_key, uses_of
@@ -41,9 +42,17 @@ async def keep_description(state: State, record: Record) -> None:
         state.tail.then(transaction.changes.drops, transaction.changes.adds)
 
 
-def make_deleted(state: State, flow_id: str, deleted: float) -> None:
+async def pins_in(flow: Reader) -> list[Pin]:
+    pages = flow.pages(rows.every(rows.PINS, _ROWS_AT_ONCE))
+    return [decode_pin(value) async for page in pages for _, value in page]
+
+
+async def make_deleted(state: State, flow_id: str, deleted: float) -> None:
+    pins = await pins_in(state)
     state.tree = []
     state.tail.drop(b"", b"\xff")
+    for pin in pins:
+        _put(state, rows.pin_key(pin.snapshot), msgspec.json.encode(pin))
     _put(state, rows.HEAD, rows.encode(rows.Head(flow_id, 1, None, None, False, deleted)))
 
 

@@ -21,6 +21,7 @@ from framewell_service.log import TableRoot
 from framewell_service.maintenance.damage.flow_rows import owners_of_objects
 from framewell_service.maintenance.damage.report import LogReport
 from framewell_service.maintenance.damage.salvage import entries_beyond, replace_rows, salvaged_rows
+from framewell_service.maintenance.damage.snapshots import restore_snapshots
 from framewell_service.maintenance.damage.survey import Survey
 from framewell_service.maintenance.gc import schedule
 from framewell_service.maintenance.gc_hold import hold_gc
@@ -135,6 +136,8 @@ async def _rebuild_catalogue(
     transaction = Transaction(state)
     references = [(owner, flow.name) for flow in live for owner in flow.owners]
     await rebuild_rows(transaction, remains, [flow.record for flow in live if flow.record], known, references)
+    every_log = sorted({*known, *(flow.name for flow in live)})
+    of_snapshots = await restore_snapshots(survey, remains, every_log, transaction)
     state.tail.then((), transaction.changes.adds)
     await replace_rows(report, state, leap=True)
 
@@ -144,6 +147,8 @@ async def _rebuild_catalogue(
         f"catalogue, it keeps {kept}. Whatever else it had is lost: webhooks, profiles, edits of sources and "
         "of the service's description, and unfinished deletion requests."
     )
+    for line in of_snapshots:
+        survey.say(f"the catalogue log: {line}")
     profiles = {flow.record.document.get("profile_id") for flow in live if flow.record}
     for profile in sorted(id_ for id_ in profiles if id_ and f"profile/{id_}".encode() not in remains.rows):
         survey.say(f"the catalogue log: Profile {profile} is lost. The flows that name it keep its fields.")

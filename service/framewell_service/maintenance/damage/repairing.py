@@ -49,7 +49,7 @@ async def _repair_logs(survey: Survey, names: Sequence[str]) -> None:
             await rebuilding.rebuild(survey, report)
         elif (flow := survey.flows.get(name)) and flow.deleted is not None:
             state = await salvaged_rows(report, survey.services.tables.layout(name), may_write=False)
-            make_deleted(state, flow.flow_id, flow.deleted)
+            await make_deleted(state, flow.flow_id, flow.deleted)
             await replace_rows(report, state, leap=True)
             survey.say(f"{survey.title(name)}: Wrote the record of its deletion again.")
         await _remove_rescued(report)

@@ -61,7 +61,7 @@ async def _describe(survey: Survey, name: str, state: State) -> Incarnation:
     """The catalogue's copy of a description outlives the entries that are given up."""
     flow = survey.flows.get(name) or Incarnation(name, "", time.time())
     if flow.deleted is not None:
-        make_deleted(state, flow.flow_id, flow.deleted)
+        await make_deleted(state, flow.flow_id, flow.deleted)
     elif record := await survey.services.catalogue.flow(flow.flow_id):
         await keep_description(state, record)
     return flow

@@ -10,13 +10,13 @@ from framewell_service.index.feed import Feed
 from framewell_service.keys import origin_of, parts_of
 from framewell_service.log.floor import elapsed
 from framewell_service.maintenance.gc import schedule
-from framewell_service.maintenance.gc.deleting import Deleter, batches
+from framewell_service.maintenance.gc.deleting import Deleter, all_of, batches
 from framewell_service.maintenance.gc.horizon import Horizons
 from framewell_service.maintenance.gc.listing import Listing, open_listing
 from framewell_service.maintenance.gc.reading import Unreadable, reading
 from framewell_service.maintenance.gc.report import Report
 from framewell_service.maintenance.gc.schedule import AT_ONCE, FullPass, Place, Schedule
-from framewell_service.maintenance.gc.visiting import Visitor, all_of
+from framewell_service.maintenance.gc.visiting import Visitor
 from framewell_service.maintenance.gc_hold import check_not_held
 from framewell_service.objects import directory
 from framewell_service.services import Services
@@ -154,6 +154,9 @@ class Collector:
 
     async def _finish(self) -> Report:
         await self._visitor.sweep(wait=True)
+        # A dry run has counted their objects already, from the listing.
+        if not self._dry_run:
+            await self._visitor.ended_snapshots.collect()
         self._report.finished = time.time()
         await self._save(self._take_times(), self._report)
         return self._report

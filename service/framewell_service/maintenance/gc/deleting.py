@@ -1,7 +1,7 @@
 """Every deletion of `gc`'s goes through here, and so honours a dry run and the hold after a repair."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import TypeVar
@@ -24,6 +24,13 @@ def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
     left = iter(items)
     while batch := list(islice(left, size)):
         yield batch
+
+
+async def all_of(work: Iterable[Awaitable[None]]) -> None:
+    """Raises the first failure, but only once the rest have ended, so that none outlives the run."""
+    for outcome in await asyncio.gather(*work, return_exceptions=True):
+        if outcome is not None:
+            raise outcome
 
 
 class Deleter:

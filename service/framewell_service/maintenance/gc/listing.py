@@ -32,7 +32,7 @@ _BELOW_FLOOR = f"""
 SELECT key FROM files WHERE log = :log AND (
     kind IN {_POSITIONS} AND number < :position
     OR kind = 'root' AND number < :root
-    OR kind = 'page' AND number <= :root AND key NOT IN pages_in_use
+    OR kind IN ('page', 'pinned') AND number <= :root AND key NOT IN pages_in_use
     -- Of format 1's records at the floor, only the snapshot that it names is needed.
     OR kind IN ('checkpoint', 'snapshot') AND number = :position AND nonce != :snapshot
 ) ORDER BY kind, number
@@ -72,7 +72,7 @@ class Listing:
             match parts_of(stat.key):
                 case ["object", name]:
                     self._run("INSERT INTO objects VALUES (?, ?)", (name, stat.size))
-                case ["log" | "root" as kind, log, number] if _numbered(number):
+                case ["log" | "root" | "pinned" as kind, log, number] if _numbered(number):
                     self._run(add_file, (log, kind, int(number), "", stat.key, stat.modified))
                 case ["page" | "checkpoint" | "snapshot" as kind, log, number, nonce, *_] if _numbered(
                     number
@@ -116,7 +116,7 @@ class Listing:
         return bool(self._value(query, log, root))
 
     def below(self, log: str, floor: Floor) -> Iterator[str]:
-        """The pages of the floor's root must have been added as in use."""
+        """The pages of the floor's root, and the keys that snapshots keep, must have been added as in use."""
         values = {"log": log, "position": floor.position, "root": floor.root, "snapshot": floor.snapshot}
         return self._column(_BELOW_FLOOR, values)
 

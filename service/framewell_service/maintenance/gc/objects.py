@@ -7,7 +7,7 @@ from itertools import groupby
 
 from framewell_service.catalogue import Incarnation
 from framewell_service.errors import StoreFull
-from framewell_service.index import Query
+from framewell_service.index import Query, Reader
 from framewell_service.keys import origin_of
 from framewell_service.maintenance.gc.deleting import Deleter
 from framewell_service.maintenance.gc.horizon import Horizon
@@ -105,10 +105,10 @@ class FlowObjects:
         self.is_held_back = True
         return False
 
-    async def collect_last_used(self, opened: OpenFlow) -> None:
-        """All that a deleted flow referred to at its end."""
+    async def collect_used_by(self, past: Reader) -> None:
+        """All that the flow referred to just before its deletion, or in a snapshot that has ended."""
         names: list[str] = []
-        async for page in pages_of(self._log, opened.rows, rows.every(RECORDS, _RECORDS_AT_ONCE)):
+        async for page in pages_of(self._log, past, rows.every(RECORDS, _RECORDS_AT_ONCE)):
             names += [key.removeprefix(RECORDS).decode() for key, _ in page]
             if len(names) >= _RELEASES_AT_ONCE:
                 await self._collect(names)

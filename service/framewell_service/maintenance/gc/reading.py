@@ -50,7 +50,7 @@ class OpenFlow(NamedTuple):
 
 class Logs:
     def __init__(self, tables: Tables, *, dry_run: bool) -> None:
-        self._tables = tables
+        self.tables = tables
         self._dry_run = dry_run
         self.last_listed: Callable[[str], int] = lambda _: 0
         """The last position of a log that a listing has shown. The listing must be made first."""
@@ -68,7 +68,7 @@ class Logs:
         return found
 
     async def open_flow(self, flow: Incarnation) -> OpenFlow:
-        table = self._tables.open(flow.id)
+        table = self.tables.open(flow.id)
         with reading(flow.id):
             view = await self.view(table)
             found, horizon = await view.get_many([rows.HEAD, rows.HORIZON])

@@ -1,5 +1,6 @@
-"""Which objects no flow needs, and none can come to need."""
+"""Which objects no flow or snapshot needs, and none can come to need."""
 
+import math
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from framewell_service.index import Table
 from framewell_service.keys import origin_of
 from framewell_service.maintenance.gc.deleting import Deleter
 from framewell_service.maintenance.gc.horizon import Horizons
+from framewell_service.maintenance.gc.pins import Pins
 from framewell_service.maintenance.gc.reading import Logs, Unreadable, reading
 from framewell_service.objects.rows import Release, decode_release, record_key, release_key
 from framewell_service.timeline import rows
@@ -43,6 +45,7 @@ class References:
         self._logs = logs
         self._horizons = horizons
         self._deleter = deleter
+        self._pins = Pins(logs.tables, catalogue)
 
     async def judge(self, owner: str, names: Sequence[str]) -> AsyncIterator[Verdict]:
         """Ask every flow that may refer to these objects of one owner. Raises if one is unreadable.
@@ -111,6 +114,14 @@ class References:
                 uses[referrer] = _Use(cutoff, flow.deleted, set(), {})
                 if not uses[referrer].is_long_gone:
                     raise
+            # A pin that the second look misses is refused, unless it is at or above the horizon.
+            use = uses[referrer]
+            unused = [name for name in names if name not in use.used]
+            for name, until in (await self._pins.holding(referrer, unused, cutoff)).items():
+                if until == math.inf:
+                    use.used.add(name)
+                else:
+                    use.released[name] = Release(until, 0)
         return uses
 
     async def _use(self, flow: Incarnation, names: Sequence[str], cutoff: float) -> _Use:

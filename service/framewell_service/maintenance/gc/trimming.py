@@ -107,8 +107,11 @@ class Trimmer:
             floor.root > 1 and await log.roots.exists(floor.root - 1)
         )
 
-    async def sweep(self, log: Log, floor: Floor) -> None:
-        """Delete what lies below the floor, oldest first. Every process must have had time to hear of it."""
+    async def sweep(self, log: Log, floor: Floor, pinned: Sequence[list[PageRef]]) -> None:
+        """Delete what lies below the floor, oldest first, but for the pages of the trees `pinned`.
+
+        Every process must have had time to hear of the floor.
+        """
         if (first := await _first_remaining(log.exists, floor.position)) < floor.position:
             overlooked = range(max(1, first - _UNORDERED_DELETES), first)
             await self._deleter.log_files(map(log.key, overlooked), count=False)
@@ -125,16 +128,16 @@ class Trimmer:
                 root = root or await log.roots.read(number)
                 later = await log.roots.read(number + 1)
                 if root.ref.tree != later.ref.tree:
-                    await self._delete_pages(log, root.pages, [later.pages, kept.pages])
+                    await self.delete_pages(log, root.pages, [later.pages, kept.pages, *pinned])
             await self._deleter.log_files([log.roots.key(number)])
 
-    async def _delete_pages(self, log: Log, refs: Sequence[PageRef], trees: list[list[PageRef]]) -> None:
+    async def delete_pages(self, log: Log, refs: Sequence[PageRef], trees: list[list[PageRef]]) -> None:
         """Those of `refs` and under them that none of `trees` has. A page outlives those it lists."""
         stale = [ref for ref in refs if not any([await self._has(log, tree, ref) for tree in trees])]
         for ref in stale:
             # If it is gone, a killed run has dealt with all that was under it.
             if ref.level and await log.store.stat(log.pages.key(ref.name)):
-                await self._delete_pages(log, cast(list[PageRef], await log.pages.read(ref)), trees)
+                await self.delete_pages(log, cast(list[PageRef], await log.pages.read(ref)), trees)
         await self._deleter.log_files(log.pages.key(ref.name) for ref in stale)
 
     async def _has(self, log: Log, tree: Sequence[PageRef], page: PageRef) -> bool:

@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections import deque
-from collections.abc import Awaitable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,25 +12,20 @@ from framewell_service.index import Table
 from framewell_service.keys import is_flow_log
 from framewell_service.log import BelowFloor, Floor, Log, LogDamaged
 from framewell_service.log.floor import elapsed
-from framewell_service.maintenance.gc.deleting import Deleter
+from framewell_service.maintenance.gc.deleting import Deleter, all_of
 from framewell_service.maintenance.gc.horizon import Horizons
 from framewell_service.maintenance.gc.listing import Listing
 from framewell_service.maintenance.gc.objects import FlowObjects
+from framewell_service.maintenance.gc.pins import Pins
 from framewell_service.maintenance.gc.reading import Logs, OpenFlow, Unreadable, reading
 from framewell_service.maintenance.gc.references import References
 from framewell_service.maintenance.gc.report import Report
 from framewell_service.maintenance.gc.schedule import AT_ONCE
+from framewell_service.maintenance.gc.snapshots import EndedSnapshots
 from framewell_service.maintenance.gc.trimming import Trimmer, pages_under
 from framewell_service.services import Services
 
 _SWEEPS_AT_ONCE = 8
-
-
-async def all_of(work: Iterable[Awaitable[None]]) -> None:
-    """Raises the first failure, but only once the rest have ended, so that none outlives the run."""
-    for outcome in await asyncio.gather(*work, return_exceptions=True):
-        if outcome is not None:
-            raise outcome
 
 
 class _Sweep(NamedTuple):
@@ -54,6 +48,10 @@ class Visitor:
         self.logs = Logs(services.tables, dry_run=dry_run)
         self._references = References(services.catalogue, self.logs, horizons, deleter)
         self._trimmer = Trimmer(deleter, horizons.between_floors, services.settings.tail_idle)
+        self._pins = Pins(services.tables, services.catalogue)
+        self.ended_snapshots = EndedSnapshots(
+            services, horizons, deleter, self._trimmer, self._objects_of, self.skip
+        )
         self._sweeps: deque[_Sweep] = deque()
         self._listing: Listing | None = None
         self.times: dict[str, float] = {}
@@ -108,8 +106,11 @@ class Visitor:
             position = (await self.logs.view(table)).position
         await self._trim(table, position, math.inf, ended=False)
 
+    def _objects_of(self, flow: Incarnation) -> FlowObjects:
+        return FlowObjects(flow, self._references, self._deleter, self._services.object_directory)
+
     async def _visit_flow(self, flow: Incarnation) -> None:
-        objects = FlowObjects(flow, self._references, self._deleter, self._services.object_directory)
+        objects = self._objects_of(flow)
         is_long_gone = flow.deleted is not None and flow.deleted <= (await self._horizons.of(flow.id)).time
         try:
             opened = await self.logs.open_flow(flow)
@@ -139,7 +140,7 @@ class Visitor:
             due = min(due, await objects.collect_released(opened, horizon))
             if ended:
                 ended = await objects.pass_horizon(opened, opened.head.deleted_position)
-                await objects.collect_last_used(opened)
+                await objects.collect_used_by(opened.rows)
             if ended:
                 with suppress(StoreFull):
                     await self._services.catalogue.forget_deleted(flow.flow_id, flow.id)
@@ -173,6 +174,10 @@ class Visitor:
                 due = min(due, history + self._horizons.cutoff - horizon.history)
             except StoreFull:
                 floor, due = await log.floors.refresh(), AT_ONCE
+        if self._listing:
+            async for key in self._pins.keys(log):
+                self._listing.add_page_in_use(key)
+        with reading(log.name):
             if await self._has_listed_remains(log, floor) or await self._trimmer.has_remains(log, floor):
                 # Race: an idle writer creates a removed entry's number again. No process trusts its last read
                 # of the floor for this long.
@@ -193,13 +198,19 @@ class Visitor:
         log = sweep.log
         await asyncio.sleep(sweep.ready - elapsed())
         try:
+            pinned = await self._pins.states(log.name)
             with reading(log.name):
                 # This raises if the log has been found damaged during the wait.
                 await log.floors.current()
+                for root in (state.root for state in pinned if state.root.number < sweep.floor.root):
+                    if await self._deleter.may_change():
+                        await log.roots.keep_pinned(root)
                 if self._listing:
                     await self._deleter.log_files(self._listing.below(log.name, sweep.floor))
                 if not self._dry_run:
-                    await self._trimmer.sweep(log, sweep.floor)
+                    await self._trimmer.sweep(log, sweep.floor, [state.tree for state in pinned])
             self.times[log.name] = sweep.due
+        except StoreFull:
+            self.times[log.name] = AT_ONCE
         except Unreadable as error:
             await self.skip(error)

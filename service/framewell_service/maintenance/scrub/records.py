@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 LAST_KEY = spread("scrub.last")
 FAULTS_KEPT = 100
+_LOGS_KEPT = 1000
 
 
 class Scrubbed(msgspec.Struct):
@@ -29,9 +30,13 @@ class Scrubbed(msgspec.Struct):
     """Objects of which only the size and the ETag could be checked."""
     faults: int = 0
     first_faults: list[str] = []
+    damaged_logs: list[str] = []
+    snapshot_flows: int = 0
 
-    def add_fault(self, line: str) -> None:
+    def add_fault(self, line: str, log: str = "") -> None:
         self.faults += 1
+        if log and log not in self.damaged_logs and len(self.damaged_logs) < _LOGS_KEPT:
+            self.damaged_logs.append(log)
         if len(self.first_faults) < FAULTS_KEPT:
             self.first_faults.append(line)
 

@@ -4,17 +4,22 @@ import asyncio
 import time
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import compress
 from typing import Protocol
 
 import msgspec
 from cachetools import LRUCache
 
 from framewell_service.catalogue import catalogue
+from framewell_service.catalogue.snapshots import Pin, pins_of_log
 from framewell_service.dates import date_time
 from framewell_service.errors import Damaged, NewerFormat, ServiceError
 from framewell_service.index import Query, Reader, prefix_end
+from framewell_service.index.frozen import load_pinned
 from framewell_service.keys import is_flow_log
 from framewell_service.log import LogDamaged
+from framewell_service.maintenance.damage.pages import readable_pages
 from framewell_service.maintenance.damage.report import LogReport
 from framewell_service.maintenance.damage.survey import OWN_LOGS, Survey
 from framewell_service.maintenance.scrub.media import MediaCheck
@@ -72,6 +77,7 @@ class Scrubber:
         for name in (name for name in logs if name >= place.log and not place.is_second_pass):
             if name > place.log:
                 await self._check_log(name)
+                await self._check_snapshots(name)
                 place.log, place.row = name, ""
             await self._check_flow(name)
         if not place.is_second_pass:
@@ -122,7 +128,7 @@ class Scrubber:
         return True
 
     def _fault(self, name: str, what: object) -> None:
-        self._place.so_far.add_fault(line := f"{self._survey.title(name)}: {what}")
+        self._place.so_far.add_fault(line := f"{self._survey.title(name)}: {what}", name)
         self._survey.say(line)
 
     async def _check_log(self, name: str) -> None:
@@ -180,6 +186,43 @@ class Scrubber:
                 self._survey.say("  Until then, its frames cannot all be checked.")
         await self._save_if_due()
 
+    async def _pins(self, name: str) -> list[Pin]:
+        """Those of the snapshots that are finished, and not removed. Oldest first."""
+        with suppress(Damaged, NewerFormat):
+            pins = await self._services.catalogue.table.read(partial(pins_of_log, log=name))
+            return sorted((pin for pin, end in pins.items() if end is None), key=lambda pin: pin.root)
+        return []
+
+    async def _snapshot_fault(self, pin: Pin, what: object) -> None:
+        # It may have been removed, and collected, since the scrub met it.
+        if pin in await self._pins(pin.log):
+            self._place.so_far.add_fault(line := f"snapshot {pin.label!r}, flow {pin.flow_id}: {what}")
+            self._survey.say(line)
+
+    async def _check_snapshots(self, name: str) -> None:
+        """Each pinned root, its pages, and the objects that neither the flow nor the snapshot before has."""
+        layout, checked = self._services.tables.layout(name), list[Reader]()
+        for pin in await self._pins(name):
+            self._place.so_far.snapshot_flows += 1
+            try:
+                state = await load_pinned(layout, pin.root)
+            except LogDamaged as error:
+                await self._snapshot_fault(pin, f"{error.key} {error.fault}.")
+                continue
+            state.tree, lost = await readable_pages(layout.log, state.tree)
+            for page in lost:
+                await self._snapshot_fault(pin, f"{page.key} {page.fault}.")
+            with suppress(Damaged, NewerFormat):
+                async for rows in state.pages(Query(RECORDS, prefix_end(RECORDS), _OBJECTS_AT_ONCE)):
+                    unchecked = dict(rows)
+                    for other in (self._services.tables.open(name).view_from(0), *checked):
+                        with suppress(Damaged, NewerFormat):
+                            found = await other.get_many(list(unchecked))
+                            unchecked = dict(compress(unchecked.items(), (row is None for row in found)))
+                    records = map(decode_record, unchecked.values())
+                    await asyncio.gather(*(self._check_object(name, stored) for stored in records))
+            checked = [state]
+
     async def _check_objects(self, name: str, view: Reader, query: Query) -> None:
         place = self._place
         if (start := max(query.start, place.row.encode() + b"\x01")) >= query.end:
@@ -209,6 +252,11 @@ class Scrubber:
                 view = await self._services.tables.open(user).view()
                 async for fault in self._media.faults_in(view, stored, verdict):
                     self._fault(user, fault)
+            for pin in await self._pins(user):
+                with suppress(Damaged, NewerFormat):
+                    state = await load_pinned(self._services.tables.layout(user), pin.root)
+                    async for fault in self._media.faults_in(state, stored, verdict):
+                        await self._snapshot_fault(pin, fault)
 
     async def _was_checked(self, name: str) -> bool:
         """For the flow that allocated it, or else lately for another that refers to it."""
