@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -9,7 +10,7 @@ from fastapi import Depends, FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from framewell_service.access import Guard, add_docs
-from framewell_service.api import health, snapshots, viewer
+from framewell_service.api import health, snapshots, status, viewer
 from framewell_service.api.context import Context
 from framewell_service.api.errors import install_error_handlers
 from framewell_service.api.exchange import RawRouter, described
@@ -18,6 +19,7 @@ from framewell_service.api.frames import batch, bulk, frame, history, media, str
 from framewell_service.api.memory import BoundedJson, reserve_for_a_document
 from framewell_service.api.openapi import complete_document
 from framewell_service.api.tams import flows, objects, segments, service, sources, webhooks
+from framewell_service.maintenance.status.reading import read_status
 from framewell_service.maintenance.upkeep import upkeep
 from framewell_service.services import Services, open_services
 from framewell_service.settings import Settings
@@ -34,6 +36,7 @@ ROUTERS = [
     snapshots.router,
     *DOCUMENT_ROUTERS,
     health.router,
+    status.router,
     viewer.router,
 ]
 
@@ -73,7 +76,7 @@ class Application:
         # A worker that is replaced while the disk is away must not make a new store in its place.
         async with open_services(self._settings, create=False) as services, upkeep(services):
             self._services = services
-            yield {"context": Context(services)}
+            yield {"context": Context(services, partial(read_status, services))}
 
 
 def create_app(settings: Settings) -> Application:

@@ -127,9 +127,9 @@ def test_a_summary_that_arrives_after_a_write_is_not_kept(site):
     async def work(services):
         set_summary = services.catalogue.set_summary
 
-        async def late(incarnation, summary):
+        async def late(*arguments):
             await asyncio.to_thread(flow.write, numbered([50]))
-            await set_summary(incarnation, summary)
+            await set_summary(*arguments)
 
         services.catalogue.set_summary = late
         await make_idle(services.flows, await services.flows.open(flow.id))

@@ -1,6 +1,6 @@
 """What handlers share within a process: the services, and the limits on what is open at once."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
@@ -11,6 +11,7 @@ from framewell_service.api import parsing
 from framewell_service.api.reservations import Reservations
 from framewell_service.errors import Unavailable
 from framewell_service.services import Services
+from framewell_service.status import Status
 from framewell_service.timeline.flow import Flow
 
 
@@ -31,8 +32,9 @@ class ConcurrencyLimit:
 
 
 class Context:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, read_status: Callable[[], Awaitable[Status]]) -> None:
         self.services = services
+        self.read_status = read_status
         self.streams = ConcurrencyLimit(services.settings.max_streams, "open streams (FRAMEWELL_MAX_STREAMS)")
         self.reservations = Reservations(services.transfer.budget)
 

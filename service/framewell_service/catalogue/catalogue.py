@@ -8,6 +8,7 @@ import msgspec
 
 from framewell_service.catalogue import events, sources
 from framewell_service.catalogue.collections import collectors_of, rows_of_collections, sources_affected
+from framewell_service.catalogue.counts import Count, count_flow, counts, put_removed, uncount_flow
 from framewell_service.catalogue.search import replace_search_row
 from framewell_service.catalogue.shelf import FLOWS, SOURCES, Record
 from framewell_service.catalogue.snapshots import kept_pin
@@ -97,8 +98,10 @@ class Catalogue:
 
         await self.table.commit(change)
 
-    async def remove_flow(self, flow_id: str, incarnation: str) -> None:
+    async def remove_flow(self, flow_id: str, incarnation: str, removed_bytes: int | None = None) -> None:
         async def change(rows: Transaction) -> None:
+            if removed_bytes is not None:
+                await put_removed(rows, incarnation, removed_bytes)
             known = await FLOWS.get(rows, flow_id)
             if known and known.incarnation == incarnation:
                 await replace_flow(rows, flow_id, known, None)
@@ -128,16 +131,23 @@ class Catalogue:
 
         async def change(rows: Transaction) -> None:
             rows.delete(key)
+            await put_removed(rows, incarnation, 0)
 
         if await self.table.read(lambda view: view.get(key)):
             await self.table.commit(change)
 
-    async def set_summary(self, incarnation: str, summary: Summary | int) -> None:
+    async def set_summary(
+        self, incarnation: str, summary: Summary | int, removed_bytes: int | None = None
+    ) -> None:
         """See `put_summary`."""
 
         async def change(rows: Transaction) -> None:
-            if await flow_of_log(rows, incarnation):
-                await put_summary(rows, incarnation, summary)
+            if record := await flow_of_log(rows, incarnation):
+                if await put_summary(rows, incarnation, summary) and counts(record):
+                    idle_with = Count(summary.frames, summary.size) if isinstance(summary, Summary) else None
+                    await count_flow(rows, incarnation, idle_with)
+                if removed_bytes is not None:
+                    await put_removed(rows, incarnation, removed_bytes)
 
         await self.table.commit(change)
 
@@ -180,6 +190,11 @@ async def replace_flow(rows: Transaction, flow_id: str, old: Record | None, new:
     collectors = {flow_id, *((await collectors_of(rows, [flow_id]))[0] if moved else ())}
     before = await rows_of_collections(rows, collectors)
     await replace_search_row(rows, old, new)
+    was_counted, is_counted = (one.incarnation if one and counts(one) else None for one in (old, new))
+    if was_counted and was_counted != is_counted:
+        await uncount_flow(rows, was_counted)
+    if is_counted and is_counted != was_counted:
+        await count_flow(rows, is_counted)
     FLOWS.replace(rows, old, new)
     after = await rows_of_collections(rows, collectors)
     rows.swap(before, after)

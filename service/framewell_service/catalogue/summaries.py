@@ -46,14 +46,16 @@ async def summaries_of(rows: Reader, flows: Sequence[Record]) -> list[Summary | 
     ]
 
 
-async def put_summary(rows: Transaction, incarnation: str, new: Summary | int) -> None:
-    """Store a summary, or with a bare position, withdraw the one made there.
+async def put_summary(rows: Transaction, incarnation: str, new: Summary | int) -> bool:
+    """Store a summary, or with a bare position, withdraw the one made there. False if it comes too late.
 
     Race: a summary arrives after its withdrawal. So a row never goes back to an earlier state.
     """
     value = await rows.get(summary_key(incarnation))
     if value is None or _order(_decode(value)) < _order(new):
         rows.put(summary_key(incarnation), msgspec.json.encode(new))
+        return True
+    return False
 
 
 def _order(value: Summary | int) -> tuple[int, bool]:

@@ -15,7 +15,7 @@ from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.horizon import collected
 from framewell_service.timeline.past import PastHold, rows_at
 from framewell_service.timeline.placing import place_in_gaps
-from framewell_service.timeline.removals import Removal, Undo, decode_removal
+from framewell_service.timeline.removals import Removal, Undo, count_removed, decode_removal
 from framewell_service.timeline.segment import Segment, Window
 from framewell_service.timeline.timeline import Timeline, in_groups
 
@@ -88,5 +88,7 @@ class Restoration:
             undo.superseded += len(placed.conflicts)
             undo.expired += placed.written if segment.end <= self.cutoff else 0
         undo.request, undo.resume, undo.is_done = self.request, batch.end, batch.end >= stored.end
+        if undo.is_done and stored.log is None:
+            await count_removed(transaction, -stored.size)
         transaction.put(stored.key, rows.encode(replace(stored, undo=undo)))
         return undo

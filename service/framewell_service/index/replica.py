@@ -43,6 +43,7 @@ class Shared:
     check_store: Callable[[], Awaitable[None]]
     """Raises `Unavailable` if the whole store has gone, which would make every log look damaged."""
     on_use: Callable[["Replica"], None]
+    on_damage: Callable[[str], Awaitable[None]]
 
 
 class Replica:
@@ -186,6 +187,7 @@ class Replica:
                     if floor.damage is None:
                         await record_damage(self.log, floor, found, self._witness)
                     await self._rescue()
+                await self._shared.on_damage(self.log.name)
                 raise
         raise keeps_moving()
 

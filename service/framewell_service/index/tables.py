@@ -10,6 +10,7 @@ from cachetools import LRUCache
 from framewell_service.index.background import Background
 from framewell_service.index.committer import BeforeCommit
 from framewell_service.index.connection import Connection
+from framewell_service.index.damage_reports import DamageReports
 from framewell_service.index.feed import Feed, Marker
 from framewell_service.index.page_cache import PageCache
 from framewell_service.index.redis_tail import RedisTail
@@ -63,6 +64,7 @@ class Tables:
         # With the URL in it, a copy of a store can share a Redis with its original.
         self.namespace = hashlib.sha256(f"{root.id} {store.url}".encode()).hexdigest()[:12]
         self.feed = Feed(redis, self.namespace)
+        self.damage_reports = DamageReports(redis, self.namespace)
         self.marker = Marker(self.feed)
         self.before_flow_commit: BeforeCommit | None = None
         self._open: WeakValueDictionary[str, Table] = WeakValueDictionary()
@@ -75,6 +77,7 @@ class Tables:
             settings.tail_idle,
             lambda: check_still_there(store, root),
             lambda replica: self._recent.__setitem__(replica.log.name, replica),
+            self.damage_reports.add,
         )
 
     def open(self, name: str, has_been_written: Callable[[], Awaitable[bool]] | None = None) -> Table:

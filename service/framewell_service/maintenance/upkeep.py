@@ -11,6 +11,7 @@ import secrets
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 
 from framewell_service.catalogue import catalogue
 from framewell_service.catalogue.search import index_older_flows
@@ -20,6 +21,7 @@ from framewell_service.index.connection import Connection
 from framewell_service.index.feed import recovery
 from framewell_service.maintenance.idle_logs import IdleLogs
 from framewell_service.maintenance.retention_schedule import RetentionSchedule
+from framewell_service.maintenance.status.metrics import report_status
 from framewell_service.services import Services
 from framewell_service.webhooks.dispatcher import Dispatcher
 
@@ -106,6 +108,7 @@ class _Upkeep:
             "Looking for the commits of writers that died": self._follow_up_intents,
             "Folding idle logs": IdleLogs(self._services).run,
             "Indexing older flows for search": self._index_older_flows,
+            "Reading the status": partial(report_status, self._services),
             "Listing the store": self._list_store,
         }
         if interval := self._services.settings.upkeep_interval:

@@ -25,7 +25,7 @@ from framewell_service.index.rows import Pair
 from framewell_service.keys import new_incarnation
 from framewell_service.timeline import rows
 from framewell_service.timeline.flow import Document, Flow, check_writable, read_document, read_head
-from framewell_service.timeline.removals import NO_CAUSE, Cause, decode_removal, new_removal
+from framewell_service.timeline.removals import NO_CAUSE, Cause, decode_removal, new_removal, removed_bytes
 from framewell_service.timeline.snapshot_flows import SnapshotTables
 from framewell_service.timeline.timeline import Timeline
 
@@ -214,7 +214,9 @@ class Flows:
             if value := await table.view_from(0).get(rows.DELETION):
                 deletion = decode_removal(value)
                 await self._delete_original(catalogue, flow_id, Cause(deletion.id, deletion.by))
-            await self.catalogue.remove_flow(flow_id, record.incarnation)
+            await self.catalogue.remove_flow(
+                flow_id, record.incarnation, await removed_bytes(table.view_from(0))
+            )
 
     async def _find(self, flow_id: str) -> Table:
         async def find(view: View) -> Record | Pin | None:

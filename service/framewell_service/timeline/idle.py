@@ -9,6 +9,7 @@ from framewell_service.index import Reader, Transaction, prefix_end
 from framewell_service.timeline import rows
 from framewell_service.timeline.flow import Flow, read_head
 from framewell_service.timeline.flows import Flows
+from framewell_service.timeline.removals import removed_bytes
 from framewell_service.timeline.timeline import Timeline
 
 
@@ -29,11 +30,12 @@ async def make_idle(flows: Flows, flow: Flow) -> None:
     summary = await flow.table.commit(mark)
     await flow.table.fold(is_idle=True)
     # Race: a write shared the marker's entry, and so never found it in the table.
-    if await flow.table.view_from(summary.position).get(rows.IDLE) == b"%d" % summary.position:
+    view = flow.table.view_from(summary.position)
+    if await view.get(rows.IDLE) == b"%d" % summary.position:
         record = await flows.catalogue.flow(flow.id)
         if record and record.version < summary.version:
             await flows.copy_to_catalogue(flow)
-        await flows.catalogue.set_summary(flow.incarnation, summary)
+        await flows.catalogue.set_summary(flow.incarnation, summary, await removed_bytes(view))
 
 
 async def wake(catalogue: Catalogue, log: str, transaction: Transaction) -> None:

@@ -80,6 +80,16 @@ def new_removal_id() -> str:
     return secrets.token_hex(6)
 
 
+async def removed_bytes(reader: Reader) -> int:
+    """Of the frames that this log's removals took, and that are neither back nor behind the horizon."""
+    return int(await reader.get(rows.REMOVED) or 0)
+
+
+async def count_removed(transaction: Transaction, size: int) -> None:
+    if size:
+        transaction.put(rows.REMOVED, b"%d" % max(0, await removed_bytes(transaction) + size))
+
+
 async def new_removal(
     transaction: Transaction, cause: Cause, start: int, end: int, frames: int, size: int
 ) -> Removal:
@@ -87,6 +97,7 @@ async def new_removal(
     now, last = time.time(), await transaction.scan(rows.every(rows.REMOVALS, 1, reverse=True))
     order = max(int(now * 1e6), decode_removal(last[0][1]).order + 1 if last else 0)
     removal_id = cause.id or new_removal_id()
+    await count_removed(transaction, size)
     return Removal(removal_id, cause.by, order, now, transaction.position, start, end, frames, size)
 
 
@@ -98,11 +109,12 @@ async def read_removals(reader: Reader, *, newest_first: bool) -> AsyncIterator[
 
 async def forget_removals(transaction: Transaction, horizon: int) -> None:
     """Drop those that the horizon has passed, and those of earlier incarnations that are older still."""
-    last = None
+    last, size = None, 0
     async for removal in read_removals(transaction, newest_first=False):
         if removal.log is None:
             if removal.position > horizon:
                 break
-            last = removal
+            last, size = removal, size + (0 if removal.is_undone else removal.size)
     if last:
+        await count_removed(transaction, -size)
         transaction.delete_range(rows.REMOVALS, last.key + b"\x01")

@@ -23,6 +23,7 @@ _BUILT_IN = (
     "record",
     "rm",
     "snapshot",
+    "status",
     "tail",
     "undo",
 )

@@ -24,6 +24,11 @@ from framewell_service.index.connection.subscriber import Subscriber
 from framewell_service.index.connection.topology import Topology, Unreachable
 from framewell_service.index.connection.url import Address, RedisUrl, parse_url
 
+_MEMORY = """
+local info = redis.pcall('INFO', 'memory')
+if type(info) ~= 'string' then return false end
+return {string.match(info, 'used_memory:(%d+)') or '0', string.match(info, 'maxmemory:(%d+)') or '0'}
+"""
 _TRIES = 4
 _WARNING_SECONDS = 10
 _log = logging.getLogger("framewell.redis")
@@ -58,6 +63,15 @@ class Connection:
                 return await self._evaluate(script, keys, args)
         except (Unreachable, ResponseError) as failure:
             raise self._unavailable(failure) from None
+
+    async def memory(self) -> list[tuple[int, int]]:
+        """The bytes that each primary uses, and its limit or 0. Empty if this user may not run INFO."""
+        try:
+            keys = await self._topology.key_for_each_primary()
+        except Unreachable as failure:
+            raise self._unavailable(failure) from None
+        replies = [await self.run(_MEMORY, [key], []) for key in keys]
+        return [(int(used), int(limit)) for used, limit in filter(None, replies)]
 
     def subscribe(self, channel: str, on_message: Callable[[bytes], None]) -> Callable[[], None]:
         """Starts listening soon, and returns the function that stops it. Messages may be lost."""

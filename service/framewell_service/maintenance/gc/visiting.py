@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from framewell_service.catalogue import Incarnation, catalogue
+from framewell_service.catalogue.counts import counted_as_removed, put_removed
 from framewell_service.errors import FlowNotFound, StoreFull
 from framewell_service.index import Table
 from framewell_service.keys import is_flow_log
@@ -24,6 +25,7 @@ from framewell_service.maintenance.gc.schedule import AT_ONCE
 from framewell_service.maintenance.gc.snapshots import EndedSnapshots
 from framewell_service.maintenance.gc.trimming import Trimmer, pages_under
 from framewell_service.services import Services
+from framewell_service.timeline.removals import read_removals
 
 _SWEEPS_AT_ONCE = 8
 
@@ -144,6 +146,8 @@ class Visitor:
             if ended:
                 with suppress(StoreFull):
                     await self._services.catalogue.forget_deleted(flow.flow_id, flow.id)
+            if ended or deleted is None:
+                await self._recount_removed(opened, horizon.time)
         if objects.is_held_back:
             due = AT_ONCE
         for error in objects.unreadable.values():
@@ -165,6 +169,18 @@ class Visitor:
                     await flows.catalogue.remove_flow(flow.flow_id, flow.id)
                 elif record.version < opened.head.version:
                     await flows.copy_to_catalogue(await flows.open(record.id))
+
+    async def _recount_removed(self, opened: OpenFlow, collected_until: float) -> None:
+        """Take what has been collected out of the catalogue's totals, since `gc` wakes no idle flow."""
+        table, log, size = self._services.catalogue.table, opened.table.log.name, 0
+        if counted := await counted_as_removed(table.view_from(0), log):
+            with reading(log):
+                async for removal in read_removals(opened.rows, newest_first=True):
+                    if removal.time > collected_until and not (removal.log or removal.is_undone):
+                        size += removal.size
+            with suppress(StoreFull):
+                if size < counted and await self._deleter.may_change():
+                    await table.commit(lambda rows: put_removed(rows, log, size))
 
     async def _trim(self, table: Table, position: int, due: float, *, ended: bool) -> None:
         log, horizon = table.log, await self._horizons.of(table.log.name, position)

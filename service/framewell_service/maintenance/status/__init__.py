@@ -1,0 +1,1 @@
+"""The state of the whole store, from running totals and from the records that other jobs keep."""
