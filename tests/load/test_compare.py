@@ -94,6 +94,7 @@ def run_small(name, rig):
         "camera-followed",
         "idle-list",
         "search",
+        "card-clip-requests",
     ],
 )
 def test_a_real_row_runs_and_leaves_nothing(name, tmp_path):

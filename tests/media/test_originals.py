@@ -14,6 +14,8 @@ from framewell import Client, FlowNotFound
 from framewell.media.ingest import ingest_media, original
 from framewell.model.original import ORIGINAL_OF, Description, Part, TrackFrame, encode, original_id
 from framewell.model.pieces import Pieces, Stored
+from framewell_service.keys import object_key
+from tests.cli.running import Command
 from tests.maintenance.conftest import make_site, site
 
 __all__ = ["make_site", "site"]
@@ -212,3 +214,16 @@ def test_an_export_overwrites_only_when_forced(framewell, stored, clip, tmp_path
     framewell("export", flow.id, out, "--original")
     assert out.read_bytes() == clip("sound.wav").read_bytes()
     assert "Leave out" in framewell.fails("export", flow.id, out, "--original", "--timerange", "[0:0_1:0)")
+
+
+@pytest.mark.parametrize("name", ["prores.mov", "large.mov"])
+def test_a_damaged_frame_is_named_and_no_file_is_left(site, clip, tmp_path, name):
+    with Client(site.service.url) as client:
+        flow = ingest_media(client, clip(name)).flow
+        [info] = flow.tracks()[0].lookup(["9:0"], match="before")
+    data = bytearray((path := site.path(object_key(info.object_id))).read_bytes())
+    data[info.offset] ^= 1
+    path.write_bytes(data)
+    said = Command(site.service.url).fails("export", flow.id, tmp_path / "out/a.mov", "--original")
+    assert f"The frame at {info.timestamp}" in said
+    assert list(tmp_path.glob("out/*")) == []

@@ -1,6 +1,7 @@
 """`framewell export`."""
 
 import os
+from datetime import datetime
 from pathlib import Path
 
 import click
@@ -9,14 +10,16 @@ from tqdm import tqdm
 from framewell import Client, Flow
 from framewell.cli.connection import find_flow, with_client
 from framewell.cli.progress import progress
-from framewell.cli.ranges import Selection, with_range
-from framewell.cli.report import plain, size_text
+from framewell.cli.ranges import MOMENT, Selection, with_range
+from framewell.cli.report import note, plain, size_text
+from framewell.cli.trees import export_tree
 from framewell.files.original import checked, describe_original, read_original
 from framewell.files.saving import Saver, is_plain_name, sync_folder
 from framewell.model.words import counted
 from framewell.sequences.export import is_sequence, plan_export
 from framewell.sequences.formats import picture_type
 from framewell.sequences.names import Pattern
+from framewell.trees.index import is_tree
 
 
 @click.command()
@@ -24,13 +27,22 @@ from framewell.sequences.names import Pattern
 @click.argument("out")
 @with_range
 @click.option("--original", is_flag=True, help="Give back what was ingested, byte for byte.")
+@click.option("--as-of", type=MOMENT, help="Give back a tree as the ingests up to that time left it.")
 @click.option("--force", is_flag=True, help="Overwrite files that hold other bytes.")
 @with_client
-def export(name: str, out: str, selection: Selection, original: bool, force: bool, client: Client) -> None:
+def export(
+    name: str,
+    out: str,
+    selection: Selection,
+    original: bool,
+    as_of: datetime | None,
+    force: bool,
+    client: Client,
+) -> None:
     """Write a flow out as an image sequence or a media file.
 
     OUT is a folder, which gets the names that were ingested; a pattern such as shot.%04d.dpx or
-    shot.####.dpx; or a media file such as cut.mov. Nothing is re-encoded.
+    shot.####.dpx; or a media file such as cut.mov. Nothing is re-encoded. For a tree, OUT is a folder.
     """
     if not out:
         raise click.UsageError("OUT is empty.")
@@ -38,6 +50,13 @@ def export(name: str, out: str, selection: Selection, original: bool, force: boo
         raise click.UsageError("An original is whole. Leave out either the range or --original.")
     flow = find_flow(client, name)
     path = Path(out)
+    if is_tree(flow):
+        if selection.given:
+            raise click.UsageError("A tree has no ranges. Give one of its movies or sequences.")
+        export_tree(flow, path, as_of, force)
+        return
+    if as_of:
+        raise click.UsageError("--as-of is for a tree. For another flow, export what `clip --as-of` makes.")
     is_folder = path.is_dir() or out.endswith(("/", os.sep))
     if original and not is_sequence(flow):
         _original(flow, path, is_folder, force)
@@ -100,10 +119,5 @@ def _media(flow: Flow, path: Path, selection: Selection, force: bool) -> None:
     timerange = selection.resolve(flow) if selection.given else None
     total = None if selection.given else sum(track.summary().bytes for track in flow.tracks())
     with progress("Exporting", total) as bar:
-        frames = export_media(flow, path, timerange=timerange, force=force, progress=bar.update, note=_note)
+        frames = export_media(flow, path, timerange=timerange, force=force, progress=bar.update, note=note)
     click.echo(f"Exported {counted(frames, 'frame')} to {path}")
-
-
-def _note(text: str) -> None:
-    with tqdm.external_write_mode():
-        click.echo(text, err=True)

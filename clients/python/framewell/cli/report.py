@@ -1,22 +1,26 @@
 """How commands print flows and frames."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 import click
 from tqdm import tqdm
 
-from framewell import Flow, Frame, FrameInfo
+from framewell import Flow, FlowSummary, Frame, FrameInfo
 from framewell.model.moments import local_text
 from framewell.sequences.layout import Layout
 
 _FRAME_COLUMNS = "{:<20}  {:>11}  {:<12}  {:>10}  {:<3}  {}"
 
 
-def describe_flows(flow: Flow) -> dict[str, Any]:
-    """What `--json` prints about the flow that a command made."""
-    summaries = [(track, track.summary()) for track in flow.tracks()]
+def describe_flows(flow: Flow, known: Mapping[Flow, FlowSummary] = {}) -> dict[str, Any]:
+    """What `--json` prints about the flow that a command made. `known` may have all that it collects."""
+    by_id = {one.id: (one, held) for one, held in known.items()}
+    tracks = flow.metadata.get("flow_collection") or [flow.metadata]
+    summaries = (
+        [by_id[track["id"]] for track in tracks] if known else [(one, one.summary()) for one in flow.tracks()]
+    )
     return {
         "id": flow.id,
         "flows": [
@@ -34,6 +38,12 @@ def tag_filter(words: Iterable[str]) -> dict[str, str | None]:
 def plain(text: object) -> str:
     """Others' text, unable to move the cursor or break the line."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+
+
+def note(text: str) -> None:
+    """To standard error, above any progress bar."""
+    with tqdm.external_write_mode():
+        click.echo(text, err=True)
 
 
 def size_text(size: int) -> str:

@@ -13,6 +13,7 @@ from framewell.cli.report import plain
 from framewell.files.original import find_original
 from framewell.model.moments import local_text, range_text
 from framewell.model.words import counted
+from framewell.trees.index import is_tree, members
 
 
 @click.command()
@@ -24,14 +25,16 @@ from framewell.model.words import counted
 def rm(name: str, selection: Selection, everything: bool, dry_run: bool, client: Client) -> None:
     """Remove the frames wholly inside a range, or a whole flow.
 
-    For a multi flow, this applies to its tracks. Clips made earlier keep their frames. `framewell undo` puts
-    it all back, until the time that this prints.
+    For a multi flow, this applies to its tracks, and for a tree to its movies and sequences. Clips made
+    earlier keep their frames. `framewell undo` puts it all back, until the time that this prints.
     """
     if everything == selection.given:
         raise click.UsageError(
             "Give either a range (--timerange, --frames, --timecode, --from or --to) or --all."
         )
     flow = find_flow(client, name)
+    if is_tree(flow) and not everything:
+        raise click.UsageError("A tree has no ranges. Give --all, or one of its movies or sequences.")
     if everything:
         until = _remove_flow(flow, dry_run)
     else:
@@ -67,20 +70,32 @@ def _remove_frames(flow: Flow, timerange: TimeRange, dry_run: bool) -> datetime 
 
 
 def _remove_flow(flow: Flow, dry_run: bool) -> datetime | None:
+    # A tree goes last, so that the same command finds what is left if this one stops half-way.
+    flows = [*(members(flow) if is_tree(flow) else ()), flow]
+    plans, removal = list(map(_doomed_and_shared, flows)), new_removal_id()
+    return min(filter(None, [_remove_planned(*plan, removal, dry_run) for plan in plans]), default=None)
+
+
+def _doomed_and_shared(flow: Flow) -> tuple[list[Flow], list[Flow]]:
     tracks = [track for track in flow.tracks() if track != flow]
     shared = [track for track in tracks if set(track.metadata.get("collected_by") or ()) - {flow.id}]
     doomed = [*(track for track in tracks if track not in shared), flow]
     _editing.refuse_read_only(doomed)
+    return doomed, shared
+
+
+def _remove_planned(doomed: list[Flow], shared: list[Flow], removal: str, dry_run: bool) -> datetime | None:
     for track in shared:
         click.echo(f"{'Would keep' if dry_run else 'Kept'} flow {track.id}, which another flow collects too")
-    removal, until, verb = new_removal_id(), None, "Would remove" if dry_run else "Removed"
+    until, verb = None, "Would remove" if dry_run else "Removed"
     originals = _originals(doomed, dry_run)
     for one in doomed:
-        frames = one.frame_count()
+        held = counted(frames, "frame") if (frames := one.frame_count()) else None
+        held = "index and other files" if is_tree(one) else held
         if not dry_run:
             its_until = _editing.destroy(one, removal)
             until = until or its_until
-        click.echo(f"{verb} flow {one.id}" + (f" and its {counted(frames, 'frame')}" if frames else ""))
+        click.echo(f"{verb} flow {one.id}" + (f" and its {held}" if held else ""))
     for line in originals:
         click.echo(line)
     return until

@@ -3,9 +3,10 @@
 import click
 import msgspec
 
-from framewell import Client, Flow, RestoredFlow
+from framewell import Client, Flow, RestoredFlow, Undone
 from framewell.cli.connection import find_deleted, find_even_deleted, with_client
 from framewell.model.words import counted
+from framewell.trees.index import is_tree, members
 
 
 @click.command()
@@ -23,9 +24,10 @@ def undo(name: str, removal: str | None, drop_retention: bool, as_json: bool, cl
     deleted flow's id or label.
     """
     flow = find_even_deleted(client, name)
-    undone = (flow if removal else _last_to_lose(client, name, flow)).undo(
-        removal, drop_retention=drop_retention
-    )
+    flow = flow if removal else _last_to_lose(client, name, flow)
+    undone = flow.undo(removal, drop_retention=drop_retention)
+    if is_tree(flow):
+        undone = _with_members(flow, undone, drop_retention)
     if as_json:
         click.echo(msgspec.json.encode(undone).decode())
     for one in undone.flows:
@@ -49,6 +51,15 @@ def _last_to_lose(client: Client, name: str, flow: Flow) -> Flow:
         return flow
     times = [one.time for one in flow.history() if not one.undone and one.id != "retention"]
     return flow if times and times[0] > deleted[0].history(limit=1)[0].time else deleted[0]
+
+
+def _with_members(tree: Flow, undone: Undone, drop_retention: bool) -> Undone:
+    """Bring back the movies and sequences that went with a tree."""
+    for member in members(tree, deleted=True):
+        if member.history(limit=1)[0].id == undone.removal:
+            more = member.undo(undone.removal, drop_retention=drop_retention)
+            undone.flows.extend(more.flows)
+    return undone
 
 
 def _describe(flow: RestoredFlow) -> None:

@@ -72,6 +72,15 @@ class Saver:
         finally:
             partial.unlink(missing_ok=True)
 
+    def link(self, path: Path, target: str, modified_ns: int) -> None:
+        self._check_may_replace(path)
+        path.unlink(missing_ok=True)
+        path.symlink_to(target)
+        if os.utime in os.supports_follow_symlinks:
+            os.utime(path, ns=(modified_ns, modified_ns), follow_symlinks=False)
+        facts = path.lstat()
+        self._saved.add((facts.st_dev, facts.st_ino))
+
     def _check_may_replace(self, path: Path) -> None:
         if not os.path.lexists(path):
             return

@@ -24,6 +24,16 @@ _PICTURES = (
     ("image/x-cineon", None, (".cin",)),
     ("image/x-adobe-dng", None, (".dng",)),
 )
+_MOVIES = (
+    "3g2 3gp aac ac3 aif aifc aiff asf avi braw bwf caf crm dv flac flv insv lrf lrv m2t m2ts m4a m4v mka "
+    "mkv mov mp2 mp3 mp4 mpeg mpg mts mxf oga ogg ogv opus qt r3d rf64 ts vob w64 wav webm wma wmv y4m"
+)
+_MOVIE_EXTENSIONS = tuple(f".{name}" for name in _MOVIES.split())
+
+
+def is_movie(name: str) -> bool:
+    """Whether it is named as a file with a timeline of its own, be it only sound."""
+    return name.lower().endswith(_MOVIE_EXTENSIONS)
 
 
 def picture_type(name: str) -> str | None:

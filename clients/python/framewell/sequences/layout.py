@@ -14,6 +14,7 @@ from framewell.model.rate import frame_start_ns, nearest_frame
 from framewell.model.time import Timestamp, format_ns, parse_ns
 from framewell.sequences.names import NumberedName, Pattern
 
+DEFAULT_RATE = Fraction(24)
 NAMES_TAG = "framewell_sequence_names"
 _START_TAG = "framewell_sequence_start"
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from framewell.model.words import counted
+from framewell.sequences.formats import is_movie, picture_type
 from framewell.sequences.names import NumberedName, Pattern
 
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "@eadir", "__macosx"}
@@ -81,6 +82,23 @@ def names_a_sequence(path: Path) -> bool:
     return path.is_dir() or (not path.exists() and Pattern.parse(path.name) is not None)
 
 
+def movies_in(folder: Path) -> tuple[list[Path], list[str]]:
+    """The movies, and the names of all else. No movies if it is a sequence's folder, with a preview in it."""
+    content = sorted(name for name in os.listdir(folder) if _is_content(name))  # noqa: PTH208
+    movies = {name for name in content if is_movie(name) and (folder / name).is_file()}
+    others = [name for name in content if name not in movies]
+    families = [names for names in _families(folder, others) if len(names) > 1] if movies else []
+    stills = [names for names in families if picture_type(str(names[0]))]
+    if len(movies) == 1 and families:
+        return [], others
+    if stills:
+        raise ValueError(
+            f"{folder} holds {counted(len(movies), 'movie')} and numbered stills. "
+            f"Give --recursive to store it all, or name what to store:{_listed(folder, stills)}"
+        )
+    return [folder / name for name in sorted(movies)], others
+
+
 def scan(path: Path) -> Sequence:
     pattern = None if path.is_dir() else Pattern.parse(path.name)
     folder = path.parent if pattern else path
@@ -113,10 +131,11 @@ def _matching(folder: Path, listing: list[str], pattern: Pattern) -> tuple[list[
 
 def _only_sequence(folder: Path, listing: list[str]) -> tuple[list[NumberedName], list[str]]:
     content = list(filter(_is_content, listing))
-    families = _families(folder, content)
+    families = _families(folder, (name for name in content if not is_movie(name)))
     if not families:
         inner = [name for name in content if (folder / name).is_dir()]
-        hint = f" Give one of the folders in it: {some(inner)}" if inner else ""
+        hint = f" Give one of the folders in it: {some(inner)}." if inner else ""
+        hint += " --recursive stores a folder whole, whatever it holds."
         raise ValueError(f"{folder} holds no numbered files, such as shot.1001.dpx.{hint}")
     families = [names for names in families if not names[0].family[1].endswith(_SIDECARS)] or families
     if all(len(names) == 1 for names in families) and (inner_number := _numbered_earlier(families)):

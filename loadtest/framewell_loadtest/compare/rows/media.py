@@ -1,52 +1,21 @@
 """Media files: ingest against FFmpeg's copy, and random pictures against seeking in one file."""
 
-import json
-import os
 import random
 import shutil
 import subprocess
-import sys
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from framewell_loadtest.compare.ingesting import ffmpeg, ingest, prores, remove_large_files
 from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_least, at_most, in_threads
 from framewell_loadtest.footage import Corrupt
-from framewell_loadtest.rig import CannotRun, Rig, Service, find_program
+from framewell_loadtest.rig import CannotRun, Rig, Service
 
 _RATE = 25
-_PRORES = "-vf noise=alls=12:allf=t -c:v prores -profile:v 3"
 _H264 = "-c:v libx264 -preset veryfast -g 50 -sc_threshold 0 -b:v 1M"
 _READERS = 16
-
-
-def _ffmpeg(*words: object) -> None:
-    command = [find_program("ffmpeg", "Install FFmpeg."), "-v", "error", "-nostdin", "-y", *map(str, words)]
-    subprocess.run(command, check=True)
-
-
-def _prores(rig: Rig, size: int, picture: str, *, on_disk: bool = False) -> Path:
-    """A fifth of a second, repeated until it has about `size` bytes."""
-    folder = rig.folder("prores", on_disk=on_disk)
-    _ffmpeg(
-        "-f", "lavfi", "-i", f"testsrc2=s={picture}:r={_RATE}:d=0.2", *_PRORES.split(), folder / "seed.mov"
-    )
-    repeats = size // (folder / "seed.mov").stat().st_size
-    _ffmpeg("-stream_loop", repeats, "-i", folder / "seed.mov", "-c", "copy", folder / "source.mov")
-    return folder / "source.mov"
-
-
-def _ingest(service: Service, source: Path) -> tuple[dict[str, Any], float]:
-    """The whole command, as a user runs it. Returns its report, and its peak resident size in MB."""
-    command = [sys.executable, "-m", "framewell", "ingest", str(source), "--json", "--url", service.url]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        assert process.stdout and process.stderr
-        report, said = process.stdout.read(), process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise CannotRun(f"framewell ingest failed: {said.decode()}")
-    return json.loads(report), usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def _confirm_and_remove(service: Service, report: dict[str, Any], source: Path, store: Path) -> None:
@@ -54,25 +23,23 @@ def _confirm_and_remove(service: Service, report: dict[str, Any], source: Path, 
     if flow.summary().bytes < 0.95 * source.stat().st_size:
         raise Corrupt("The ingest stored fewer bytes than the file holds.")
     flow.destroy()
-    for path in store.rglob("*"):
-        if path.is_file() and path.stat().st_size > 1_000_000:
-            path.unlink()
+    remove_large_files(store)
 
 
 def _ingest_speed(rig: Rig, small: bool) -> Trial:
-    source = _prores(rig, 2_000_000, "320x180") if small else _prores(rig, 1_000_000_000, "1920x1080")
+    source = prores(rig, 2_000_000, "320x180") if small else prores(rig, 1_000_000_000, "1920x1080")
     store, copy = rig.folder("store", on_disk=True), rig.folder("copy", on_disk=True) / "copy.mov"
     service, size = rig.serve(store), source.stat().st_size
 
     def ours() -> Measure:
         with Stopwatch(service) as watch:
-            report, peak = _ingest(service, source)
+            report, peak = ingest(service, source)
         _confirm_and_remove(service, report, source, store)
         return watch.measure(size / watch.seconds / 1e6, size, f"{peak:.0f} MB resident at most.")
 
     def baseline() -> Measure:
         with Stopwatch() as watch:
-            _ffmpeg("-i", source, "-c", "copy", copy)
+            ffmpeg("-i", source, "-c", "copy", copy)
             subprocess.run(["sync", copy], check=True)
         copy.unlink()
         return watch.rate(size)
@@ -84,12 +51,12 @@ def _ingest_memory(size: int, rig: Rig, small: bool) -> Trial:
     store = rig.folder("store", on_disk=True)
     if not small and shutil.disk_usage(store).free < 3 * size:
         raise CannotRun(f"It needs {3 * size // 10**9} GB free in {store.parent}.")
-    source = _prores(rig, size // 1000 if small else size, "320x180" if small else "1920x1080", on_disk=True)
+    source = prores(rig, size // 1000 if small else size, "320x180" if small else "1920x1080", on_disk=True)
     service = rig.serve(store)
 
     def ours() -> Measure:
         with Stopwatch(service) as watch:
-            report, peak = _ingest(service, source)
+            report, peak = ingest(service, source)
         _confirm_and_remove(service, report, source, store)
         return watch.measure(peak, source.stat().st_size)
 
@@ -103,9 +70,9 @@ def _random_pictures(rig: Rig, small: bool) -> Trial:
 
     seconds, count, folder = 8 if small else 3600, 8 if small else 96, rig.folder("h264")
     card = f"testsrc2=s={'160x96' if small else '640x360'}:r={_RATE}:d=4"
-    _ffmpeg("-f", "lavfi", "-i", card, *_H264.split(), folder / "seed.mp4")
+    ffmpeg("-f", "lavfi", "-i", card, *_H264.split(), folder / "seed.mp4")
     loop = "-stream_loop", seconds // 4 - 1, "-i", folder / "seed.mp4"
-    _ffmpeg(*loop, "-c", "copy", "-movflags", "faststart", folder / "hour.mp4")
+    ffmpeg(*loop, "-c", "copy", "-movflags", "faststart", folder / "hour.mp4")
     bucket, _ = rig.distant_minio()
     service, s3 = rig.serve(bucket), bucket.client()
     s3.upload_file(str(folder / "hour.mp4"), bucket.name, "hour.mp4")
