@@ -164,8 +164,10 @@ class Track:
         return self._rate
 
     def _misfit(self, times: list[int], rate: Fraction) -> float:
-        frames = [(time - times[0]) * rate / self.timescale for time in times]
-        return float(max(abs(count - round(count)) for count in frames))
+        # In integers: with fractions, this took a third of the time to ingest a short clip.
+        frame, scale = self.timescale * rate.denominator, rate.numerator
+        rests = ((time - times[0]) * scale % frame for time in times)
+        return max(min(rest, frame - rest) for rest in rests) / frame
 
     def check_rate(self, cut: Cut) -> None:
         """Notice a frame rate that varies. Frames lost from a transport stream do not count."""
