@@ -127,6 +127,17 @@ def test_a_second_run_adds_only_what_is_new_and_loses_no_earlier_version(
     assert state(exported(framewell, card.name, tmp_path, "--as-of", as_of)) == before
 
 
+def test_ls_shows_a_tree_as_one_row_and_lists_its_files(framewell, root):
+    tree = framewell.json(
+        "ingest", put(root, {"a/b\nc": b"12345", "1.png": b"1", "2.png": b"2"}), "--recursive"
+    )
+    [row] = [line for line in framewell("ls", "--label", root.name).stdout.splitlines() if tree["id"] in line]
+    assert [cell for cell in row.split() if cell != "-"][2:] == ["tree", "3", "files", "7B"]
+    assert framewell("ls", root.name).stdout.splitlines()[-1].split()[::4] == ["bytes", "a/b\\nc"]
+    listed = [(one["path"], one["kind"]) for one in framewell.json("ls", root.name)]
+    assert listed == [("1.png", "frame"), ("2.png", "frame"), ("a", "folder"), ("a/b\nc", "bytes")]
+
+
 def test_a_second_run_restores_what_was_removed_from_the_store(framewell, client, card, tmp_path):
     tree = client.flow(framewell.json("ingest", card, "--recursive")["id"])
     for flow in members(tree):

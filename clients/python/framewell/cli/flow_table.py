@@ -9,7 +9,9 @@ from framewell.media import _tags
 from framewell.media.timecodes import FlowTimecode
 from framewell.model.moments import range_text
 from framewell.model.time import SECOND
+from framewell.model.words import counted
 from framewell.transport.workers import Lanes
+from framewell.trees.index import is_tree, totals
 
 _LOOKUPS_AT_ONCE = 8
 _UNSTATED_CODEC = "application/octet-stream"
@@ -78,7 +80,7 @@ def _cells(listed: Listed) -> dict[str, object]:
     reel = flow.tags.get(_tags.REEL) or main.tags.get(_tags.REEL)
     timecode = FlowTimecode.of(main.metadata)
     start, end = held.timerange.bounds_ns()
-    return {
+    cells: dict[str, object] = {
         "ID": flow.id,
         "LABEL": flow.label,
         "FORMAT": kind_of(flow.format),
@@ -91,6 +93,11 @@ def _cells(listed: Listed) -> dict[str, object]:
         "TIMECODE": "-".join(ends) if timecode and (ends := timecode.ends(held.timerange)) else None,
         "TIMERANGE": range_text(held.timerange) if held.frames else None,
     }
+    if is_tree(flow):  # its own frames are only its index and its plain files
+        files, size = totals(flow)
+        cells = dict.fromkeys(cells) | {"ID": flow.id, "LABEL": flow.label, "FORMAT": "tree"}
+        cells |= {"FRAMES": counted(files, "file"), "SIZE": size_text(size)} if files else {}
+    return cells
 
 
 def _codec(track: Flow) -> str | None:

@@ -14,10 +14,12 @@ from framewell.cli.connection import find_flow, with_client
 from framewell.cli.flow_table import kind_of, look_up, print_flows, summary_of
 from framewell.cli.ranges import Selection, with_range
 from framewell.cli.report import frame_fields, frame_headings, frame_line, print_table, size_text, tag_filter
+from framewell.cli.trees import list_tree
 from framewell.model.moments import local_text, range_text
 from framewell.model.time import WALL_CLOCK_FROM
 from framewell.sequences.layout import Layout
 from framewell.transport.workers import Lanes
+from framewell.trees.index import is_tree
 
 _BEST_MATCHES = 50
 
@@ -76,7 +78,9 @@ def ls(
         if label is not None or tags or format or source or sources:
             raise click.UsageError("With a FLOW, ls lists its frames, and the only filter is a range.")
         flow = find_flow(client, name)
-        if (tracks := flow.tracks()) == [flow]:
+        if is_tree(flow) and not selection.given:
+            list_tree(flow, as_json)
+        elif (tracks := flow.tracks()) == [flow]:
             _list_frames(flow, selection.resolve(flow), as_json)
         else:
             _list_flows(tracks, as_json)

@@ -1,6 +1,7 @@
-"""Trees on the command line: `ingest --recursive`, and their export."""
+"""Trees on the command line: `ingest --recursive`, their export, and their files as `ls` lists them."""
 
 import contextlib
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -13,7 +14,7 @@ import click
 from framewell import Client, Flow, FlowNotFound
 from framewell.cli.ingest_report import IngestReport
 from framewell.cli.progress import progress
-from framewell.cli.report import note, plain, size_text
+from framewell.cli.report import note, plain, print_table, size_text
 from framewell.files.tags import name_text
 from framewell.model.words import counted
 from framewell.sequences.layout import DEFAULT_RATE
@@ -147,6 +148,28 @@ def export_tree(tree: Flow, folder: Path, as_of: datetime | None, force: bool) -
     if result.failed:
         summary = f"{counted(len(result.failed), 'path')} could not be exported:"
         raise click.ClickException("\n".join([summary, *_failures(folder, result.failed)]))
+
+
+def list_tree(tree: Flow, as_json: bool) -> None:
+    entries = Index(tree).current()
+    if as_json:
+        fields = ("kind", "size", "modified_ns", "xxh64", "flow")
+        listed = [
+            {"path": os.fsdecode(one.path)} | {name: getattr(one, name) for name in fields} for one in entries
+        ]
+        click.echo(json.dumps(listed))
+        return
+    rows = (
+        (
+            one.kind,
+            size_text(one.size) if one.is_file else None,
+            one.xxh64 or None,
+            one.flow or None,
+            os.fsdecode(one.path),
+        )
+        for one in entries
+    )
+    print_table(("KIND", "SIZE", "XXH64", "FLOW", "PATH"), rows)
 
 
 def _note_plainly(text: str) -> None:

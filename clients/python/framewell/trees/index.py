@@ -56,6 +56,14 @@ def is_tree(flow: Flow) -> bool:
     return TREE in flow.tags
 
 
+def totals(tree: Flow) -> tuple[int, int]:
+    """Its files and their bytes, as the last finished run counted them."""
+    files, size = (
+        int(text) if (text := str(tree.tags.get(name))).isdecimal() else 0 for name in (FILES, BYTES)
+    )
+    return files, size
+
+
 def derived_id(*parts: object) -> str:
     return str(uuid.UUID(bytes=uuid.uuid5(uuid.NAMESPACE_URL, ascii(parts)).bytes, version=4))
 
