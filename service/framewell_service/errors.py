@@ -43,6 +43,13 @@ class ReadOnly(Forbidden):
     pass
 
 
+def store_is_copy() -> ReadOnly:
+    return ReadOnly(
+        "This store is a copy of another, and only the copier may change it. "
+        "Use the original, or make this one writable with `framewell serve --promote`."
+    )
+
+
 class NotFound(ServiceError):
     status = 404
 
@@ -112,3 +119,7 @@ class StoreFull(ServiceError):
 
 class CannotStart(Exception):
     """A wrong setting or an unusable server, in one line for the operator."""
+
+
+class NoFolder(CannotStart):
+    """A store's folder does not exist."""

@@ -17,7 +17,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from framewell_service.errors import CannotStart, StoreFull, Unavailable, store_gone
+from framewell_service.errors import CannotStart, NoFolder, StoreFull, Unavailable, store_gone
 from framewell_service.keys import ROOT_KEY
 from framewell_service.store.body import Body, Bytes, write_at
 from framewell_service.store.direct import BUFFER, write_directly
@@ -93,7 +93,7 @@ class FolderStore(Store):
                     with suppress(OSError):  # Above the store lie folders that we may not read or sync.
                         _sync(parent)
             elif not root.is_dir():
-                raise CannotStart(f"There is no store at {root}. Give --store the folder that `serve` uses.")
+                raise NoFolder(f"There is no store at {root}. Give --store the folder that `serve` uses.")
             os.listdir(root)
         except OSError as error:
             raise CannotStart(

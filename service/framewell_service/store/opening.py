@@ -15,16 +15,17 @@ from framewell_service.store.hedged import HedgedStore
 from framewell_service.store.observed import ObservedStore
 from framewell_service.store.protocol import Exists, Missing, Store
 
-_Check = Callable[[Store], Awaitable[None]]
+_Check = Callable[[Store], Awaitable[bool | None]]
+"""Raises to refuse the store. False means that nothing will be written, so no write is tried."""
 
 _START_TIMEOUT = 20
 
 
 async def open_store(
-    settings: Settings, *, create: bool = True, before_writing: _Check | None = None
+    settings: Settings, *, create: bool = True, make_folder: bool = True, before_writing: _Check | None = None
 ) -> Store:
     """Without `create`, nothing is written, and a folder that does not exist is refused."""
-    store = await _connect(settings, create)
+    store = await _connect(settings, create and make_folder)
     try:
         await _admit(store, create, before_writing)
     except BaseException:
@@ -50,7 +51,11 @@ async def _connect(settings: Settings, create: bool) -> Store:
     if scheme == "s3" and container:
         from framewell_service.store.s3 import S3Store
 
-        return await S3Store.open(container, inside.strip("/"), settings.s3_public_endpoint)
+        path, has_profile, profile = rest.partition("?profile=")
+        if has_profile and not profile:
+            raise CannotStart("Give ?profile= the name of an AWS profile, or leave it out.")
+        bucket, _, prefix = path.partition("/")
+        return await S3Store.open(bucket, prefix.strip("/"), settings.s3_public_endpoint, profile or None)
     if scheme == "rados" and container:
         from framewell_service.store.rados import RadosStore
 
@@ -71,8 +76,8 @@ async def _admit(store: Store, write: bool, before_writing: _Check | None) -> No
     try:
         async with asyncio.timeout(_START_TIMEOUT):
             await store.stat(key)
-            if before_writing:
-                await before_writing(store)
+            if before_writing and await before_writing(store) is False:
+                return
             if write:
                 # A full store still serves reads, and must start so that gc can make room.
                 with suppress(StoreFull):

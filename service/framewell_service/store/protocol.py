@@ -144,6 +144,8 @@ class Traits:
     """The best size for a write, where a part may have any size. None where S3's rules for parts apply."""
     billed_by_request: bool = False
     """Each write costs money, so fewer and larger objects are worth a wait."""
+    server: str = ""
+    """Where requests go, if the URL leaves that open. One server may be reached under several names."""
 
 
 class Store(Protocol):

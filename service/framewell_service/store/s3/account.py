@@ -55,15 +55,24 @@ def _host(netloc: str, scheme: str) -> str:
     return netloc.rpartition("@")[2].lower().removesuffix(":443" if scheme == "https" else ":80")
 
 
+def _place_of(session: Any) -> dict[str, str | None]:
+    """The profile's endpoint and region. botocore would prefer the variables, meant for another store."""
+    profile = session.get_scoped_config()
+    services = session.full_config.get("services", {}).get(profile.get("services"), {})
+    endpoint = services.get("s3", {}).get("endpoint_url") or profile.get("endpoint_url")
+    return {"endpoint_url": endpoint, "region_name": profile.get("region")}
+
+
 class Account:
     endpoint: Endpoint
     proxy: str | None
     tls: ssl.SSLContext | bool
 
-    def __init__(self, bucket: str, prefix: str) -> None:
+    def __init__(self, bucket: str, prefix: str, profile: str | None = None) -> None:
+        self._profile = profile
         self.bucket = bucket
         self.prefix = f"{prefix}/" if prefix else ""
-        self.url = f"s3://{bucket}/{prefix}".rstrip("/")
+        self.url = f"s3://{bucket}/{prefix}".rstrip("/") + (f"?profile={profile}" if profile else "")
         self._exits = AsyncExitStack()
         self._client: Any = None
         self._credentials: Any = None
@@ -86,7 +95,7 @@ class Account:
             retries={"mode": "standard", "total_max_attempts": 3},
         )
         try:
-            core = aiobotocore.session.get_session()
+            core = aiobotocore.session.AioSession(profile=self._profile)
             session = aioboto3.Session(botocore_session=core)
             self._credentials = await core.get_credentials()
             if self._credentials is None:
@@ -98,7 +107,8 @@ class Account:
                 raise CannotStart(
                     f"Cannot read certificates from {bundle}. Correct AWS_CA_BUNDLE."
                 ) from error
-            self._client = await self._exits.enter_async_context(session.client("s3", config=config))
+            client = session.client("s3", config=config, **(_place_of(core) if self._profile else {}))
+            self._client = await self._exits.enter_async_context(client)
             await self.keys()
         except (BotoCoreError, ValueError, Unavailable) as error:
             raise CannotStart(f"The AWS settings are unusable: {' '.join(str(error).split())}") from error

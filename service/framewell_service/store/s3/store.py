@@ -92,24 +92,29 @@ def _joined_etag(etags: Sequence[str]) -> str:
 
 
 class S3Store(Store):
-    traits = Traits(remote=True, stripe=None, billed_by_request=True)
-
     def __init__(self, account: Account, public: Endpoint) -> None:
         self._account = account
         self._public = public
+        self._traits = Traits(remote=True, stripe=None, billed_by_request=True, server=account.endpoint.host)
         self._wire = Wire(account)
         self._checksum: Checksum | None = None
         self._proving = asyncio.Lock()
 
     @classmethod
-    async def open(cls, bucket: str, prefix: str, public_endpoint: str | None) -> "S3Store":
-        account = Account(bucket, prefix)
+    async def open(
+        cls, bucket: str, prefix: str, public_endpoint: str | None, profile: str | None = None
+    ) -> "S3Store":
+        account = Account(bucket, prefix, profile)
         try:
             await account.connect()
             return cls(account, account.seen_from(public_endpoint))
         except BaseException:
             await account.close()
             raise
+
+    @property
+    def traits(self) -> Traits:
+        return self._traits
 
     @property
     def url(self) -> str:
