@@ -9,7 +9,7 @@ from typing import Any
 from fastapi import Depends, FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from framewell_service.access import Guard, add_docs
+from framewell_service.access import Guard, ReadOnlyCopy, add_docs
 from framewell_service.api import health, snapshots, status, viewer
 from framewell_service.api.context import Context
 from framewell_service.api.errors import install_error_handlers
@@ -19,11 +19,13 @@ from framewell_service.api.frames import batch, bulk, frame, history, media, str
 from framewell_service.api.memory import BoundedJson, reserve_for_a_document
 from framewell_service.api.openapi import complete_document
 from framewell_service.api.tams import flows, objects, segments, service, sources, webhooks
+from framewell_service.errors import CannotStart
+from framewell_service.maintenance.copy.promotion import promote
 from framewell_service.maintenance.status.reading import read_status
 from framewell_service.maintenance.upkeep import upkeep
 from framewell_service.services import Services, open_services
 from framewell_service.settings import Settings
-from framewell_service.telemetry import FASTAPI_TELEMETRY_OFF, Observed, add_metrics
+from framewell_service.telemetry import FASTAPI_TELEMETRY_OFF, Observed, add_metrics, announce
 
 RAW_ROUTES = [*frame.routes, *stream_in.routes, *stream_out.routes, *media.routes, *original.routes]
 DOCUMENT_ROUTERS = [flows.router, sources.router, objects.router, service.router, webhooks.router]
@@ -61,7 +63,8 @@ class Application:
         add_docs(self.api)
         install_error_handlers(self.api)
         complete_document(self.api)
-        self._app: ASGIApp = Observed(Guard(RawRouter(RAW_ROUTES, BoundedJson(self.api)), settings))
+        self._routes: ASGIApp = RawRouter(RAW_ROUTES, BoundedJson(self.api))
+        self._app: ASGIApp = Observed(Guard(self._routes, settings))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._app(scope, receive, send)
@@ -76,6 +79,8 @@ class Application:
         # A worker that is replaced while the disk is away must not make a new store in its place.
         async with open_services(self._settings, create=False) as services, upkeep(services):
             self._services = services
+            if services.root.is_copy:
+                self._app = Observed(Guard(ReadOnlyCopy(self._routes), self._settings))
             yield {"context": Context(services, partial(read_status, services))}
 
 
@@ -85,5 +90,14 @@ def create_app(settings: Settings) -> Application:
 
 async def preflight(settings: Settings) -> None:
     """Raise `CannotStart` now, once, for what would otherwise stop every worker."""
-    async with open_services(settings):
-        pass
+    if settings.promote:
+        await promote(settings)
+    async with open_services(settings) as services:
+        if settings.mirror and services.root.is_copy:
+            raise CannotStart(
+                "A copy that is read-only takes no --mirror. Add --promote, or run `framewell copy`."
+            )
+        if settings.mirror == settings.store:
+            raise CannotStart("--mirror names the store itself. Give it a second place.")
+        if services.root.is_copy:
+            announce(settings, f"{services.store.url} is a copy, and is served read-only until --promote.")

@@ -1,4 +1,7 @@
-"""Deciding whether a place with no store in it is a new store, or one whose disk is not mounted."""
+"""Deciding whether a place with no store in it is a new store, or one whose disk is not mounted.
+
+Redis remembers each store for that, and so can also tell when two stores would share its keys.
+"""
 
 import hashlib
 import logging
@@ -10,11 +13,36 @@ from framewell_service.root import Root
 from framewell_service.settings import Settings
 from framewell_service.store import Store
 
+_KEEP_FIRST = "redis.call('SET', KEYS[1], ARGV[1], 'NX') return redis.call('GET', KEYS[1])"
+
 _logger = logging.getLogger(__name__)
 
 
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
 def _key(store: Store) -> str:
-    return f"framewell:store:{hashlib.sha256(store.url.encode()).hexdigest()[:16]}"
+    return f"framewell:store:{_digest(store.url + store.traits.server)}"
+
+
+async def check_has_own_keys(redis: Connection, store: Store, root: Root) -> None:
+    """Refuse a bucket that another tool has cloned to a second server, if Redis serves the first.
+
+    Redis's keys go by a store's id and URL, and such a clone has both. One server under two names is told
+    from two servers by the time at which the store's record was written there.
+    """
+    if not (server := store.traits.server) or not (stat := await store.stat(ROOT_KEY)):
+        return
+    key = f"framewell:server:{_digest(f'{store.url} {root.secret} {root.promoted}')}"
+    written, _, first = (
+        (await redis.run(_KEEP_FIRST, [key], [f"{stat.modified} {server}"])).decode().partition(" ")
+    )
+    if first != server and float(written) != stat.modified:
+        raise CannotStart(
+            f"This Redis serves {store.url} on {first}, and the one on {server} is a clone with the same id. "
+            "Give it a Redis of its own, or make it with `framewell copy`. If the first is gone, empty Redis."
+        )
 
 
 async def remember_store(redis: Connection, store: Store, root: Root) -> None:

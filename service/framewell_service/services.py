@@ -6,9 +6,11 @@ from functools import partial
 
 from framewell_service.catalogue import Catalogue
 from framewell_service.errors import CannotStart, ServiceError, Unavailable
-from framewell_service.first_start import check_may_create, remember_store
+from framewell_service.first_start import check_has_own_keys, check_may_create, remember_store
 from framewell_service.index import Tables
 from framewell_service.index.connection import Connection, connect
+from framewell_service.keys import ROOT_KEY
+from framewell_service.mirror import Mirror
 from framewell_service.objects.directory import ObjectDirectory
 from framewell_service.objects.mending import Mender
 from framewell_service.objects.reading import FrameReader
@@ -41,6 +43,7 @@ class Services:
         redis: Connection | None,
         *,
         may_write: bool = True,
+        is_catalogue_behind: bool = False,
     ) -> None:
         """With no Redis, tables are read from the store alone."""
         self.settings = settings
@@ -49,10 +52,10 @@ class Services:
         self.redis = redis
         self.transfer = Transfer(store, settings)
         self.tables = Tables(store, root, redis, settings, frames_in_row, may_write=may_write)
-        self.catalogue = Catalogue(self.tables)
+        self.catalogue = Catalogue(self.tables, is_behind=is_catalogue_behind)
         self.tables.before_flow_commit = partial(wake, self.catalogue)
         self.flows = Flows(self.tables, self.catalogue, kept_open=4096 if redis else 1)
-        self.reader = FrameReader(self.transfer, check_etags=settings.check_etags)
+        self.reader = FrameReader(self.transfer, root.generation, check_etags=settings.check_etags)
         self.mender = Mender(store, self.transfer, self.reader)
         self.writer = ObjectWriter(store, self.transfer)
         self.follower = Follower(self.reader)
@@ -61,15 +64,27 @@ class Services:
         self.urls = ObjectUrls(store, root.secret, settings.url_lifetime)
         self.uploads = Uploads(store, self.transfer, self.reader, self.urls, settings.part_size)
         self.backend = Backend(store, root)
-        self.object_directory = ObjectDirectory(self.tables)
+        self.object_directory = ObjectDirectory(self.tables, self.catalogue)
         self.flow_documents = FlowDocuments(self.flows)
         self.deletion_requests = DeletionRequests(self.flows)
         self.snapshots = Snapshots(self.flows)
+        self.mirror = Mirror(settings.mirror, settings, store, root) if settings.mirror else None
         self.draining = False
+
+    async def close(self) -> None:
+        await self.tables.close()
+        if self.mirror:
+            await self.mirror.close()
 
     def presenter(self, base_url: str, flow_id: str, container: str | None, wanted: Wanted) -> Presenter:
         directory = self.object_directory
         return Presenter(self.backend, directory, self.urls, base_url, flow_id, container or "", wanted)
+
+
+async def _prepare_start(settings: Settings, redis: Connection | None, store: Store) -> bool:
+    """Whether this service will write to the store. A copy can be served with credentials that only read."""
+    await check_may_create(settings, redis, store)
+    return not (await store.stat(ROOT_KEY) and (await read_root(store)).is_copy)
 
 
 @contextlib.asynccontextmanager
@@ -82,18 +97,19 @@ async def open_services(settings: Settings, *, create: bool = True) -> AsyncIter
         if settings.redis:
             redis = await connect(settings.redis.get_secret_value())
             stack.push_async_callback(redis.close)
-        store = await open_store(settings, before_writing=partial(check_may_create, settings, redis))
+        store = await open_store(settings, before_writing=partial(_prepare_start, settings, redis))
         stack.push_async_callback(store.close)
         try:
             root = await ensure_root(store)
             if redis:
                 # A Redis that is full must not stop the service from starting.
                 with contextlib.suppress(Unavailable):
+                    await check_has_own_keys(redis, store, root)
                     await remember_store(redis, store, root)
         except ServiceError as error:
             raise CannotStart(str(error)) from None
         services = Services(settings, store, root, redis)
-        stack.push_async_callback(services.tables.close)
+        stack.push_async_callback(services.close)
         yield services
 
 
@@ -105,5 +121,5 @@ async def open_offline(settings: Settings, *, may_write: bool = True) -> AsyncIt
         store = await open_store(settings, create=False)
         stack.push_async_callback(store.close)
         services = Services(settings, store, await read_root(store), None, may_write=may_write)
-        stack.push_async_callback(services.tables.close)
+        stack.push_async_callback(services.close)
         yield services

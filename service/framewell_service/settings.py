@@ -17,6 +17,8 @@ class Settings(BaseSettings):
     # Where things are
     store: str = "./framewell-data"
     create_store: bool | None = None
+    mirror: str | None = None
+    promote: bool = False
     redis: SecretStr | None = None
     host: str = "127.0.0.1"
     port: int = Field(default=8080, ge=0, le=65535)
@@ -70,3 +72,4 @@ class Settings(BaseSettings):
     upkeep_interval: float = Field(default=3600, ge=0)
     delete_timeout: float = Field(default=10, ge=0)
     gc_grace: float = Field(default=86400, ge=0)
+    mirror_max_lag: float = Field(default=7 * 86400, ge=0, le=1e10)

@@ -12,9 +12,9 @@ from tests.docs.markdown import blocks_to_run
 from tests.servers import ROOT, require
 
 
-def commands(page):
-    """Each command line of a page, in order."""
-    blocks = blocks_to_run((ROOT / "docs" / page).read_text())
+def commands(page, heading="# "):
+    """Each command line of a page from that heading on, in order."""
+    blocks = blocks_to_run((ROOT / "docs" / page).read_text().partition(heading)[2])
     return iter([line for block in blocks for line in block.code.splitlines()])
 
 
@@ -54,7 +54,7 @@ def test_damage_page_leads_from_a_lost_entry_to_a_whole_flow(scene):
 
 
 def test_backup_page_restores_a_store_with_redis_emptied_or_not(scene, tmp_path):
-    grown, still, lines = scene.recorded(3), scene.recorded(2), commands("backup.md")
+    grown, still, lines = scene.recorded(3), scene.recorded(2), commands("backup.md", "## Snapshots")
     shutil.copytree(scene.folder(), tmp_path / "backup")
     for frame in numbered(range(3, 40)):
         grown.write([frame])

@@ -58,8 +58,10 @@ async def _has_written_flows(store: Store) -> bool:
 
 
 class Catalogue:
-    def __init__(self, tables: Tables) -> None:
-        self.table = tables.open(LOG, partial(_has_written_flows, tables.store))
+    def __init__(self, tables: Tables, *, is_behind: bool = False) -> None:
+        """One that `is_behind`, as a copy's is, may lack flows that have been written to, and be sound."""
+        is_behind |= tables.is_copy
+        self.table = tables.open(LOG, None if is_behind else partial(_has_written_flows, tables.store))
 
     async def flow(self, flow_id: str) -> Record | None:
         return await self.table.read(lambda view: FLOWS.get(view, flow_id))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from tqdm import tqdm
 from framewell.model.moments import LONGEST_GRACE, local_text
 from framewell.model.words import counted
 from framewell_service.commands.offline import on_store, store_option
-from framewell_service.errors import StoreFull
+from framewell_service.errors import StoreFull, store_is_copy
 
 if TYPE_CHECKING:
     from framewell_service.maintenance.gc import Report
@@ -72,6 +73,9 @@ def gc(store: str | None, grace: float | None, dry_run: bool, confirm_repair: bo
     async def both(services: Services) -> None:
         from framewell_service.maintenance.gc_hold import check_not_held, lift_hold
 
+        if services.root.is_copy:
+            raise click.ClickException(f"{store_is_copy()} It gets the deletions of the original's gc.")
+        await _describe_mirror(services, services.settings.gc_grace if grace is None else grace)
         if not confirm_repair:
             await check_not_held(services.store)
         elif not dry_run:
@@ -88,6 +92,18 @@ def gc(store: str | None, grace: float | None, dry_run: bool, confirm_repair: bo
             )
 
     on_store(store, both, "gc stopped, and deleted nothing that it was unsure of.", may_write=not dry_run)
+
+
+async def _describe_mirror(services: Services, grace: float) -> None:
+    from framewell_service.dates import date_time
+    from framewell_service.mirror import mirror_to_wait_for
+
+    mirror = await mirror_to_wait_for(services.store, services.settings)
+    if mirror and mirror.needs_since() < time.time() - grace:
+        click.echo(
+            f"Keeping all that was in use after {date_time(mirror.needs_since())}, "
+            f"which the mirror {mirror.url} may still lack. FRAMEWELL_MIRROR_MAX_LAG=0 gives that up."
+        )
 
 
 def _describe(report: Report, dry_run: bool) -> None:

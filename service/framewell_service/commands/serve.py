@@ -22,6 +22,8 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     metavar="URL",
     help="redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://.  [default: a private server]",
 )
+@click.option("--mirror", metavar="URL", help="A second store, to keep seconds behind this one.")
+@click.option("--promote", is_flag=True, help="Make a copy writable, for good. That ends copying into it.")
 @click.option("--host", metavar="ADDRESS", help="The address to listen on.  [default: 127.0.0.1]")
 @click.option("--port", metavar="N", help="The port to listen on; 0 takes a free one.  [default: 8080]")
 @click.option("--workers", metavar="N", help="Service processes.  [default: one per core, up to 8]")

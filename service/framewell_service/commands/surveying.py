@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 from tqdm import tqdm
 
-from framewell_service.errors import CannotStart, ServiceError
+from framewell_service.errors import CannotStart, ServiceError, store_is_copy
 
 if TYPE_CHECKING:
     from framewell_service.maintenance.damage.survey import Survey
@@ -54,6 +54,8 @@ def on_survey(
             if mend_record:
                 await repair_store_record(settings, redis, _say)
             services = await stack.enter_async_context(open_offline(settings, may_write=may_write))
+            if may_write and services.root.is_copy:
+                raise click.ClickException(str(store_is_copy()))
             return await work(Survey(services, redis, _say))
 
     try:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from framewell_service.errors import ServiceError, Unavailable
+from framewell_service.errors import ServiceError, Unavailable, store_is_copy
 from framewell_service.index.background import Background
 from framewell_service.index.committer import BeforeCommit, Committer
 from framewell_service.index.feed import Marker
@@ -21,8 +21,15 @@ T = TypeVar("T")
 
 class Table:
     def __init__(
-        self, replica: Replica, background: Background, marker: Marker, before_commit: BeforeCommit
+        self,
+        replica: Replica,
+        background: Background,
+        marker: Marker,
+        before_commit: BeforeCommit,
+        *,
+        is_copy: bool,
     ) -> None:
+        self._is_copy = is_copy
         self.log = replica.log
         self.watch = Watch(replica)
         self._replica = replica
@@ -54,6 +61,8 @@ class Table:
 
     def commit(self, change: Callable[[Transaction], Awaitable[T]]) -> "asyncio.Future[T]":
         """Apply `change` atomically, after those already submitted. If it raises, it changes nothing."""
+        if self._is_copy:
+            raise store_is_copy()
         return self._committer.submit(change)
 
     async def at(self, position: int) -> State:

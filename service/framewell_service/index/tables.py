@@ -60,7 +60,9 @@ class Tables:
         self._redis = redis
         self._settings = settings
         self._weigh = weigh
-        self.may_write = may_write
+        self.is_copy = root.is_copy
+        """Then every commit is refused, and reading writes nothing."""
+        self.may_write = may_write and not root.is_copy
         # With the URL in it, a copy of a store can share a Redis with its original.
         self.namespace = hashlib.sha256(f"{root.id} {store.url}".encode()).hexdigest()[:12]
         self.feed = Feed(redis, self.namespace)
@@ -110,7 +112,7 @@ class Tables:
 
     def _table(self, replica: Replica) -> Table:
         table = self._open[replica.log.name] = Table(
-            replica, self._background, self.marker, self._before_commit
+            replica, self._background, self.marker, self._before_commit, is_copy=self.is_copy
         )
         return table
 

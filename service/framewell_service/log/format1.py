@@ -14,9 +14,22 @@ _CHECKPOINT_SPANS = (32768, 1024, 32)
 """A checkpoint merges this many entries, and ends at a multiple of it."""
 
 
+def snapshot_key(log: str, floor: Floor, part: int) -> str:
+    return spread(f"snapshot.{log}.{floor.position}.{floor.snapshot}.{part}")
+
+
+def _checkpoint_key(log: str, end: int, span: int) -> str:
+    return spread(f"checkpoint.{log}.{end}.{span}")
+
+
+def checkpoint_keys(log: str, end: int) -> list[str]:
+    """Those that may end at this position."""
+    return [_checkpoint_key(log, end, span) for span in _CHECKPOINT_SPANS if end % span == 0]
+
+
 async def snapshot_part(store: Store, log: str, floor: Floor, part: int) -> list[bytes]:
     """The parts hold the rows at the floor, in order."""
-    key = spread(f"snapshot.{log}.{floor.position}.{floor.snapshot}.{part}")
+    key = snapshot_key(log, floor, part)
     if (found := await fetch(store, key, partial(Entry.decode, key))) is None:
         raise LogDamaged(key, "is missing")
     return found.adds
@@ -28,7 +41,7 @@ async def checkpoints(store: Store, log: str, position: int, until: float) -> As
 
     async def step(span: int) -> Entry | None:
         end = (position // span + 1) * span
-        if end <= until and (key := spread(f"checkpoint.{log}.{end}.{span}")) not in absent:
+        if end <= until and (key := _checkpoint_key(log, end, span)) not in absent:
             # The entries can stand in for a damaged checkpoint.
             with suppress(LogDamaged):
                 found = await fetch(store, key, partial(Entry.decode, key))

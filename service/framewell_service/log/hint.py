@@ -20,6 +20,8 @@ class Hint(msgspec.Struct, array_like=True, frozen=True):
     root: RootRef = RootRef()
     is_idle: bool = False
     """The log had ended at that root for a while. The next writer takes this back."""
+    copied: int = 0
+    """In a copy, a position that the copier has reached."""
 
 
 def hint_key(log: str) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
+from functools import partial
 
 from framewell_service.errors import Unavailable
 from framewell_service.keys import spread
@@ -63,15 +64,13 @@ class Log:
         return not await self.exists(position + 1) and await self._above_floor(position)
 
     async def entry(self, position: int) -> Entry | None:
-        key = self.key(position)
+        return await fetch(self.store, self.key(position), partial(self.parse, position))
 
-        def parse(data: bytes) -> Entry:
-            entry = Entry.decode(key, data)
-            if entry.position != position:
-                raise ValueError(f"it holds position {entry.position}")
-            return entry
-
-        return await fetch(self.store, key, parse)
+    def parse(self, position: int, data: bytes) -> Entry:
+        entry = Entry.decode(self.key(position), data)
+        if entry.position != position:
+            raise ValueError(f"it holds position {entry.position}")
+        return entry
 
     async def check_has(self, tip: Tip) -> None:
         """Raise unless the store has the very entry that Redis or this process saw."""

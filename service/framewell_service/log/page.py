@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import zlib
+from functools import partial
 from typing import cast
 
 import msgspec
@@ -38,15 +39,16 @@ class Pages:
     def key(self, name: str) -> str:
         return spread(f"page.{self._log}.{name}")
 
+    def parse(self, ref: PageRef, data: bytes) -> Page:
+        if zlib.crc32(data) != ref.crc:
+            raise ValueError("it fails its CRC")
+        return cast(
+            Page, record.decode(self.key(ref.name), data, list[PageRef] if ref.level else list[bytes])
+        )
+
     async def read(self, ref: PageRef) -> Page:
         key = self.key(ref.name)
-
-        def parse(data: bytes) -> Page:
-            if zlib.crc32(data) != ref.crc:
-                raise ValueError("it fails its CRC")
-            return cast(Page, record.decode(key, data, list[PageRef] if ref.level else list[bytes]))
-
-        if (page := await record.fetch(self._store, key, parse)) is None:
+        if (page := await record.fetch(self._store, key, partial(self.parse, ref))) is None:
             raise LogDamaged(key, "is missing")
         return page
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -48,15 +49,14 @@ class TableRoots:
     def key(self, number: int) -> str:
         return spread(f"root.{self._log}.{number}")
 
+    def parse(self, number: int, data: bytes) -> TableRoot:
+        root = record.decode(self.key(number), data, TableRoot)
+        if root.ref.number != number:
+            raise ValueError(f"it holds root {root.ref.number}")
+        return root
+
     async def read(self, number: int) -> TableRoot:
-        key = self.key(number)
-
-        def parse(data: bytes) -> TableRoot:
-            root = record.decode(key, data, TableRoot)
-            if root.ref.number != number:
-                raise ValueError(f"it holds root {root.ref.number}")
-            return root
-
+        key, parse = self.key(number), partial(self.parse, number)
         if (root := await record.fetch(self._store, key, parse) if number else TableRoot()) is None:
             raise LogDamaged(key, "is missing")
         # A folder shows a file before it is synced, and its writer may have died in between.

@@ -6,9 +6,7 @@ The lease only saves repeated work: each job is safe when two processes do it at
 import asyncio
 import contextlib
 import logging
-import os
 import secrets
-import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
@@ -19,7 +17,9 @@ from framewell_service.errors import ServiceError, Unavailable
 from framewell_service.first_start import remember_store
 from framewell_service.index.connection import Connection
 from framewell_service.index.feed import recovery
+from framewell_service.maintenance.child_process import child_process
 from framewell_service.maintenance.idle_logs import IdleLogs
+from framewell_service.maintenance.mirroring import run_mirror
 from framewell_service.maintenance.retention_schedule import RetentionSchedule
 from framewell_service.maintenance.status.metrics import report_status
 from framewell_service.services import Services
@@ -46,7 +46,7 @@ _logger = logging.getLogger(__name__)
 
 @contextlib.asynccontextmanager
 async def upkeep(services: Services) -> AsyncIterator[None]:
-    if services.redis is None:
+    if services.redis is None or services.root.is_copy:
         yield
         return
     task = asyncio.create_task(_Upkeep(services, services.redis).run())
@@ -113,6 +113,8 @@ class _Upkeep:
         }
         if interval := self._services.settings.upkeep_interval:
             jobs |= {"Retention": RetentionSchedule(self._services.flows, interval).run, "gc": self._collect}
+        if self._services.mirror:
+            jobs["The mirror"] = lambda: run_mirror(self._services)
         async with asyncio.TaskGroup() as group:
             for name, job in jobs.items():
                 group.create_task(_keep_doing(name, job))
@@ -147,24 +149,9 @@ class _Upkeep:
         await asyncio.sleep(min(settings.upkeep_interval, _GC_POLL))
         if not await self._hold(f"{self._key}:gc", secrets.token_hex(8), settings.upkeep_interval):
             return
-        assert settings.redis
         # In a process of its own, at a low priority, so that it takes no time from requests.
-        child = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "framewell_service.maintenance.gc.child"),
-            env={
-                **os.environ,
-                "FRAMEWELL_STORE": settings.store,
-                "FRAMEWELL_REDIS": settings.redis.get_secret_value(),
-                "FRAMEWELL_GC_GRACE": str(settings.gc_grace),
-                "FRAMEWELL_UPKEEP_INTERVAL": str(settings.upkeep_interval),
-            },
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-        )
-        assert child.stdin and child.stdout
-        try:
+        async with child_process("framewell_service.maintenance.gc.child", settings) as child:
+            assert child.stdout
             report = (await child.stdout.read()).decode(errors="replace").strip()
-        finally:
-            child.stdin.close()
             status = await child.wait()
         _logger.log(logging.ERROR if status else logging.INFO, "gc: %s", report or f"ended with {status}")

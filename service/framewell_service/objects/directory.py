@@ -48,9 +48,9 @@ def merged(known: Urls, added: Urls) -> Urls:
 
 
 class ObjectDirectory:
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: Tables, catalogue: Catalogue) -> None:
         self.table = tables.open(LOG)
-        self._catalogue = Catalogue(tables)
+        self._catalogue = catalogue
         self._known_flows: LRUCache[str, bool] = LRUCache(4096)
 
     async def minted(self, object_ids: Collection[str]) -> set[str]:

@@ -35,17 +35,20 @@ class Run(NamedTuple, Generic[Tag]):
 
 
 class FrameReader:
-    def __init__(self, transfer: Transfer, *, check_etags: bool = True) -> None:
+    def __init__(self, transfer: Transfer, generation: int, *, check_etags: bool = True) -> None:
+        self._generation = generation
         self._transfer = transfer
         self._check_etags = check_etags
 
     def etag_of(self, stored: StoredObject) -> str:
         """The ETag that a read of the object must find. Empty if any will do.
 
-        Frames' CRCs say what an object is, wherever it has been copied. Only one with none needs its ETag.
+        Frames' CRCs say what an object is, wherever it has been copied. Only one with none needs its ETag,
+        and only in the store that it was uploaded to: no client has ever had a URL to write to a copy of it.
         """
         stored.check_is_here()
-        return stored.etag if self._check_etags and not stored.columns else ""
+        is_original = stored.generation == self._generation
+        return stored.etag if self._check_etags and is_original and not stored.columns else ""
 
     def forget(self, stored: StoredObject) -> None:
         self._transfer.forget(object_key(stored.name))

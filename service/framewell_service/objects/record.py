@@ -65,6 +65,8 @@ class StoredObject(msgspec.Struct, omit_defaults=True, dict=True):
     """The table is known to be in time order, so loading it takes no pass over its rows."""
     crc32c: int | None = None
     """Of all its bytes as first written. None if its writer sent no checksum and the store keeps none."""
+    generation: int = 0
+    """Of the store whose ETag `etag` is. Set only where a client uploaded the object itself."""
 
     @staticmethod
     def of(name: str, stat: Stat | None, crc: int | None = None) -> "StoredObject":

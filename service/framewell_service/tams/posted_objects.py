@@ -8,6 +8,7 @@ from framewell_service.errors import BadRequest, WrongParts
 from framewell_service.objects.allocation import allocate
 from framewell_service.objects.directory import ObjectDirectory, Urls
 from framewell_service.objects.multipart import MultipartUploads
+from framewell_service.objects.record import StoredObject
 from framewell_service.objects.references import Reference, References, unknown_object
 from framewell_service.objects.rows import read_record
 from framewell_service.store import Stat
@@ -37,14 +38,25 @@ class PostedObject:
 
 class PostedObjects:
     def __init__(
-        self, flow: Flow, references: References, directory: ObjectDirectory, uploads: MultipartUploads
+        self,
+        flow: Flow,
+        references: References,
+        directory: ObjectDirectory,
+        uploads: MultipartUploads,
+        generation: int,
     ) -> None:
+        self._generation = generation
         self._flow = flow
         self._references = references
         self._directory = directory
         self._uploads = uploads
         self._names: dict[str, str] = {}
         self._by_name: dict[str, PostedObject] = {}
+
+    def new_record(self, posted: PostedObject) -> StoredObject:
+        stored = StoredObject.of(posted.name, posted.upload)
+        stored.generation = self._generation
+        return stored
 
     async def look_up(self, ids: Collection[str], with_urls: Collection[str]) -> None:
         """This changes nothing but to join uploads' parts, and is safe to repeat."""

@@ -164,7 +164,7 @@ class Posting:
     ) -> StoredObject:
         if posted.upload is None and (not post.get_urls or post.frames is not UNSET):
             raise _not_uploaded(post.object_id)
-        stored = StoredObject.of(posted.name, posted.upload)
+        stored = self._objects.new_record(posted)
         if post.crc32c is not UNSET:
             if stored.crc32c not in (None, post.crc32c):
                 raise DigestMismatch(
@@ -198,7 +198,7 @@ class Posting:
             if posted.upload is None:
                 raise _not_uploaded(object_id)
             fields = ObjectFields(id=_chosen(object_id, posted), is_init=True)
-            posted.reference = Reference(StoredObject.of(name, posted.upload).described(fields))
+            posted.reference = Reference(self._objects.new_record(posted).described(fields))
         if not posted.reference.object.tams.is_init:
             raise BadRequest(f"init_object_id: object {object_id[:80]!r} is already in use as media.")
         return posted.reference

@@ -95,9 +95,15 @@ class Flows:
                 self._known.pop(flow_id, None)
                 if not gone.deleted:
                     raise table.log.missing(1) from None
-                if not self.tables.may_write:
+                if self.tables.is_copy:
+                    # Its catalogue is the copier's to bring level, and may name the id's next log by now.
+                    record = await self.catalogue.flow(flow_id)
+                    if record is None or record.incarnation == table.log.name:
+                        raise
+                elif self.tables.may_write:
+                    await self._finish_deletion(flow_id, table)
+                else:
                     raise
-                await self._finish_deletion(flow_id, table)
 
     async def beside_proof(
         self, flow_id: str, work: Callable[[Flow], Awaitable[T]], *, by_head_alone: bool = False
@@ -156,7 +162,8 @@ class Flows:
         if head is None or document is None:
             raise FlowNotFound(flow.id)
         record = Record(msgspec.json.decode(document), flow.incarnation, rows.decode_head(head).version)
-        await self.catalogue.update_flow(record)
+        if not self.tables.is_copy:
+            await self.catalogue.update_flow(record)
         return dict(record.document)
 
     async def delete(

@@ -98,7 +98,9 @@ async def _fill(services: Services, document: Document, segments: list[BatchSegm
     container = flow.writable_container()
     stored = await _all(services.writer.store(flow.incarnation, container, one.data) for one in segments)
     uploads = MultipartUploads(services.store, services.urls, {})
-    objects = PostedObjects(flow, services.references, services.object_directory, uploads)
+    objects = PostedObjects(
+        flow, services.references, services.object_directory, uploads, services.root.generation
+    )
     posts = []
     for segment, (name, stat, crc) in zip(segments, stored, strict=True):
         objects.add_upload(name, stat)

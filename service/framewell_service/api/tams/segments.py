@@ -50,7 +50,9 @@ async def post_segments(request: Request, flow_id: str, services: TheServices) -
 
     async def prepare(flow: Flow) -> tuple[Flow, Posting]:
         flow.writable_container()
-        objects = PostedObjects(flow, services.references, services.object_directory, uploads)
+        objects = PostedObjects(
+            flow, services.references, services.object_directory, uploads, services.root.generation
+        )
         posting = Posting(flow, services.registrar, objects, most)
         await posting.look_up(posts)
         return flow, posting

@@ -44,6 +44,13 @@ class Changed(NamedTuple):
         return self.everything or log in self.logs
 
 
+class Pending(NamedTuple):
+    logs: set[str]
+    """Those whose writers have said that they will commit, and whose marks may be still to come."""
+    whole_in: int | None
+    """The epoch, unless marks have been lost that no listing has made up for yet."""
+
+
 class Feed:
     """A change is nominated within a moment, or seconds if its writer died.
 
@@ -65,6 +72,11 @@ class Feed:
             return Cursor(0, 0, 0, started)
         epoch, sequence, (clock, *_) = await self.run(scripts.STATUS)
         return Cursor(epoch, sequence, clock, started)
+
+    async def pending(self) -> Pending:
+        """With a call of `changes` after it, this names every commit that was acknowledged before."""
+        epoch, _, (listed, intents) = await self.run(scripts.PENDING)
+        return Pending({intent.decode().partition(" ")[0] for intent in intents}, epoch if listed else None)
 
     async def changes(self, cursor: Cursor | None) -> Changed:
         """The logs that changed after `cursor`. With none, `everything`, and all the logs in the feed."""

@@ -56,6 +56,8 @@ local overdue = redis.call('ZRANGEBYSCORE', KEYS[3], 0, now, 'LIMIT', 0, 64)
 return {clock, get('listed'), get('next_listing'), overdue}
 """)
 
+PENDING = _script("return {get('listed'), redis.call('ZRANGE', KEYS[3], 0, -1)}")
+
 READ = _script(r"""
 local from, upto, logs = tonumber(epoch == tonumber(ARGV[4]) and ARGV[5] or ARGV[6]) + 1, clock, {}
 local last = redis.call('ZRANGEBYSCORE', KEYS[1], from, upto, 'WITHSCORES', 'LIMIT', ARGV[7], 1)[2]

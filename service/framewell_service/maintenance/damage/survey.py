@@ -56,6 +56,8 @@ class Survey:
 
     def flow_logs(self) -> list[str]:
         """A log that has not grown, and that the catalogue does not name, is an unfinished creation."""
+        if self.services.root.is_copy and self.has_catalogue:
+            return sorted(self.flows)  # Any other log is on its way in, ahead of its row.
         grown = (name for name, keys in self.listing.logs.items() if is_flow_log(name) and keys.has_grown)
         return sorted({*self.flows, *grown})
 
@@ -116,6 +118,8 @@ class Survey:
 
     async def record(self, report: LogReport, found: LogDamaged) -> None:
         """Stop all use of the log until it is repaired, and save what Redis has of it."""
+        if self.services.root.is_copy:
+            return  # It has no writers to stop, and its floors are the copier's.
         log, floor, tail = report.log, report.floor, self.services.tables.tail(report.log.name, self._redis)
         witness = max((await tail.read(None)).tip if report.loss else Tip(), Tip(report.end))
         if floor.damage is None or floor.damage.witness.position < witness.position:

@@ -2,24 +2,18 @@
 
 import asyncio
 import os
-import signal
 import sys
-import threading
 
 from framewell.model.words import counted
 from framewell_service.errors import CannotStart, ServiceError
 from framewell_service.index.connection import connect
 from framewell_service.index.feed import Feed
+from framewell_service.maintenance.child_process import end_with_parent
 from framewell_service.maintenance.gc import Collector, Report
 from framewell_service.services import open_offline
 from framewell_service.settings import Settings
 
 _RUNS_PER_FULL_PASS = 7 * 24
-
-
-def _end_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(1)
 
 
 async def collect(settings: Settings) -> Report:
@@ -48,7 +42,6 @@ def _main() -> int:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with_parent()
     os.nice(10)
     sys.exit(_main())

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
 from framewell_service.catalogue import catalogue
-from framewell_service.errors import StoreFull
+from framewell_service.errors import StoreFull, store_is_copy
 from framewell_service.index.feed import Feed
 from framewell_service.keys import origin_of, parts_of
 from framewell_service.log.floor import elapsed
@@ -18,6 +18,7 @@ from framewell_service.maintenance.gc.report import Report
 from framewell_service.maintenance.gc.schedule import AT_ONCE, FullPass, Place, Schedule
 from framewell_service.maintenance.gc.visiting import Visitor
 from framewell_service.maintenance.gc_hold import check_not_held
+from framewell_service.mirror import mirror_to_wait_for
 from framewell_service.objects import directory
 from framewell_service.services import Services
 from framewell_service.store import Unfinished
@@ -51,7 +52,9 @@ class Collector:
         grace = min(grace, _LONGEST_GRACE)
         self._horizons = Horizons(grace)
         self._report = Report(self._horizons.started, grace)
-        self._deleter = Deleter(services.store, self._report, dry_run=dry_run)
+        self._deleter = Deleter(
+            services.store, self._report, dry_run=dry_run, was_copied=bool(services.root.copy_of)
+        )
         self._visitor = Visitor(services, self._horizons, self._deleter, self._report, dry_run=dry_run)
         self._schedule = Schedule(services.tables)
         self._place = Place()
@@ -87,6 +90,9 @@ class Collector:
         return await self._finish()
 
     async def _begin(self) -> None:
+        if self._services.root.is_copy:
+            raise store_is_copy()
+        self._horizons.mirror = await mirror_to_wait_for(self._services.store, self._services.settings)
         if await active_webhooks(self._services.catalogue):
             self._horizons.keep_history_for_webhooks()
         try:

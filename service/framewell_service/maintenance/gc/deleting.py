@@ -8,9 +8,10 @@ from typing import TypeVar
 
 from framewell_service.errors import StoreFull
 from framewell_service.index import Table, Transaction
-from framewell_service.keys import object_key
+from framewell_service.keys import object_key, parts_of
 from framewell_service.maintenance.gc.report import Report
 from framewell_service.maintenance.gc_hold import check_not_held
+from framewell_service.objects.copied_crc import copied_crc_key
 from framewell_service.store import Store, Unfinished
 from framewell_service.timeline.horizon import raise_horizon
 
@@ -34,7 +35,8 @@ async def all_of(work: Iterable[Awaitable[None]]) -> None:
 
 
 class Deleter:
-    def __init__(self, store: Store, report: Report, *, dry_run: bool) -> None:
+    def __init__(self, store: Store, report: Report, *, dry_run: bool, was_copied: bool = False) -> None:
+        self._was_copied = was_copied
         self._store = store
         self._report = report
         self._dry_run = dry_run
@@ -58,6 +60,9 @@ class Deleter:
             async with self._counting:
                 found = list(filter(None, await asyncio.gather(*map(self._store.stat, keys))))
                 if found and await self.may_change():
+                    if self._was_copied:
+                        crcs = (copied_crc_key(parts_of(stat.key)[1]) for stat in found)
+                        await asyncio.gather(*map(self._store.delete, crcs))
                     await asyncio.gather(*(self._store.delete(stat.key) for stat in found))
             self._report.objects += len(found)
             self._report.object_bytes += sum(stat.size for stat in found)

@@ -3,6 +3,7 @@
 import time
 from typing import NamedTuple
 
+from framewell_service.mirror import MirrorStatus
 from framewell_service.webhooks.registry import GIVE_UP_SECONDS
 
 _STRAY_SECONDS = 3600
@@ -30,6 +31,8 @@ class Horizons:
         self.strays = min(self.cutoff, self.started - _STRAY_SECONDS)
         """What belongs to no flow goes if it was written by then."""
         self.between_floors = grace / _FLOORS_PER_GRACE
+        self.mirror: MirrorStatus | None = None
+        """What it still lacks is kept."""
         self._history = self.cutoff
 
     def keep_history_for_webhooks(self) -> None:
@@ -38,4 +41,5 @@ class Horizons:
 
     async def of(self, log: str, position: int = 0) -> Horizon:
         """`position` is as far as the caller has read the log. `gc` never trims what it has not read."""
-        return Horizon(self.cutoff, self._history, position)
+        needed = self.mirror.needs_since(log) if self.mirror else self.cutoff
+        return Horizon(min(self.cutoff, needed), min(self._history, needed), position)

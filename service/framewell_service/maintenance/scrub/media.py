@@ -13,6 +13,7 @@ from framewell.model.time import format_ns
 from framewell_service.errors import Damaged, Unavailable
 from framewell_service.index import Reader
 from framewell_service.keys import object_key
+from framewell_service.objects.copied_crc import read_copied_crc
 from framewell_service.objects.reading import RUN_BYTES, next_run
 from framewell_service.objects.record import Frame, StoredObject
 from framewell_service.objects.rows import uses_of
@@ -59,6 +60,9 @@ class MediaCheck:
 
     async def check(self, stored: StoredObject) -> Verdict:
         key, fault = object_key(stored.name), None
+        if stored.crc32c is None and not stored.columns:
+            crc = await read_copied_crc(self._services.store, self._services.root, stored)
+            stored = replace(stored, crc32c=crc)
         try:
             stat = await self._services.store.stat(key)
         except Unavailable:

@@ -22,9 +22,10 @@ from framewell_service.index.connection import Connection
 from framewell_service.maintenance.gc.report import Report
 from framewell_service.maintenance.gc.schedule import Schedule
 from framewell_service.maintenance.gc_hold import read_hold
+from framewell_service.maintenance.mirroring import current_status
 from framewell_service.maintenance.scrub.records import Scrubbed, last_scrub
 from framewell_service.services import Services
-from framewell_service.status import DamagedFlow, GcRun, GcStatus, RedisRoom, ScrubRun, Status
+from framewell_service.status import DamagedFlow, GcRun, GcStatus, MirrorLag, RedisRoom, ScrubRun, Status
 from framewell_service.timeline.removals import removed_bytes
 from framewell_service.timeline.timeline import Timeline
 
@@ -66,7 +67,7 @@ async def read_status(services: Services) -> Status:
         gc=GcStatus(_gc_run(last), _gc_run(full), total.removed, held),
         scrub=_scrub_run(scrubbed) if scrubbed else None,
         damaged_flows=damaged,
-        mirror=None,
+        mirror=await _mirror_lag(services),
         redis=await _redis_room(services.redis) if services.redis else None,
     )
 
@@ -148,6 +149,12 @@ def _scrub_run(found: Scrubbed) -> ScrubRun:
         faults=found.faults,
         first_faults=found.first_faults,
     )
+
+
+async def _mirror_lag(services: Services) -> MirrorLag | None:
+    if (mirror := await current_status(services)) is None:
+        return None
+    return MirrorLag(mirror.url, mirror.lag_at(time.time()), mirror.faults, mirror.error or None)
 
 
 async def _redis_room(redis: Connection) -> RedisRoom | None:

@@ -1,0 +1,125 @@
+"""Copying one object. It appears in the target only once all its bytes have passed their checksums."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from weakref import WeakValueDictionary
+
+from framewell.model.crc import RunningCrc, crc32c
+from framewell.model.stream_format import HAS_CRC
+from framewell_service.errors import Damaged, Unavailable
+from framewell_service.keys import object_key
+from framewell_service.maintenance.copy.target import Target
+from framewell_service.objects.copied_crc import read_copied_crc, write_copied_crc
+from framewell_service.objects.record import StoredObject
+from framewell_service.root import check_still_there
+from framewell_service.services import Services
+from framewell_service.settings import MIB
+from framewell_service.store import Bytes, Changed, Missing
+
+_AT_ONCE = {MIB: 48, 8 * MIB: 8, math.inf: 3}
+"""How many objects of up to each size move at once. The largest go in parallel parts."""
+_READS = 3
+"""Bytes that fail their CRC may have been damaged on the way here, and not in the store."""
+
+
+class _WrongBytes(Exception):
+    pass
+
+
+class _FrameCheck:
+    """Checks frames' CRCs as an object's bytes go by. Frames may share bytes."""
+
+    def __init__(self, stored: StoredObject) -> None:
+        frames = stored.table.frames(range(len(stored.table)), 0, stored) if stored.columns else []
+        self._waiting = deque(
+            sorted((f.offset, f.offset + f.size, f.crc, 0) for f in frames if f.flags & HAS_CRC)
+        )
+        """Each frame's start, end and CRC, and the CRC of its bytes so far."""
+        self.has_crcs = bool(self._waiting)
+        self._at = 0
+
+    def update(self, chunk: Bytes) -> None:
+        view, first, unfinished = memoryview(chunk), self._at, []
+        self._at += len(view)
+        while self._waiting and self._waiting[0][0] < self._at:
+            start, end, expected, crc = self._waiting.popleft()
+            crc = crc32c(view[max(0, start - first) : end - first], crc)
+            if end > self._at:
+                unfinished.append((start, end, expected, crc))
+            elif crc != expected:
+                raise _WrongBytes
+        self._waiting.extendleft(reversed(unfinished))
+
+
+class ObjectCopier:
+    def __init__(self, source: Services, target: Target, on_bytes: Callable[[int], object]) -> None:
+        self._source = source
+        self._target = target
+        self._on_bytes = on_bytes
+        self._turns = {size: asyncio.Semaphore(count) for size, count in _AT_ONCE.items()}
+        self._copying: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def copy(self, stored: StoredObject, content_type: str) -> bool:
+        """False if the target had it. Raises `Damaged` if the source has lost it, or holds it wrong."""
+        key, store = object_key(stored.name), self._target.store
+        # A flow and its clip may both ask for it.
+        async with self._copying.setdefault(key, asyncio.Lock()):
+            if (found := await store.stat(key)) and found.size == stored.size:
+                await store.settle(key)
+                return False
+            async with next(turn for size, turn in self._turns.items() if stored.size <= size):
+                fault = await self._try(stored, content_type)
+        if fault is None:
+            return True
+        await check_still_there(self._source.store, self._source.root)
+        raise Damaged(f"The object {key} {fault}")
+
+    async def _try(self, stored: StoredObject, content_type: str) -> str | None:
+        """What is wrong with the source's bytes, if anything."""
+        transfer, key = self._target.services.transfer, object_key(stored.name)
+        for _ in range(_READS):
+            await self._target.confirm()
+            try:
+                async with aclosing(self._checked(stored, crc := RunningCrc())) as chunks:
+                    await transfer.upload(key, chunks, stored.size, content_type, crc=crc)
+                return None
+            except Missing:
+                return "is missing"
+            except Changed:
+                return "has been replaced or cut short"
+            except Damaged as error:
+                return f"cannot be read ({error})"
+            except _WrongBytes:
+                continue
+        return "fails its CRC"
+
+    async def _checked(self, stored: StoredObject, crc: RunningCrc) -> AsyncGenerator[Bytes]:
+        """The upload passes each chunk to `crc`, so that one pass serves both stores."""
+        source, key, expected = self._source, object_key(stored.name), stored.crc32c
+        frames = _FrameCheck(stored) if expected is None else None
+        if has_none := frames is not None and not frames.has_crcs:
+            if (stat := await source.store.stat(key)) is None:
+                raise Missing(key)
+            if stat.size != stored.size:
+                raise Changed(key)
+            expected = await read_copied_crc(source.store, source.root, stored)
+        reading = source.transfer.read(key, 0, stored.size, source.reader.etag_of(stored), cached=False)
+        try:
+            async with aclosing(reading) as chunks:
+                async for chunk in chunks:
+                    if frames:
+                        frames.update(chunk)
+                    self._on_bytes(len(chunk))
+                    yield chunk
+        except Unavailable as error:
+            if source.store.traits.remote:
+                raise
+            # A bad sector must not stop the rest from being copied.
+            raise Damaged(str(error)) from None
+        if expected not in (None, crc.value):
+            raise _WrongBytes
+        if has_none:
+            await write_copied_crc(self._target.store, stored, crc.value)
