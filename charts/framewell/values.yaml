@@ -21,6 +21,24 @@ store:
     # A Secret with ceph.conf and keyring. It is mounted at /etc/ceph.
     existingSecret: ""
     user: admin
+  # Make a copy writable, for good. Set it, with the copy as `url`, to go on from a mirror.
+  promote: false
+
+mirror:
+  # A second store, kept seconds behind: s3://bucket/prefix, rados://pool/namespace, or a path from extraVolumeMounts.
+  # It is reached with the store's own credentials, unless it ends in ?profile=NAME.
+  url: ""
+  # A Secret with the key `config`: an AWS config file with that profile, its keys and any endpoint_url.
+  awsConfigSecret: ""
+  # gc keeps what the mirror lacks for up to this long.
+  maxLagSeconds: 604800
+  # A PrometheusRule. It is made only with serviceMonitor.enabled.
+  alert:
+    enabled: true
+    lagSeconds: 60
+    for: 5m
+    # For Prometheus's ruleSelector.
+    labels: {}
 
 auth:
   # false lets anyone who reaches the service read and delete everything.

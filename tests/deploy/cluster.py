@@ -19,6 +19,7 @@ GROUPS = {
     "horizontalpodautoscalers": "apis/autoscaling/v2",
     "ingresses": "apis/networking.k8s.io/v1",
     "poddisruptionbudgets": "apis/policy/v1",
+    "prometheusrules": "apis/monitoring.coreos.com/v1",
     "servicemonitors": "apis/monitoring.coreos.com/v1",
 }
 

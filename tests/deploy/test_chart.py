@@ -24,6 +24,7 @@ EVERYTHING = {
         "tokensKey": "tokens",
         "oidc": {"issuer": "https://id.example.com", "audience": "framewell"},
     },
+    "mirror": {"url": "s3://far/frames?profile=far", "awsConfigSecret": "aws"},
     "redis": {"external": {"existingSecret": "mine"}},
     "ingress": {"enabled": True, "host": "frames.example.com", "tlsSecret": "tls", "className": "nginx"},
     "autoscaling": {"enabled": True, "maxReplicas": 7},
@@ -39,18 +40,23 @@ EVERYTHING = {
 def cluster():
     with Cluster() as running:
         anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-        definition = {
-            "metadata": {"name": "servicemonitors.monitoring.coreos.com"},
-            "spec": {
-                "group": "monitoring.coreos.com",
-                "scope": "Namespaced",
-                "names": {"plural": "servicemonitors", "kind": "ServiceMonitor"},
-                "versions": [{"name": "v1", "served": True, "storage": True, "schema": anything}],
-            },
-        }
-        path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-        running.api.post(path, json=definition).raise_for_status()
-        wait_until(lambda: running.api.get("/apis/monitoring.coreos.com/v1").is_success, "the new kind")
+        for kind in ("ServiceMonitor", "PrometheusRule"):
+            plural = f"{kind.lower()}s"
+            definition = {
+                "metadata": {"name": f"{plural}.monitoring.coreos.com"},
+                "spec": {
+                    "group": "monitoring.coreos.com",
+                    "scope": "Namespaced",
+                    "names": {"plural": plural, "kind": kind},
+                    "versions": [{"name": "v1", "served": True, "storage": True, "schema": anything}],
+                },
+            }
+            path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+            running.api.post(path, json=definition).raise_for_status()
+        wait_until(
+            lambda: "PrometheusRule" in running.api.get("/apis/monitoring.coreos.com/v1").text,
+            "the new kinds",
+        )
         yield running
 
 
@@ -114,6 +120,10 @@ def test_upgrade_to_every_option(namespace):
     assert env["FRAMEWELL_REDIS"] == mine["redis-url"]
     assert env["FRAMEWELL_PUBLIC_URL"] == "https://frames.example.com"
     assert env["CEPH_ARGS"] == "--id framewell --keyring /etc/ceph/keyring"
+    assert env["FRAMEWELL_MIRROR"] == EVERYTHING["mirror"]["url"]
+    assert (env["FRAMEWELL_MIRROR_MAX_LAG"], env["AWS_CONFIG_FILE"]) == ("604800", "/etc/aws/config")
+    behind, _ = namespace.get("prometheusrules")["spec"]["groups"][0]["rules"]
+    assert behind["expr"].startswith("max(framewell_mirror_lag_seconds{") and ") > 60 or" in behind["expr"]
     settings = [env[f"FRAMEWELL_{name.upper()}"] for name in EVERYTHING["settings"]]
     assert settings == ["5000000000", "false", "0"]
     known = {f"FRAMEWELL_{name.upper()}" for name in Settings.model_fields}

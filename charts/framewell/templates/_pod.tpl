@@ -9,6 +9,10 @@ nodeSelector: {{ toJson .Values.nodeSelector }}
 tolerations: {{ toJson .Values.tolerations }}
 {{- end }}
 
+{{- define "framewell.usesCeph" -}}
+{{- if or (hasPrefix "rados://" .Values.store.url) (hasPrefix "rados://" .Values.mirror.url) }}true{{ end }}
+{{- end }}
+
 {{- define "framewell.confined" -}}
 securityContext:
   allowPrivilegeEscalation: false
@@ -26,8 +30,11 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{ include "framewell.image" . }}
 volumeMounts:
   - {name: tmp, mountPath: /tmp}
-  {{- if hasPrefix "rados://" .Values.store.url }}
+  {{- if include "framewell.usesCeph" . }}
   - {name: ceph, mountPath: /etc/ceph, readOnly: true}
+  {{- end }}
+  {{- if .Values.mirror.awsConfigSecret }}
+  - {name: aws, mountPath: /etc/aws, readOnly: true}
   {{- end }}
   {{- range .Values.extraVolumeMounts }}
   - {{ toJson . }}
@@ -38,11 +45,15 @@ volumeMounts:
 volumes:
   - name: tmp
     emptyDir: {sizeLimit: {{ .Values.tmpSize | quote }}}
-  {{- if hasPrefix "rados://" .Values.store.url }}
+  {{- if include "framewell.usesCeph" . }}
   - name: ceph
     secret:
       secretName: {{ required "A rados:// store needs store.ceph.existingSecret: a Secret with ceph.conf and keyring." .Values.store.ceph.existingSecret | quote }}
       defaultMode: 0440
+  {{- end }}
+  {{- with .Values.mirror.awsConfigSecret }}
+  - name: aws
+    secret: {secretName: {{ quote . }}, defaultMode: 0440}
   {{- end }}
   {{- range .Values.extraVolumes }}
   - {{ toJson . }}
@@ -77,13 +88,17 @@ Helm would print a large number as 1e+06.
 {{- $_ := set $variables (printf "FRAMEWELL_%s" (upper $name)) $value }}
 {{- end }}
 {{- include "framewell.variables" $variables }}
-{{- if hasPrefix "s3://" $store.url }}
+{{- if .Values.mirror.awsConfigSecret }}
+{{- include "framewell.variables" (dict "AWS_CONFIG_FILE" "/etc/aws/config") }}
+{{- end }}
+{{- if or (hasPrefix "s3://" $store.url) (hasPrefix "s3://" .Values.mirror.url) }}
 {{- include "framewell.variables" (dict "AWS_REGION" $store.s3.region "AWS_DEFAULT_REGION" $store.s3.region "AWS_ENDPOINT_URL" $store.s3.endpoint "FRAMEWELL_S3_PUBLIC_ENDPOINT" $store.s3.publicEndpoint) }}
 {{- with $store.s3.existingSecret }}
 {{- include "framewell.secretVariable" (list "AWS_ACCESS_KEY_ID" . "AWS_ACCESS_KEY_ID") }}
 {{- include "framewell.secretVariable" (list "AWS_SECRET_ACCESS_KEY" . "AWS_SECRET_ACCESS_KEY") }}
 {{- end }}
-{{- else }}
+{{- end }}
+{{- if include "framewell.usesCeph" . }}
 {{- include "framewell.variables" (dict "CEPH_CONF" "/etc/ceph/ceph.conf" "CEPH_ARGS" (printf "--id %s --keyring /etc/ceph/keyring" $store.ceph.user)) }}
 {{- end }}
 {{- range .Values.extraEnv }}
@@ -97,6 +112,12 @@ Helm would print a large number as 1e+06.
 {{- $url = printf "%s://%s" (ternary "http" "https" (empty .Values.ingress.tlsSecret)) .Values.ingress.host }}
 {{- end }}
 {{- include "framewell.variables" (dict "FRAMEWELL_WORKERS" .Values.workers "FRAMEWELL_DRAIN_TIMEOUT" .Values.drainSeconds "FRAMEWELL_PUBLIC_URL" $url "FRAMEWELL_CORS_ORIGINS" (join "," .Values.corsOrigins)) }}
+{{- with .Values.mirror.url }}
+{{- include "framewell.variables" (dict "FRAMEWELL_MIRROR" . "FRAMEWELL_MIRROR_MAX_LAG" $.Values.mirror.maxLagSeconds) }}
+{{- end }}
+{{- if .Values.store.promote }}
+{{- include "framewell.variables" (dict "FRAMEWELL_PROMOTE" true) }}
+{{- end }}
 {{- $auth := .Values.auth }}
 {{- if $auth.enabled }}
 {{- include "framewell.secretVariable" (list "FRAMEWELL_ADMIN_TOKEN" (include "framewell.authSecret" .) $auth.adminTokenKey) }}
