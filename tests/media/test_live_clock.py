@@ -35,7 +35,7 @@ class Packet:
         return SimpleNamespace(guessed_rate=Fraction(90_000, self.duration))
 
 
-def placed(seconds, clock, rate=25, streams=2, delay=lambda true: 0, hz=90_000, not_before=0):
+def placed(seconds, clock, rate=25, streams=2, delay=lambda true: 0, hz=90_000, **options):
     """For each stream, (true time, placed time) of every frame. Even streams are video, with 1 s GOPs.
 
     `clock(true, stream)` is the feed's time for a frame, or None if the frame is never sent.
@@ -52,7 +52,7 @@ def placed(seconds, clock, rate=25, streams=2, delay=lambda true: 0, hz=90_000, 
                     key = bool(stream % 2) or number % max(rate, 1) == 0
                     yield Packet(stream, true, round(time * hz), round(time * hz), round(hz / rate), key)
 
-    live = LiveClock(lambda _: None, not_before, lambda: now)
+    live = LiveClock(lambda _: None, now=lambda: now, **options)
     ticks = {n: ("audio" if n % 2 else "video", Fraction(1, hz)) for n in range(streams)}
     for packet in live.retimed(packets(), ticks):
         found[packet.stream_index].append((packet.true, packet.pts / hz))
@@ -150,6 +150,10 @@ def test_a_camera_that_sends_half_its_stated_rate_stays_near_the_wall_clock():
 )
 def test_delay_on_the_way_moves_nothing(delay):
     assert worst(placed(90, lambda true, _: true, delay=delay)[0]) < 0.05
+
+
+def test_what_a_server_had_buffered_is_placed_in_the_past():
+    assert worst(placed(30, lambda true, _: true, delay=lambda true: max(18 - true, 0), settle=0.5)[0]) < 0.05
 
 
 def test_a_file_keeps_its_own_clock_and_its_short_holes():

@@ -7,6 +7,7 @@ from itertools import pairwise
 import psutil
 
 from framewell import Timestamp
+from framewell.media.ingest import connection
 from tests.media.clips import hashes, probe, sound
 from tests.servers import MediaMTX, free_port, wait_until
 from tests.servers.service import is_alive
@@ -120,3 +121,15 @@ def test_a_recording_outlives_its_recorder_and_its_camera(
     [multi] = client.flows(label=label)
     assert [name for name in multi.tags if name.startswith("framewell_record")] == ["framewell_recording"]
     assert not [name for name in multi.clip().tags if name.startswith("framewell_record")]
+
+
+def test_a_connection_ends_when_its_video_stops_and_its_sound_goes_on(start, footage, monkeypatch):
+    monkeypatch.setattr(connection, "_NO_VIDEO_SECONDS", 0)
+    url = f"tcp://127.0.0.1:{free_port()}"
+    sources = "-i", footage("small.ts"), "-f", "lavfi", "-i", "sine=d=20", "-map", "0:v", "-map", "1:a"
+    start("ffmpeg", "-v", "error", *sources, "-c:v", "copy", "-f", "mpegts", f"{url}?listen")
+    feed = wait_until(lambda: connection.Connection(url, "It"), ignoring=ConnectionRefusedError)
+    with feed.container:
+        packets = list(feed.watched(feed.container.demux(), {0, 1}))
+    assert sum(packet.stream_index == 0 for packet in packets) >= 48
+    assert feed.changed and "video stopped" in feed.reason

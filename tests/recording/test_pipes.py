@@ -60,7 +60,8 @@ def test_each_size_and_codec_has_a_track_and_no_picture_is_lost(
         192,
         160,
     ]
-    framewell("export", label, tmp_path / "part.mp4", "--timerange", hevc)
+    assert "changes its size or codec" in framewell("export", label, tmp_path / "all.mkv").stderr
+    assert "changes" not in framewell("export", label, tmp_path / "part.mp4", "--timerange", hevc).stderr
     assert hashes(tmp_path / "part.mp4")[0] == hashes(footage("hevc.ts"))[0]
 
 

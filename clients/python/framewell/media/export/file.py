@@ -24,7 +24,7 @@ from framewell.media.export.excerpt import Excerpt, excerpts
 from framewell.media.export.subtitles import SubtitleTrack, holds_subtitles
 from framewell.media.export.timecode import creation_metadata, timecode_metadata, timecode_rate, wave_metadata
 from framewell.media.export.track import OutputTrack
-from framewell.model.time import SECOND
+from framewell.model.time import SECOND, format_ns
 
 _MILLISECOND = SECOND // 1000
 
@@ -75,6 +75,12 @@ def export_media(
                 f"Left out flow {track.id} ({track.metadata.get('codec')}): "
                 f"it cannot be written to {path.suffix}."
             )
+    videos = [part for part in parts if part.kind == "video"]
+    if videos and min(part.end for part in videos) <= (change := max(part.start for part in videos)):
+        note(
+            f"The video changes its size or codec at {format_ns(change)}, so the file has a track for each, "
+            "and a player shows only one. Export each side by itself."
+        )
     turned = any(track.tags.keys() & {_tags.ROTATION, _tags.MIRRORED} for track in essence)
     if turned and not (container.has_edit_list or container.is_matroska):
         note(f"The video is to be shown turned or mirrored, which {path.suffix} cannot say. Export to .mov.")

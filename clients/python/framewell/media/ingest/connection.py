@@ -14,6 +14,7 @@ from framewell.media.ingest.input import is_described, listed_tracks, open_pipe
 from framewell.media.ingest.pipe import Pipe
 
 SILENCE_SECONDS = 10
+_NO_VIDEO_SECONDS = 30
 _PROBE_SECONDS = (5, 20)
 """FFmpeg stops sooner once it knows every track. Only a long GOP that is joined midway needs the second."""
 _OPTIONS = {
@@ -80,7 +81,8 @@ class Connection:
         }
         keyless = dict.fromkeys(videos, 0)
         times: dict[int, int] = {}
-        position = 0
+        seen = time.monotonic()
+        position = unseen = 0
         try:
             for count, packet in enumerate(packets):
                 if self._stopping():
@@ -99,6 +101,13 @@ class Connection:
                     return self._change(change, position)
                 if index in silent and streams[index].codec_context and self._after != _began(index):
                     return self._change(_began(index), position)
+                # Packets are counted too, since this process may itself have waited.
+                if index in videos or not videos or self._pipe:
+                    seen, unseen = time.monotonic(), 0
+                elif (
+                    unseen := unseen + 1
+                ) > _PACKETS_BETWEEN_LOOKS and time.monotonic() > seen + _NO_VIDEO_SECONDS:
+                    return self._change("its video stopped while the rest went on", position)
                 if index in keyless:
                     keyless[index] += 1
                     if packet.is_keyframe:

@@ -25,6 +25,7 @@ _LEFT_BEHIND = 30.0
 _RESTART_GAP = 1.0
 _RARELY = 60.0
 _DATA_NEAR = 600.0
+_MOST_SETTLING_BYTES, _PACKET_COST = 64 << 20, 10_000
 
 
 def wall_clock() -> float:
@@ -86,12 +87,19 @@ def _fitting(offsets: Iterable[float], time: float, target: float, within: float
 
 
 class LiveClock:
-    """No frame is placed before `not_before`, in nanoseconds. `now` gives the wall clock in TAI."""
+    """No frame is placed before `not_before`, in nanoseconds. `now` gives the wall clock in TAI.
+
+    No packet is given out for the first `settle` seconds, in which a server may send what it has buffered.
+    """
 
     def __init__(
-        self, note: Callable[[str], object], not_before: int = 0, now: Callable[[], float] = wall_clock
+        self,
+        note: Callable[[str], object],
+        not_before: int = 0,
+        now: Callable[[], float] = wall_clock,
+        settle: float = 0,
     ) -> None:
-        self._note, self._not_before, self._now = note, not_before, now
+        self._note, self._not_before, self._now, self._settling = note, not_before, now, settle
         self._tracks: dict[int, _Track] = {}
         self._programmes: list[_Programme] = []
         self._began = self._earliest = self._shift = math.inf
@@ -110,6 +118,18 @@ class LiveClock:
 
     def retimed(self, packets: Iterable[Any], ticks: Mapping[int, tuple[str, Fraction]]) -> Iterator[Any]:
         """The packets, with new times. `ticks` has the kind and time base of each stream that matters."""
+        retimed, opening, size = self._retimed(packets, ticks), [], 0
+        for packet in retimed:
+            opening.append(packet)
+            size += packet.size + _PACKET_COST
+            if abs(self._now() - self._began) >= self._settling or size > _MOST_SETTLING_BYTES:
+                break
+        opening.reverse()
+        while opening:
+            yield opening.pop()
+        yield from retimed
+
+    def _retimed(self, packets: Iterable[Any], ticks: Mapping[int, tuple[str, Fraction]]) -> Iterator[Any]:
         streams = {index: (kind, float(tick)) for index, (kind, tick) in ticks.items()}
         early_data: list[Any] = []
         for packet in packets:

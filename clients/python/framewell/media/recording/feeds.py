@@ -50,7 +50,7 @@ def _url(value: object) -> str:
             return text
         raise ValueError(
             "It must begin with rtsp://, rtmp://, udp:// or http://, or be a pipe. "
-            "`framewell ingest` stores a file."
+            "A list of feeds is named like feeds.toml, and `framewell ingest` stores a file."
         )
     if (scheme := scheme.lower()) not in _SCHEMES:
         lacking = "SRT" if scheme == "srt" else "that protocol"

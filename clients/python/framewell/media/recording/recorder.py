@@ -35,6 +35,7 @@ _MOST_AHEAD = 60 * SECOND
 _STOP_SECONDS, _PIPE_END_SECONDS = 5.0, 120.0
 """How long the service gets to store what waits, after a signal and at the end of standard input."""
 _ANSWER_SECONDS = 3.0
+_SETTLE_SECONDS = 0.5
 _NAME = "the feed"
 
 
@@ -148,7 +149,7 @@ class Recorder:
     def _reconnect_for_ever(self, backlog: Backlog) -> None:
         pause = _FIRST_PAUSE
         while not self.stopping:
-            end, changed = self._end, False
+            end, changed, tried = self._end, False, time.monotonic()
             try:
                 if self._feed.is_pipe:
                     # Opened for writing too, so that it does not end when its writer does.
@@ -170,7 +171,7 @@ class Recorder:
                 self._sleep(max(ahead, 0 if changed else _FIRST_PAUSE))
                 pause = _FIRST_PAUSE
             else:
-                self._sleep(pause)
+                self._sleep(tried + pause - time.monotonic())
                 pause = min(2 * pause, _LONGEST_PAUSE)
 
     def _read_pipe(self, descriptor: int, backlog: Backlog) -> None:
@@ -202,7 +203,8 @@ class Recorder:
             self._reading = True
             stack.callback(setattr, self, "_reading", False)
             not_before = max(self._end, self._flows.end)
-            clock = LiveClock(lambda text: self._note(f"{_NAME}: {text}"), not_before)
+            settle = _SETTLE_SECONDS if remote else 0
+            clock = LiveClock(lambda text: self._note(f"{_NAME}: {text}"), not_before, settle=settle)
             demuxer = Demuxer(connection, _NAME, feed.rate, self._note, clock, feed.segment)
             plan = Plan(demuxer, str(uuid.uuid4()), feed.label, None, by_clock=True)
             most_ahead = math.inf
