@@ -66,6 +66,7 @@ def test_every_kind_of_feed_is_recorded_beside_bad_ones(
     for said in ("rtsp: FFmpeg hung", "401 Unauthorized", "Connection refused", "cannot record SRT"):
         assert recorder.log.count(said) == 1
     assert secret not in recorder.log + json.dumps([flow.metadata for flow in client.flows()])
+    assert "Warning" not in recorder.log
     assert not any(client.flows(label=f"{label} {name}") for name in bad)
     for name, tracks in before.items():
         for track in tracks:

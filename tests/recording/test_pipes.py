@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import threading
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -15,7 +16,7 @@ from framewell.media.recording.claim import Claim, Refused
 from framewell.media.recording.feeds import Feed
 from framewell.media.recording.recorder import Recorder
 from framewell.media.recording.spool import Spool
-from tests.media.clips import hashes
+from tests.media.clips import ffmpeg, hashes
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def piped(monkeypatch, tmp_path, label):
         threading.Thread(target=send, daemon=True).start()
         with os.fdopen(reading, "rb") as stdin:
             monkeypatch.setattr(sys, "stdin", stdin)
-            return Recorder(client, Feed(label, "-", segment=0.4, **settings), tmp_path / "spool").run()
+            return Recorder(client, Feed(label, "-", **{"segment": 0.4} | settings), tmp_path / "spool").run()
 
     return run
 
@@ -63,6 +64,20 @@ def test_each_size_and_codec_has_a_track_and_no_picture_is_lost(
     assert "changes its size or codec" in framewell("export", label, tmp_path / "all.mkv").stderr
     assert "changes" not in framewell("export", label, tmp_path / "part.mp4", "--timerange", hevc).stderr
     assert hashes(tmp_path / "part.mp4")[0] == hashes(footage("hevc.ts"))[0]
+
+
+def test_segments_begin_short_and_grow_to_their_length(piped, client, footage, label, tmp_path):
+    ffmpeg("-stream_loop", 9, "-i", footage("small.mp4"), "-an", "-c", "copy", tmp_path / "long.ts")
+    assert piped(client, (tmp_path / "long.ts").read_bytes(), segment=4)
+    [video] = client.flows(label=label)[0].tracks()
+    assert list(Counter(info.object_id for info in video.frames()).values())[:6] == [
+        30,
+        30,
+        60,
+        100,
+        100,
+        100,
+    ]
 
 
 def test_a_second_run_goes_on_after_the_first_and_may_change_the_retention(piped, client, footage, label):

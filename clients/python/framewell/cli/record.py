@@ -16,7 +16,7 @@ _RETRY_SECONDS = 2
 @click.argument("sources", metavar="URL", nargs=-1)  # click would print a surplus one, password and all
 @click.option("--label", help="The recording's label. With the same one, it goes on in the same flows.")
 @click.option("--keep", metavar="AGE", help="Delete frames once they are this old, such as 12h or 7d.")
-@click.option("--segment", metavar="TIME", help="How much to store at a time (default 4s).")
+@click.option("--segment", metavar="TIME", help="How much to store at a time (default 8s).")
 @click.option("--rate", metavar="RATE", help="Frames a second, for a feed with no timestamps, such as MJPEG.")
 @click.option(
     "--spool",

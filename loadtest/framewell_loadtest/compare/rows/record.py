@@ -15,7 +15,7 @@ from framewell_loadtest.rig.process import cpu_seconds, family
 
 _LABEL, _RATE = "camera", 25
 _ENCODING = "-c:v libx264 -preset veryfast -bf 0 -g 25 -b:v 4M -minrate 4M -maxrate 4M -bufsize 2M -c:a aac"
-_KEEP_SECONDS = 60
+_KEEP_SECONDS = 300
 """Short, so that retention cuts far more often than with a real setting."""
 
 
@@ -53,7 +53,7 @@ def _confirm(client: Client, retained: bool = False) -> float:
     held = flow.tracks()[0].summary()
     start, end = (ns / SECOND for ns in held.timerange.bounds_ns())
     behind = Timestamp.now().ns / SECOND - end
-    if not -1 < behind < 10 or held.frames < 0.98 * _RATE * (end - start):
+    if not -1 < behind < 15 or held.frames < 0.98 * _RATE * (end - start):
         raise Corrupt(f"The recording has {held.frames} frames in {held.timerange}, {behind:.1f} s ago.")
     if retained and end - start > 1.5 * _KEEP_SECONDS:
         raise Corrupt(f"Retention has left {end - start:.0f} s of the recording.")
@@ -66,8 +66,8 @@ def _writes(rig: Rig, small: bool) -> Trial:
     _recorder(rig, service, _camera(rig))
 
     def ours() -> Measure:
-        seconds = 5 if small else 128  # long enough for each track's log to be folded
-        time.sleep(0 if small else _KEEP_SECONDS + 10)
+        seconds = 5 if small else 256
+        time.sleep(0 if small else _KEEP_SECONDS * 1.15)
         before = link.traffic()
         time.sleep(seconds)
         after = link.traffic()
@@ -82,7 +82,7 @@ def _writes(rig: Rig, small: bool) -> Trial:
 def _processor(rig: Rig, small: bool) -> Trial:
     service, camera = rig.serve(rig.folder(), workers=1), _camera(rig)
     ours, folder = _recorder(rig, service, camera), rig.folder("segments", on_disk=True)
-    copy = _ffmpeg("-rtsp_transport", "tcp", "-i", camera, "-c", "copy", "-f", "segment", "-segment_time", 4)
+    copy = _ffmpeg("-rtsp_transport", "tcp", "-i", camera, "-c", "copy", "-f", "segment", "-segment_time", 8)
     theirs = rig.program("ffmpeg", [*copy, str(folder / "%d.mp4")], (folder / "1.mp4").exists)
     # Both record the same minutes, so whatever else the machine does touches both.
     seconds, before = 8 if small else 120, [cpu_seconds(pid) for pid in (ours, theirs)]

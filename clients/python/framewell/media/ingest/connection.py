@@ -20,10 +20,10 @@ _PROBE_SECONDS = (5, 20)
 _OPTIONS = {
     "protocol_whitelist": "rtsp,rtsps,rtp,srtp,rtmp,rtmps,udp,tcp,tls,http,https,httpproxy,crypto",
     "correct_ts_overflow": "0",
-    "rtsp_flags": "prefer_tcp",
-    "overrun_nonfatal": "1",
     "probesize": str(64 << 20),
 }
+_OPTIONS_BY_SCHEME = {"rtsp": {"rtsp_flags": "prefer_tcp"}, "udp": {"overrun_nonfatal": "1"}}
+"""PyAV 19 warns of an option that the protocol does not have."""
 _PARAMETERS = {
     codec: re.compile(pattern, re.DOTALL).search
     for codec, pattern in {
@@ -197,6 +197,7 @@ def _decoded_size(stream: Any, packet: Any, extradata: bytes | None) -> tuple[in
 def _open_url(url: str, name: str) -> InputContainer:
     for seconds in _PROBE_SECONDS:
         options = _OPTIONS | {"analyzeduration": str(seconds * 10**6)}
+        options |= _OPTIONS_BY_SCHEME.get(url.partition(":")[0], {})
         timeouts = seconds + SILENCE_SECONDS, SILENCE_SECONDS
         container = open_input(url, container_options=options, timeout=timeouts)
         lead = [s for s in container.streams.video if s.codec_context] or container.streams.audio

@@ -34,7 +34,7 @@ class Cutter:
     """A segment lasts `length` ticks or more. A sample is lengthened over a hole of up to `longest_hole`."""
 
     def __init__(self, length: int, longest_hole: int) -> None:
-        self._length, self._longest_hole = length, longest_hole
+        self.length, self._longest_hole = length, longest_hole
         self._open: Cut | None = None
         self._closed: Cut | None = None
         """A complete segment, held until the next one's first shown picture gives it an end time."""
@@ -87,8 +87,8 @@ class Cutter:
             return False
         if sample.pts <= self._latest:  # the next edit of an edit list
             return True
-        gap = sample.dts - last.dts - last.duration > max(self._longest_hole, self._length // 4)
-        return self._shows and (gap or sample.pts - first.pts >= self._length or self._bytes >= _FULL_BYTES)
+        gap = sample.dts - last.dts - last.duration > max(self._longest_hole, self.length // 4)
+        return self._shows and (gap or sample.pts - first.pts >= self.length or self._bytes >= _FULL_BYTES)
 
     def _release(self) -> list[Cut]:
         cut, self._closed = self._closed, None

@@ -44,7 +44,6 @@ class Demuxer:
         rate: Fraction | None,
         note: Callable[[str], object],
         live_clock: LiveClock | None = None,
-        segment_seconds: float | None = None,
     ) -> None:
         self.live_clock = live_clock
         self._origin, self.name, self._rate, self._note = origin, name, rate, note
@@ -69,8 +68,6 @@ class Demuxer:
                 self._leave_out(stream, reason)
             elif stream.type in ("video", "audio") or codec_of(stream):
                 seconds = _LIVE_SECONDS if live else _FILE_SECONDS
-                if segment_seconds:
-                    seconds = segment_seconds * 0.975  # so that a GOP a hair short of it is not doubled
                 lossy = isinstance(origin, Connection)
                 self.tracks[stream.index] = Track(stream, seconds, transport, rate, lossy=lossy)
         videos = [

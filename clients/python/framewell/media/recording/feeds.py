@@ -25,7 +25,7 @@ class Feed:
     url: str = field(repr=False)
     """Or the path of a named pipe, or `-` for standard input."""
     keep: float | None = None
-    segment: float = 4.0
+    segment: float = 8.0
     spool_size: int = 2 * 10**9
     rate: Fraction | None = None
 

@@ -36,6 +36,7 @@ _STOP_SECONDS, _PIPE_END_SECONDS = 5.0, 120.0
 """How long the service gets to store what waits, after a signal and at the end of standard input."""
 _ANSWER_SECONDS = 3.0
 _SETTLE_SECONDS = 0.5
+_FIRST_SEGMENT = 1.0
 _NAME = "the feed"
 
 
@@ -67,6 +68,7 @@ class Recorder:
         self._failure: Exception | None = None
         self._trouble = self._reason = ""
         self._reading = self._incomplete = self._done = False
+        self._lossy: set[str] = set()
         self.stopping = False
 
     def _note(self, text: str) -> None:
@@ -205,18 +207,21 @@ class Recorder:
             not_before = max(self._end, self._flows.end)
             settle = _SETTLE_SECONDS if remote else 0
             clock = LiveClock(lambda text: self._note(f"{_NAME}: {text}"), not_before, settle=settle)
-            demuxer = Demuxer(connection, _NAME, feed.rate, self._note, clock, feed.segment)
+            demuxer = Demuxer(connection, _NAME, feed.rate, self._note, clock)
+            _cut_every(min(feed.segment, _FIRST_SEGMENT), demuxer)
             plan = Plan(demuxer, str(uuid.uuid4()), feed.label, None, by_clock=True)
-            most_ahead = math.inf
+            most_ahead, began = math.inf, 0
             for count, delivery in enumerate(plan.deliveries(lambda _: self._watchdog(remote))):
                 self._watchdog(False)
-                end = delivery.segment.timerange.bounds_ns()[1]
+                start, end = delivery.segment.timerange.bounds_ns()
                 ahead = end - Timestamp.now().ns
                 if not count:
-                    self._trouble, most_ahead = "", max(ahead, 0) + _MOST_AHEAD
+                    self._trouble, most_ahead, began = "", max(ahead, 0) + _MOST_AHEAD, start
                     self._note(f"Receiving {', '.join(track.name for track in demuxer.tracks.values())}.")
                     if ahead > _MOST_AHEAD:
                         self._note(f"It goes on after earlier frames, {ahead // SECOND:,} s in the future.")
+                # The first segments are short, so that frames appear at once.
+                _cut_every(min(feed.segment, max((end - began) / SECOND, _FIRST_SEGMENT)), demuxer)
                 self._end = max(self._end, end)
                 backlog.add(delivery)
                 self._report(demuxer)
@@ -224,12 +229,19 @@ class Recorder:
                     self._sleep((ahead - most_ahead) / SECOND)
                 self._watchdog(remote)
             self._report(demuxer)
+        self._lossy.clear()
         self._reason = connection.reason
         if connection.changed:
             self._note(f"Opening the feed again, since {connection.reason}.")
         return connection.changed
 
     def _report(self, demuxer: Demuxer) -> None:
+        for track in demuxer.tracks.values():
+            if (track.cutter.overlapping or track.wrong_codec) and track.name not in self._lossy:
+                self._lossy.add(track.name)
+                self._note(
+                    f"{track.name} has frames that cannot be kept. They are counted when the feed ends."
+                )
         while demuxer.problems:
             self._incomplete = True
             self._note(demuxer.problems.pop(0))
@@ -238,6 +250,12 @@ class Recorder:
         deadline = time.monotonic() + seconds
         while not self.stopping and (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, 0.25))
+
+
+def _cut_every(seconds: float, demuxer: Demuxer) -> None:
+    for track in demuxer.tracks.values():
+        # A little less, or a GOP that falls a hair short would be doubled.
+        track.cutter.length = round(seconds * 0.98 * track.timescale)
 
 
 def _start(work: Callable[[], object]) -> threading.Thread:

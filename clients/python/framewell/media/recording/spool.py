@@ -12,6 +12,7 @@ import os
 import re
 import struct
 import time
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -125,7 +126,7 @@ class Spool:
         return Delivery(held.flow_id, segment, held.documents)
 
 
-def _ns(time: str | Timestamp | None) -> int | None:
+def _ns(time: str | Timestamp | datetime | None) -> int | None:
     return None if time is None else to_ns(time)
 
 
