@@ -106,7 +106,7 @@ def test_rollback_gives_up_only_the_frames_of_a_page_that_nothing_can_replace(pa
     flow = paged.recorded(40)
     pages = folded(paged, flow)
     paged.collect(0)
-    assert {parts_of(key)[2] for key in paged.names("log", flow.log)} == {"41"}
+    assert {parts_of(key)[2] for key in paged.names("log", flow.log)} == {"41", "42"}
     paged.lose(lost := page_of(pages, kind))
     assert lost in paged.run("scrub --repair", 1)
     said = paged.run(f"rollback {flow.id}")

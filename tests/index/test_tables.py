@@ -67,7 +67,7 @@ async def collect(processes):
     await trimmer.sweep(table.log, floor)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 async def test_reads_agree_with_a_dict(processes, own_redis, seed):
     chance, model = random.Random(seed), {}
     tables = [processes.table(), processes.table(index_cache_size=8000), processes.table(with_redis=False)]

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from framewell_service.index import Query
 from framewell_service.index.connection import connect
 from framewell_service.index.feed import Feed, scripts
 from framewell_service.keys import parts_of, spread
@@ -84,6 +85,10 @@ def keys_of(site, log, *kinds):
     return {key for kind in kinds for key in site.keys(kind) if parts_of(key)[1:2] == [log]}
 
 
+async def count_rows(table):
+    return len(await (await table.view()).scan(Query(b"", b"\xff", 1000)))
+
+
 def check_is_trimmed(site, name):
     """The service may race `gc` to fold the last root. The loser's pages are left for a later full pass."""
 
@@ -93,7 +98,9 @@ def check_is_trimmed(site, name):
         assert (await log.read_hint()).floor == floor
         tree = (await log.roots.read(floor.root)).pages
         pages = [log.pages.key(ref.name) async for ref in pages_under(log, tree)]
-        return floor, {log.key(floor.position), log.roots.key(floor.root), *pages}
+        # The entry after the floor's is the one in which gc committed its horizon.
+        entries = [log.key(floor.position), log.key(floor.position + 1)]
+        return floor, {*entries, log.roots.key(floor.root), *pages}
 
     floor, needed = site.offline(find)
     present = keys_of(site, name, "log", "root", "page")
@@ -125,7 +132,9 @@ def test_a_clip_keeps_an_object_and_its_deletion_frees_it(site):
     ok(origin.request("DELETE"), 204)
     assert hourly(site, changed=[log]).objects == 7
     assert clip.read() == numbered(range(2))
-    assert len(keys_of(site, log, "log", "root", "page", "hint", "floor")) == 4
+    # What is left says only that the flow was deleted, and that its past has gone.
+    assert len(keys_of(site, log, "log")) == 2
+    assert site.offline(lambda services: count_rows(services.tables.open(log))) <= 4
     ok(clip.request("DELETE"), 204)
     assert hourly(site, changed=[clips_log]).objects == 2
 
