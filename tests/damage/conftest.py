@@ -1,8 +1,6 @@
 """A store with a service on it, and ways to damage it from outside."""
 
 import shlex
-import subprocess
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +13,7 @@ from framewell_service.settings import Settings
 from tests.api.remote import RemoteFlow, http, numbered, ok, refused
 from tests.maintenance.conftest import Site
 from tests.servers import wait_until
+from tests.servers.forked import run_framewell
 from tests.store import raw
 
 FLOOR_PERIOD = 1
@@ -64,8 +63,7 @@ class Scene(Site):
 
     def run(self, line, status=0):
         """The output of a `framewell` command."""
-        words = [sys.executable, "-m", "framewell", *shlex.split(line), "--store", self.location.url]
-        done = subprocess.run(words, capture_output=True, text=True, timeout=200, check=False)
+        done = run_framewell(*shlex.split(line), "--store", self.location.url)
         print(f"$ framewell {line}\n{done.stdout}{done.stderr}")
         assert done.returncode == status
         assert "Traceback" not in done.stderr

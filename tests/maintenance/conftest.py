@@ -15,6 +15,7 @@ from framewell_service.services import open_offline
 from framewell_service.settings import Settings
 from framewell_service.store import open_store
 from tests.api.remote import RemoteFlow
+from tests.servers.forked import run_framewell
 
 
 class Site:
@@ -69,9 +70,10 @@ class Site:
         return self.path(object_key(flow.listing()[index]["object_id"]))
 
     def command(self, *words, full=False):
-        command = [sys.executable, "-m", "framewell", *words, "--store", self.settings.store]
-        if full:
-            command = ["sh", "-c", 'ulimit -f 0 && exec "$@"', "sh", *command]
+        if not full:
+            return run_framewell(*words, "--store", self.settings.store)
+        command = ["sh", "-c", 'ulimit -f 0 && exec "$@"', "sh", sys.executable, "-m", "framewell", *words]
+        command += ["--store", self.settings.store]
         return subprocess.run(command, capture_output=True, text=True, timeout=200, check=False)
 
 

@@ -13,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.servers.forked import Forked, can_fork
+
 _ports = random.SystemRandom()
 _ports_given = set()
 
@@ -47,22 +49,29 @@ async def eventually(condition, what="the condition", timeout=60):
 
 
 class Process:
-    """A program in a process group of its own, with its output appended to a file."""
+    """A program in a process group of its own, with its output appended to a file.
 
-    def __init__(self, command, log_path, env=None, cwd=None):
+    With `fork`, a command that begins with `python -m` starts without waiting for the service's imports.
+    """
+
+    def __init__(self, command, log_path, env=None, cwd=None, fork=False):
         self.log_path = Path(log_path)
         self._name = Path(command[0]).name
+        cwd = cwd or self.log_path.parent
         with self.log_path.open("ab") as log:
             self._log_start = log.tell()
-            self.popen = subprocess.Popen(
-                [str(word) for word in command],
-                env=env,
-                cwd=cwd or self.log_path.parent,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+            if fork and can_fork(env):
+                self.popen = Forked(command, env, cwd, self.log_path, self.log_path)
+            else:
+                self.popen = subprocess.Popen(
+                    [str(word) for word in command],
+                    env=env,
+                    cwd=cwd,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
         self.pid = self.popen.pid
         atexit.register(self.kill)
 

@@ -30,9 +30,12 @@ def is_alive(process):
 
 
 class Service(Server):
-    """`store` is a StoreLocation or a path, and `redis` a server or a URL. Each is new if left out."""
+    """`store` is a StoreLocation or a path, and `redis` a server or a URL. Each is new if left out.
 
-    def __init__(self, store=None, redis=None, workers=1, env=None, args=(), command=SERVE, port=None):
+    It is forked, to save time, unless a `command` such as `SERVE` is given.
+    """
+
+    def __init__(self, store=None, redis=None, workers=1, env=None, args=(), command=None, port=None):
         super().__init__()
         if not isinstance(store, StoreLocation):
             store = StoreLocation(str(store or self.directory / "store"))
@@ -42,12 +45,14 @@ class Service(Server):
         self.url = f"http://127.0.0.1:{self.port}"
         self.env = clean_environment() | {"TMPDIR": str(self.directory)} | store.env
         self.env |= {name: str(value) for name, value in (env or {}).items()}
-        self._command = [*command, "--store", store.url, "--port", self.port, "--workers", workers, *args]
+        self._fork = command is None
+        self._command = [*(command or SERVE), "--store", store.url, "--port", self.port]
+        self._command += ["--workers", workers, *args]
         if redis:
             self._command += ["--redis", getattr(redis, "url", redis)]
 
     def start(self):
-        self.process = Process(self._command, self.directory / "log", self.env)
+        self.process = Process(self._command, self.directory / "log", self.env, fork=self._fork)
         self.url = self.process.wait_until(
             lambda: re.search(r"ready at (https?://[^\s\"]+)", self.process.log)
         )[1]

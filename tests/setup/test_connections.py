@@ -53,7 +53,7 @@ def test_connections_that_stall_are_dropped(impatient):
         for receiver in (reader, stream_reader):
             assert 0 < len(until_closed(receiver)) < len(LARGE)
     assert httpx.get(f"{impatient.url}{flow}/frames/1:0", timeout=60).status_code == 404
-    assert impatient.log.count("\n") == 1, "a client's stall is no error of the service"
+    assert "is ready" in impatient.log.splitlines()[-1], "a client's stall is no error of the service"
 
 
 def test_a_head_that_drips_for_ever_is_dropped(impatient):

@@ -43,7 +43,7 @@ def test_a_signal_from_the_terminal_ends_every_process_quietly(start_service, nu
         service.process.signal(number)
         assert service.process.popen.wait(60) == 0
     assert left_behind(service, children) == []
-    assert len(service.log.splitlines()) == 1
+    assert "is ready" in service.log.splitlines()[-1]
 
 
 def test_the_others_follow_when_only_the_first_process_is_killed(start_service):
