@@ -5,10 +5,10 @@ import uuid
 import pytest
 
 from framewell.media.ingest import ingest_media
-from tests.cli.conftest import client, framewell
+from tests.cli.conftest import client, framewell, relay
 from tests.media.clips import LAYOUTS, RECIPES, SAMPLES, ffmpeg
 
-__all__ = ["client", "framewell"]
+__all__ = ["client", "framewell", "relay"]
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import logging
 import uuid
 from collections.abc import Iterable
@@ -13,18 +14,21 @@ import msgspec
 
 from framewell import _history
 from framewell._flow_entry import FlowEntry
+from framewell.model.cut import Cut, Ending
 from framewell.model.errors import (
     BadRequest,
     Conflict,
     FlowNotFound,
+    Forbidden,
     FrameNotFound,
     FramewellError,
     NotFound,
     ReadOnly,
     Unavailable,
+    WriteFailed,
 )
 from framewell.model.time import TimeRange, Timestamp
-from framewell.model.words import counted
+from framewell.model.words import counted, numbered
 
 F = TypeVar("F", bound=FlowEntry)
 _INHERITED = (
@@ -32,6 +36,7 @@ _INHERITED = (
     *("avg_bit_rate", "max_bit_rate", "generation", "description"),
 )
 _APPEND_TAG = "framewell_append"
+_CODEC_TAG = "framewell_codec"
 # A clip is made to be kept, and an ingest or a recorder that resumes must not mistake it for its own flow.
 _UNINHERITED_TAGS = (
     "segment_retention_offset",
@@ -132,11 +137,21 @@ def _first_start(flow: FlowEntry, timerange: TimeRange) -> int | None:
     return page[0].timestamp.ns if page else None
 
 
-def _refer(
-    target: FlowEntry, origin: FlowEntry, timerange: TimeRange, offset: int = 0, as_of: str | None = None
+def refer(
+    target: FlowEntry,
+    origin: FlowEntry,
+    timerange: TimeRange,
+    offset: int = 0,
+    as_of: str | None = None,
+    trim: bool = False,
 ) -> TimeRange:
-    wish = {"flow_id": origin.id, "timerange": str(timerange), "ts_offset": str(Timestamp.from_ns(offset))}
+    wish: dict[str, object] = {
+        "flow_id": origin.id,
+        "timerange": str(timerange),
+        "ts_offset": str(Timestamp.from_ns(offset)),
+    }
     wish |= {"as_of": as_of} if as_of else {}
+    wish |= {"trim": True} if trim else {}
     return TimeRange.parse(target._service.call("POST", f"{target._path}/references", json=wish)["timerange"])
 
 
@@ -144,7 +159,7 @@ def _nothing_there(flow: FlowEntry, timerange: TimeRange) -> FrameNotFound:
     return FrameNotFound(f"Flow {flow.id} has no frames in {timerange}. Choose a range that it covers.")
 
 
-def _inherited(flow: FlowEntry) -> dict[str, Any]:
+def inherited(flow: FlowEntry) -> dict[str, Any]:
     fields = {name: flow.metadata[name] for name in _INHERITED if name in flow.metadata}
     fields["tags"] = {
         name: value for name, value in flow.tags.items() if not name.startswith(_UNINHERITED_TAGS)
@@ -183,16 +198,16 @@ def clip(flow: FlowEntry, timerange: TimeRange, label: str | None, as_of: str | 
     def copy(origin_id: str, label: str | None) -> FlowEntry:
         origin, has_frames = origins[origin_id]
         made[origin.id] = clip_id = str(uuid.uuid4())
-        fields = _inherited(origin)
-        for item in origin.metadata.get("flow_collection") or ():
+        fields = inherited(origin)
+        members = origin.metadata.get("flow_collection") or ()
+        for item, role in zip(members, numbered([item.get("role") for item in members]), strict=True):
             if item["id"] not in origins:
                 continue
             if item["id"] not in made:
-                role = item.get("role")
                 copy(item["id"], f"{label} ({role})" if label and role else None)
             fields.setdefault("flow_collection", []).append(item | {"id": made[item["id"]]})
         target = client.create_flow(id=clip_id, label=label, **fields)
-        if has_frames and not _refer(target, origin, timerange, as_of=as_of).is_empty:
+        if has_frames and not refer(target, origin, timerange, as_of=as_of).is_empty:
             filled.append(clip_id)
         return target
 
@@ -211,20 +226,21 @@ def clip(flow: FlowEntry, timerange: TimeRange, label: str | None, as_of: str | 
     return target
 
 
-def _check_alike(target: FlowEntry, origin: FlowEntry) -> None:
-    def traits(flow: FlowEntry) -> dict[str, object]:
-        essence = flow.metadata.get("essence_parameters") or {}
-        return {
-            **{name: flow.metadata.get(name) for name in ("format", "codec", "container")},
-            "rate": flow.rate,
-            **{
-                name: essence.get(name) for name in ("frame_width", "frame_height", "sample_rate", "channels")
-            },
-        }
+def traits(flow: FlowEntry) -> dict[str, object]:
+    """What flows must share if they are to be joined."""
+    essence = flow.metadata.get("essence_parameters") or {}
+    return {
+        **{name: flow.metadata.get(name) for name in ("format", "codec", "container")},
+        "rate": flow.rate,
+        **{name: essence.get(name) for name in ("frame_width", "frame_height", "sample_rate", "channels")},
+        "encoding": flow.tags.get(_CODEC_TAG),
+    }
 
+
+def _check_alike(target: FlowEntry, origin: FlowEntry) -> None:
     theirs = traits(origin)
     for name, ours in traits(target).items():
-        if ours != theirs[name]:
+        if ours != theirs[name] and (name != "encoding" or _are_media([(target, origin)])):
             raise BadRequest(
                 f"Flow {origin.id} cannot be appended to {target.id}: its {name} is {theirs[name]}, "
                 f"not {ours}. Convert it first."
@@ -239,6 +255,9 @@ class _Append(msgspec.Struct):
     offset: int
     stretches: dict[str, str]
     """The range of its origin that each track gets. Each has an end, so a repeat places the same frames."""
+    cuts: dict[str, Cut] = {}
+    """Ingested media has these instead."""
+    endings: dict[str, Ending] = {}
 
 
 def append(flow: FlowEntry, other: FlowEntry, timerange: TimeRange) -> TimeRange:
@@ -252,14 +271,31 @@ def append(flow: FlowEntry, other: FlowEntry, timerange: TimeRange) -> TimeRange
     note = f"{flow._path}/tags/{_APPEND_TAG}"
     flow._service.call("PUT", note, json=msgspec.json.encode(plan).decode())
     placed: list[TimeRange] = []
+    begun = bool(unfinished)
     try:
+        try:
+            for target, _ in pairs:
+                if target.id in plan.endings:
+                    _joining().shorten(target, plan.endings[target.id])
+                    begun = True
+        except Forbidden:
+            if begun:
+                raise
+            # A token that may not delete leaves the old sound to play out.
+            plan = _plan(pairs, other, timerange, may_delete=False)
+            flow._service.call("PUT", note, json=msgspec.json.encode(plan).decode())
         for target, origin in pairs:
+            if cut := plan.cuts.get(target.id):
+                _joining().place(target, origin, cut)
+                placed.append(TimeRange.from_ns(cut.at, cut.at + cut.end - cut.start))
+                _joining().mark_joined(target)
             if stretch := plan.stretches.get(target.id):
-                placed.append(_refer(target, origin, TimeRange.parse(stretch), plan.offset))
+                placed.append(refer(target, origin, TimeRange.parse(stretch), plan.offset))
     except Unavailable:
         raise
     except FramewellError as error:
-        if not (placed or unfinished):
+        # A failed write may follow a delete, and then only the plan has the samples.
+        if not (placed or begun or isinstance(error, WriteFailed)):
             with contextlib.suppress(FramewellError):
                 flow._service.call("DELETE", note)
         elif isinstance(error, Conflict):
@@ -300,7 +336,23 @@ def _unfinished(flow: FlowEntry, other: FlowEntry, timerange: TimeRange) -> _App
     return None
 
 
-def _plan(pairs: list[tuple[FlowEntry, FlowEntry]], other: FlowEntry, timerange: TimeRange) -> _Append:
+def _are_media(pairs: list[tuple[FlowEntry, FlowEntry]]) -> bool:
+    return all(_CODEC_TAG in flow.tags for pair in pairs for flow in pair)
+
+
+def _joining() -> Any:
+    """Imported here, since the media package is built on this one."""
+    return importlib.import_module("framewell.media.joining")
+
+
+def _plan(
+    pairs: list[tuple[FlowEntry, FlowEntry]], other: FlowEntry, timerange: TimeRange, may_delete: bool = True
+) -> _Append:
+    if _are_media(pairs):
+        cuts, endings = _joining().plan_append(pairs, timerange, may_delete)
+        if not cuts:
+            raise _nothing_there(other, timerange)
+        return _Append(other.id, str(timerange), 0, {}, cuts, endings)
     stretches, offsets = {}, []
     low, high = timerange.bounds_ns()
     for target, origin in pairs:

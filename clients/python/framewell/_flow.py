@@ -154,8 +154,9 @@ class Flow(FlowEntry):
         return cast(Flow, _editing.clip(self, TimeRange.parse(timerange), label, moment))
 
     def append(self, other: Flow, timerange: str | TimeRange = "_") -> TimeRange:
-        """Place a range of `other` after this flow's last frame, and say where. No media is copied.
+        """Place a range of `other` after this flow's last frame, and say where.
 
+        Ingested sound is cut where the pictures are. No media is copied but the PCM at a cut.
         If it fails half-way, the same call again completes it.
         """
         return _editing.append(self, other, TimeRange.parse(timerange))

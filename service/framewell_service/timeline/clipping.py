@@ -44,11 +44,12 @@ class Origin(NamedTuple):
 
 
 async def add_clip(
-    registrar: Registrar, flow: Flow, origin: Origin, start: int, end: int, shift: int
+    registrar: Registrar, flow: Flow, origin: Origin, start: int, end: int, shift: int, trim: bool = False
 ) -> tuple[int, TimeRange]:
     """Show a stretch of `origin` in `flow`, `shift` later. Returns the frame count and their extent.
 
     Each batch is one commit. If there are several, all are checked before the first is placed.
+    With `trim`, a frame that crosses an edge of the stretch gets only the time that lies inside.
     """
     if flow.writable_container() != origin.head.container:
         raise BadRequest(
@@ -57,7 +58,7 @@ async def add_clip(
         )
     # A flow that refers to itself must not meet its own new segments.
     position = origin.position if origin.holder == flow.incarnation else None
-    batches = partial(_batches, origin, start, end, shift, flow.head.rate, position)
+    batches = partial(_batches, origin, start, end, shift, flow.head.rate, position, trim)
     frames, low, high = 0, 0, 0
     try:
         async for batch, is_last in batches():
@@ -83,7 +84,7 @@ async def add_clip(
 
 
 async def _batches(
-    origin: Origin, start: int, end: int, shift: int, rate: Fraction | None, position: int | None
+    origin: Origin, start: int, end: int, shift: int, rate: Fraction | None, position: int | None, trim: bool
 ) -> AsyncIterator[tuple[list[Registration], bool]]:
     """A stretch of `origin`, moved, in batches that fit one commit. Each says whether it is the last."""
     timeline = origin.timeline
@@ -92,6 +93,10 @@ async def _batches(
     async for window in timeline.windows(start, end):
         if position is not None and window.segment.position > position:
             continue
+        segment = window.segment
+        if trim and not start <= segment.start <= segment.end <= end:
+            edges = {"start": max(start, segment.start), "end": min(end, segment.end)}
+            window = _with(window, **edges, tams=NO_SEGMENT_FIELDS)
         if not batch:
             window = _with(window, lead=await lead_of(timeline, window))
         elif len(batch) >= _WINDOWS_PER_BATCH or weight >= _ROWS_PER_BATCH:

@@ -3,6 +3,7 @@
 CODEC = "framewell_codec"
 CODEC_STRING = "framewell_codec_string"
 EXTRADATA = "framewell_extradata"
+JOINED = "framewell_joined"
 MIRRORED = "framewell_mirrored"
 ROTATION = "framewell_rotation"
 START = "framewell_start"

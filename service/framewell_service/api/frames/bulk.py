@@ -50,6 +50,7 @@ class Reference(msgspec.Struct, forbid_unknown_fields=True):
     timerange: str = "_"
     ts_offset: str = "0:0"
     as_of: str | None = None
+    trim: bool = False
 
 
 class Referenced(msgspec.Struct):
@@ -170,7 +171,9 @@ async def add_references(request: Request, flow: TheFlow, services: TheServices)
     (start, end), shift = parsing.bounds(asked.timerange), parsing.timestamp("ts_offset", asked.ts_offset)
     if asked.as_of is None:
         origin = Origin.now(await services.flows.open(asked.flow_id))
-        frames, extent = await add_clip(services.registrar, flow, origin, start, end, shift)
+        frames, extent = await add_clip(services.registrar, flow, origin, start, end, shift, asked.trim)
+    elif asked.trim:
+        raise BadRequest("A clip of a flow's past has whole frames. Leave out trim or as_of.")
     else:
         past = await open_past(services.flows, asked.flow_id, parsing.past_time("as_of", asked.as_of))
         frames, extent = await add_past_clip(services.registrar, flow, asked.flow_id, past, start, end, shift)

@@ -22,6 +22,10 @@ class Excerpt:
         return str(self.flow.tags[_tags.CODEC])
 
     @property
+    def is_joined(self) -> bool:
+        return _tags.JOINED in self.flow.tags
+
+    @property
     def kind(self) -> str:
         return self.flow.format.rpartition(":")[2]
 
@@ -55,13 +59,18 @@ def excerpts(tracks: list[Flow], timerange: TimeRange | None) -> list[Excerpt]:
         if video:
             # Widen the range to whole pictures, so that the audio covers them too.
             start, end = min(start, begins), max(end, ends)
-            if not found and begins > _source_start(flow):
+            if not found and (begins > _source_start(flow) or _tags.JOINED in flow.tags):
                 clipped = begins, ends
         else:
             # The end of a codec's priming, and the edges of a clip, fall partway through an audio frame.
             inside = [at for at in (_source_start(flow), *clipped[:1]) if at < _end_of(first)]
             begins = max(begins, start, *inside)
             ends = min(ends, end, *(at for at in clipped[1:] if at > last.timestamp.ns))
+            if _tags.JOINED in flow.tags and (
+                pictures := next((p for p in found.values() if p.kind == "video"), None)
+            ):
+                # Silence fills it out, so that it stays in sync where a player ignores its start time.
+                begins, ends = min(begins, pictures.start), max(ends, pictures.end)
         if begins < ends:
             found[flow] = Excerpt(flow, begins, ends, begins == _source_start(flow))
     return [found[flow] for flow in tracks if flow in found]

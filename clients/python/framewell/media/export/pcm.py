@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from framewell import Frame
+from framewell import Frame, Timestamp
+from framewell.media import _tags
 from framewell.media.containers.codecs import is_pcm, pcm_bits
+from framewell.media.containers.pcm_clock import samples_in, true_start
 from framewell.media.containers.segment import Sample
 from framewell.media.export.excerpt import Excerpt
 from framewell.model.buffers import Chunk
@@ -34,18 +36,26 @@ def gapless_pcm(
         at = start + count * SECOND // rate
         return Sample(begins, begins, at - begins, True, False, data)
 
-    def samples_in(ns: int) -> int:
-        return (2 * ns * rate + SECOND) // (2 * SECOND)
+    def silence_until(ns: int) -> Iterator[Sample]:
+        missing = samples_in(ns - at, rate)
+        for done in range(0, missing, rate):
+            yield next_sample(silence * (min(missing - done, rate) * width))
 
+    source_start, usual = Timestamp(excerpt.flow.tags.get(_tags.START, "0:0")).ns, 0
     for frame in frames:
-        begins = frame.timestamp.ns
         if frame.discard:
             continue
-        if begins - at > (_CLOCK_SLACK if count else 0):
-            missing = samples_in(begins - at)
-            for done in range(0, missing, rate):
-                yield next_sample(silence * (min(missing - done, rate) * width))
-        head = samples_in(max(excerpt.start - begins, at - begins if at - begins > _MOST_AHEAD else 0))
+        begins, usual = frame.timestamp.ns, usual or len(frame.data) // width
         cut_short = begins + frame.duration.ns > excerpt.end
-        if data := frame.data[head * width : samples_in(excerpt.end - begins) * width if cut_short else None]:
+        if begins - at > (_CLOCK_SLACK if count else 0):
+            yield from silence_until(begins)
+        cut_into = begins < excerpt.start
+        if samples_in(frame.duration.ns, rate) != len(frame.data) // width:
+            begins = true_start(begins, source_start, usual, rate)
+        ahead = at - begins if at - begins > _MOST_AHEAD else 0
+        head = samples_in(max(excerpt.start - begins if cut_into else 0, ahead), rate)
+        stop = max(samples_in(excerpt.end - begins, rate), 0) * width if cut_short else None
+        if data := frame.data[head * width : stop]:
             yield next_sample(data)
+    if excerpt.is_joined and excerpt.end - at > SECOND // rate:
+        yield from silence_until(excerpt.end)

@@ -25,6 +25,7 @@ from framewell.media.containers.orientation import Orientation
 from framewell.media.containers.pyav import fraction, time_base
 from framewell.media.containers.segment import Sample, segment_head
 from framewell.media.export.excerpt import Excerpt
+from framewell.media.export.pacing import paced
 from framewell.media.export.pcm import gapless_pcm, is_plain_samples
 from framewell.model.buffers import Chunk
 from framewell.model.time import SECOND, format_ns
@@ -135,7 +136,7 @@ class OutputTrack:
             if self._pcm
             else self._video_frames()
             if self._video
-            else self._audio_frames()
+            else self._paced_frames()
         )
         joins = self._container.has_edit_list and self._video
         shift, last_dts, latest = 0, None, 0
@@ -198,6 +199,10 @@ class OutputTrack:
             f"Near {format_ns(near)}, the {codec} video needs frames that are not to be shown, and this "
             f"container cannot hide them. Export to {able or '.mov'}, or cut at keyframes."
         )
+
+    def _paced_frames(self) -> Iterator[tuple[Sample, int]]:
+        frames = self._audio_frames()
+        return paced(frames, self.excerpt, self._template) if self.excerpt.is_joined else frames
 
     def _audio_frames(self) -> Iterator[tuple[Sample, int]]:
         """Each with the number of samples at its end that are padding."""
