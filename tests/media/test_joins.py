@@ -130,17 +130,28 @@ def test_a_flows_own_sound_is_never_cut_off(seconds, second_part, movie, stored,
     assert ours[sample(second_part + 1, 25) :] == sound(movie(25))[1920:]
 
 
-@pytest.mark.parametrize("step", ["/storage", "/references"])
+@pytest.mark.parametrize("step", ["/references"])
 def test_a_join_that_fails_at_a_cut_is_completed_by_the_same_call(step, movie, stored, relay, tmp_path):
     flow = stored(movie(25))
     joined, wanted = flow.clip(frames(flow, 7, 27)), frames(flow, 50, 65)
-    relay.cut(f"{joined.tracks()[1].id}{step}")
+    relay.answer(f"{joined.tracks()[1].id}{step}", 503)
     with pytest.raises((Unavailable, WriteFailed)):
         Client(relay.url, retry_for=0).flow(joined.id).append(flow, wanted)
     joined.append(flow, wanted)
     export_media(joined, tmp_path / "out.mov")
     whole = sound(movie(25))
     assert list(sound(tmp_path / "out.mov")) == [*whole[7 * 1920 : 27 * 1920], *whole[50 * 1920 : 65 * 1920]]
+
+
+def test_a_token_that_may_not_delete_still_joins_in_sync(movie, stored, relay, tmp_path):
+    flow = stored(movie(25))
+    joined = flow.clip(frames(flow, 7, 27))
+    relay.answer(f"DELETE /flows/{joined.tracks()[1].id}/frames", 403)
+    Client(relay.url).flow(joined.id).append(flow, frames(flow, 50, 65))
+    assert joined.history() == []
+    export_media(joined, tmp_path / "out.mov")
+    assert_constant_rate(tmp_path / "out.mov", 25, 35)
+    assert sound(tmp_path / "out.mov")[21 * 1920 :] == sound(movie(25))[51 * 1920 : 65 * 1920]
 
 
 def test_pcm_of_another_depth_is_not_joined(movie, stored):

@@ -13,6 +13,7 @@ from framewell.model.errors import FramewellError
 _GROUP = "framewell.commands"
 _BUILT_IN = (
     "clip",
+    "conform",
     "demo",
     "edit",
     "export",

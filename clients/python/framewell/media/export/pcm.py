@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from framewell import Frame, Timestamp
 from framewell.media import _tags
-from framewell.media.containers.codecs import is_pcm, pcm_bits
-from framewell.media.containers.pcm_clock import samples_in, true_start
+from framewell.media.containers.pcm import sample_size, samples_in, silent_byte, true_start
 from framewell.media.containers.segment import Sample
 from framewell.media.export.excerpt import Excerpt
 from framewell.model.buffers import Chunk
@@ -14,20 +13,14 @@ from framewell.model.time import SECOND
 _CLOCK_SLACK = SECOND // 500
 _MOST_AHEAD = SECOND // 25
 """A camera whose clock runs fast gives more samples than its recording has time for."""
-_BYTE_SILENCES = {"pcm_u8": b"\x80", "pcm_mulaw": b"\xff", "pcm_alaw": b"\xd5"}
-
-
-def is_plain_samples(codec: str) -> bool:
-    """PCM, or G.711, which containers treat alike."""
-    return is_pcm(codec) or codec in _BYTE_SILENCES
 
 
 def gapless_pcm(
     frames: Iterable[Frame], excerpt: Excerpt, start: int, rate: int, channels: int
 ) -> Iterator[Sample]:
     """The excerpt, cut to the sample, with silence in its gaps and from `start`. Times are nanoseconds."""
-    width = channels if excerpt.codec in _BYTE_SILENCES else pcm_bits(excerpt.codec) // 8 * channels
-    silence = _BYTE_SILENCES.get(excerpt.codec, b"\0")
+    width = sample_size(excerpt.codec) * channels
+    silence = silent_byte(excerpt.codec)
     at, count = start, 0
 
     def next_sample(data: Chunk) -> Sample:

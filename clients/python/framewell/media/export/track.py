@@ -22,11 +22,12 @@ from framewell.media.containers.codecs import Container, suffixes_for
 from framewell.media.containers.edit_lists import Edit, Run
 from framewell.media.containers.header import Stream, copy_stream, open_mp4, packet_of
 from framewell.media.containers.orientation import Orientation
+from framewell.media.containers.pcm import is_plain_samples
 from framewell.media.containers.pyav import fraction, time_base
 from framewell.media.containers.segment import Sample, segment_head
 from framewell.media.export.excerpt import Excerpt
 from framewell.media.export.pacing import paced
-from framewell.media.export.pcm import gapless_pcm, is_plain_samples
+from framewell.media.export.pcm import gapless_pcm
 from framewell.model.buffers import Chunk
 from framewell.model.time import SECOND, format_ns
 

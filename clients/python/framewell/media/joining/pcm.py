@@ -8,8 +8,7 @@ from framewell._editing import refer
 from framewell.media import _tags
 from framewell.media._stored_headers import headers
 from framewell.media.containers.boxes import MEDIA_HEADER, find, timescale_at
-from framewell.media.containers.codecs import is_pcm, pcm_bits
-from framewell.media.containers.pcm_clock import samples_in, true_start
+from framewell.media.containers.pcm import is_plain_samples, sample_size, samples_in, true_start
 from framewell.media.containers.segment import Sample, segment_head
 from framewell.media.joining.grid import Grid, end_of, source_start
 from framewell.model.crc import crc32c
@@ -21,7 +20,7 @@ _NEAR = SECOND // 500
 
 
 def holds_pcm(track: Flow) -> bool:
-    return is_pcm(track.tags.get(_tags.CODEC, ""))
+    return is_plain_samples(track.tags.get(_tags.CODEC, ""))
 
 
 def sample_grid(track: Flow) -> Grid:
@@ -34,7 +33,7 @@ class _Samples:
     def __init__(self, track: Flow) -> None:
         essence = track.metadata["essence_parameters"]
         self._track, self._rate = track, int(essence["sample_rate"])
-        self._width = pcm_bits(track.tags[_tags.CODEC]) // 8 * int(essence["channels"])
+        self._width = sample_size(track.tags[_tags.CODEC]) * int(essence["channels"])
 
     @cached_property
     def _usual(self) -> int:

@@ -1,8 +1,23 @@
-"""When the samples of a PCM frame really start."""
+"""Sound that can be cut at any sample: how large its samples are, and when they start."""
 
+from framewell.media.containers.codecs import is_pcm, pcm_bits
 from framewell.model.time import SECOND
 
 _MILLISECOND = SECOND // 1000
+_BYTE_SILENCES = {"pcm_u8": b"\x80", "pcm_mulaw": b"\xff", "pcm_alaw": b"\xd5"}
+
+
+def is_plain_samples(codec: str) -> bool:
+    """PCM, or G.711, which containers treat alike."""
+    return is_pcm(codec) or codec in _BYTE_SILENCES
+
+
+def sample_size(codec: str) -> int:
+    return 1 if codec in _BYTE_SILENCES else pcm_bits(codec) // 8
+
+
+def silent_byte(codec: str) -> bytes:
+    return _BYTE_SILENCES.get(codec, b"\0")
 
 
 def samples_in(ns: int, rate: int) -> int:
