@@ -94,11 +94,12 @@ def _clip_requests(rig: Rig, small: bool) -> Trial:
 
     def ours() -> Measure:
         before = link.traffic()
-        expect(len(ingest(service, card, "--recursive")[0]["flows"]), 2 * count, "flows")
+        with Stopwatch(service) as watch:
+            expect(len(ingest(service, card, "--recursive")[0]["flows"]), 2 * count, "flows")
         after = link.traffic()
         writes = (after.writes - before.writes) / count
         note = f"{writes:.1f} are writes. A clip has {_size(card) // count:,} bytes."
-        return Measure((after.requests - before.requests) / count, note=note)
+        return watch.measure((after.requests - before.requests) / count, _size(card), note)
 
     return Trial(ours)
 
