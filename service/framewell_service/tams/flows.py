@@ -105,10 +105,10 @@ class FlowDocuments:
         self._flows = flows
         self._catalogue = flows.catalogue
 
-    async def checked(self, given: Document, *, may_echo_profile: bool) -> Document:
+    async def checked(self, given: Document, *, may_echo_profile: bool, view: View | None = None) -> Document:
         """A valid flow, with its profile's fields. An echo repeats them as GET gave them."""
         profile_id = shapes.check(given, shapes.FlowCommon, "flow").profile_id
-        view = await self._catalogue.table.view()
+        view = view or await self._catalogue.table.view()
         if profile_id:
             if (profile := await PROFILES.get(view, profile_id)) is None:
                 raise BadRequest(f"profile_id: there is no profile {profile_id}. See /service/profiles.")
@@ -133,6 +133,23 @@ class FlowDocuments:
             await self._retain_tracks(document, ids, caller, may_delete)
         created = await self._flows.create(document, shares_retention=retains and may_delete)
         return document if created else None
+
+    async def create_all(
+        self, given: Sequence[Document], caller: str | None, *, may_delete: bool = False
+    ) -> list[Document | None]:
+        """As `create`, and together. Only a multi flow with retention waits, to give its tracks the tag."""
+        alone = {one["id"] for one in given if track_ids(one) and _segment_retention(one) is not None}
+        together = [_stamped(_linked(one, {}), None, caller) for one in given if one["id"] not in alone]
+        created = dict(
+            zip((one["id"] for one in together), await self._flows.create_all(together), strict=True)
+        )
+        made = {one["id"]: one for one in together if created[one["id"]]}
+        return [
+            await self.create(one, caller, may_delete=may_delete)
+            if one["id"] in alone
+            else made.get(one["id"])
+            for one in given
+        ]
 
     async def edit(
         self,

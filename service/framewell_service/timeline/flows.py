@@ -4,6 +4,7 @@ Every change goes to the flow's own log first, then to the catalogue. Whoever fi
 the second completes it.
 """
 
+import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from fractions import Fraction
@@ -129,16 +130,26 @@ class Flows:
 
         `previous` is the head of a deleted flow that comes back as this one.
         """
-        flow_id, incarnation = document["id"], new_incarnation()
-        table = self.tables.create(incarnation)
+        return await self._add_to_catalogue(*await self._start_log(document, previous, shares_retention))
+
+    async def create_all(self, documents: Sequence[Document]) -> list[bool]:
+        """As `create`, with one entry of the catalogue's for them all."""
+        logs = await asyncio.gather(*(self._start_log(document, None, False) for document in documents))
+        return await asyncio.gather(*(self._add_to_catalogue(*log) for log in logs))
+
+    async def _start_log(
+        self, document: Document, previous: rows.Head | None, shares_retention: bool
+    ) -> tuple[Record, Table]:
+        table = self.tables.create(incarnation := new_incarnation())
 
         async def change(transaction: Transaction) -> int:
             return write_document(transaction, document, previous, shares_retention)
 
-        version = await table.commit(change)
-        created = await self.catalogue.add_flow(Record(document, incarnation, version))
-        if created:
-            self._known[flow_id] = table
+        return Record(document, incarnation, await table.commit(change)), table
+
+    async def _add_to_catalogue(self, record: Record, table: Table) -> bool:
+        if created := await self.catalogue.add_flow(record):
+            self._known[record.id] = table
         return created
 
     async def update(

@@ -18,6 +18,7 @@ from framewell_service.api.openapi import gives_json, takes_json
 from framewell_service.api.tams.flows import spelled_out
 from framewell_service.api.tams.properties import check_size
 from framewell_service.catalogue import Document
+from framewell_service.catalogue.shelf import FLOWS
 from framewell_service.errors import BadRequest, Conflict
 from framewell_service.objects.multipart import MultipartUploads
 from framewell_service.services import Services
@@ -25,7 +26,6 @@ from framewell_service.tams import shapes
 from framewell_service.tams.frame_table import FrameRow
 from framewell_service.tams.posted_objects import PostedObjects
 from framewell_service.tams.posting import Posting, SegmentPost
-from framewell_service.timeline.tracks import track_ids
 
 router = APIRouter(tags=["Frames"])
 T = TypeVar("T")
@@ -68,27 +68,18 @@ async def post_batch(request: Request, services: TheServices) -> Response:
     for segment in (segment for one in batch for segment in one.segments):
         check_frame_size(len(segment.data), services.settings.max_frame_size)
 
-    async def check_is_new(document: Document) -> Document:
-        if await services.catalogue.flow(document["id"]):
-            raise _taken(document)
-        return document
+    view = await services.catalogue.table.view()
+    given = [await documents.checked(document, may_echo_profile=True, view=view) for document in given]
+    for record in filter(None, await FLOWS.get_many(view, [document["id"] for document in given])):
+        raise _taken(record.document)
 
-    # Side by side, so that they share one probe of the catalogue.
-    checks = [documents.checked(document, may_echo_profile=True) for document in given]
-    given = (await _all([*checks, *map(check_is_new, given)]))[: len(given)]
-
-    async def create(at: int) -> FilledFlow:
-        caller, scope = caller_of(request.scope), request.scope
-        if (created := await documents.create(given[at], caller, may_delete=may_delete(scope))) is None:
-            raise _taken(given[at])
-        return await _fill(services, created, batch[at].segments)
-
-    filled: dict[int, FilledFlow] = {}
-    # A multi flow goes after its tracks, which get its retention tag as it is created.
-    for is_multi in (False, True):
-        places = [at for at, document in enumerate(given) if bool(track_ids(document)) == is_multi]
-        filled.update(zip(places, await _all(map(create, places)), strict=True))
-    return json_response([filled[at] for at in range(len(batch))], 201)
+    created = await documents.create_all(
+        given, caller_of(request.scope), may_delete=may_delete(request.scope)
+    )
+    for document in (document for document, made in zip(given, created, strict=True) if made is None):
+        raise _taken(document)
+    work = (_fill(services, made, one.segments) for made, one in zip(created, batch, strict=True) if made)
+    return json_response(await _all(work), 201)
 
 
 async def _fill(services: Services, document: Document, segments: list[BatchSegment]) -> FilledFlow:

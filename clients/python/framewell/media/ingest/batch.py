@@ -31,17 +31,16 @@ def store_batch(
 ) -> dict[Flow, FlowSummary] | None:
     """None if the usual way has to do it: that resumes flows that exist, and says what is wrong."""
     documents: dict[str, dict[str, Any]] = {}
-    segments: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+    segments: defaultdict[str, list[Segment]] = defaultdict(list)
     for delivery in deliveries:
         documents |= delivery.documents
-        container = documents[delivery.flow_id].get("container", stream_format.MEDIA_TYPE)
-        segments[delivery.flow_id].append(_inline(delivery.segment, container == stream_format.MEDIA_TYPE))
+        segments[delivery.flow_id].append(delivery.segment)
     if any(id not in segments and "flow_collection" not in document for id, document in documents.items()):
         return None
     batch = [
         {
             "flow": document | {"id": id, "tags": document.get("tags", {}) | tags.get(id, {})},
-            "segments": segments[id],
+            "segments": _inline(segments[id], document.get("container", stream_format.MEDIA_TYPE)),
         }
         for id, document in documents.items()
     ]
@@ -49,21 +48,28 @@ def store_batch(
         made = client._service.call("POST", "/flow-batches", json=batch)
     except (BadRequest, Conflict, Forbidden, NotFound, TooLarge):
         return None
-    sizes = dict.fromkeys(documents, 0)
-    for delivery in deliveries:
-        sizes[delivery.flow_id] += sum(len(data) for _, data in delivery.segment.frames)
+    sizes = (sum(len(data) for one in segments[id] for _, data in one.frames) for id in documents)
     return {
         Flow(client, one["flow"]): FlowSummary(one["frames"], size, TimeRange.parse(one["timerange"]))
-        for one, size in zip(made, sizes.values(), strict=True)
+        for one, size in zip(made, sizes, strict=True)
     }
 
 
-def _inline(segment: Segment, packed: bool) -> dict[str, Any]:
-    if segment.rows:
-        new = NewObject.from_table(segment.pieces, segment.rows)
-        placing = {"timerange": str(segment.timerange), "ts_offset": str(segment.ts_offset)}
-    else:
-        new, placing, [(ns, data)] = NewObject.for_frames(packed), {}, segment.frames
-        new.add(*describe(Timestamp.from_ns(ns), len(data), crc32c(data), segment.duration, True, None), data)
-        new.finish()
-    return {"data": b"".join(new.chunks), "frames": new.rows, **placing}
+def _inline(segments: Sequence[Segment], container: str) -> list[dict[str, Any]]:
+    """As the route takes them. Lone frames share an object where the container lets them."""
+    inline, packs = [], list[NewObject]()
+    for segment in segments:
+        if segment.rows:
+            rows = NewObject.from_table(segment.pieces, segment.rows).rows
+            placing = {"timerange": str(segment.timerange), "ts_offset": str(segment.ts_offset)}
+            inline.append({"data": b"".join(segment.pieces), "frames": rows, **placing})
+            continue
+        if not (packs and packs[-1].packed):
+            packs.append(NewObject.for_frames(container == stream_format.MEDIA_TYPE))
+        [(ns, data)] = segment.frames
+        row = describe(Timestamp.from_ns(ns), len(data), crc32c(data), segment.duration, True, None)
+        packs[-1].add(*row, data)
+    for pack in packs:
+        pack.finish()
+        inline.append({"data": b"".join(pack.chunks), "frames": pack.rows})
+    return inline
