@@ -201,4 +201,6 @@ def _movie(
     result = ingest_media(path=path, tags=tags_for(path or Path("-"), tags), note=note, **options)
     lines = [*heading, *([result.original.summary] if result.original else []), *result.tracks]
     report.add(result.flow, lines, result._summaries, path)
+    if result.problems and result.original:
+        note("The original has every byte of the file, and `export --original` gives it back.")
     report.problems += result.problems

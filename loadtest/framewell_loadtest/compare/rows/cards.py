@@ -131,9 +131,9 @@ def _clip_speed(rig: Rig, small: bool) -> Trial:
     return Trial(ours, baseline)
 
 
-def _huge_file(rig: Rig, small: bool) -> Path:
+def _huge_file(gigabytes: int, rig: Rig, small: bool) -> Path:
     """Silence in eight channels, as a sparse RF64 file. The store holds it at its full size."""
-    card, size = rig.folder("card", on_disk=True), 4_800_000 if small else 50_000_000_016
+    card, size = rig.folder("card", on_disk=True), 4_800_000 if small else gigabytes * 10**9 // 24 * 24
     if shutil.disk_usage(card).free < size * 1.2:
         raise CannotRun(f"It needs {size * 1.2 / 1e9:.0f} GB free in {card.parent}.")
     sizes = struct.pack("<4sIQQQI", b"ds64", 28, size + 72, size, size // 24, 0)
@@ -203,12 +203,15 @@ ROWS = [
         at_least(0.15),
         _clip_speed,
     ),
-    _once(
-        "memory-file",
-        "Peak resident size of `ingest`, for a WAV file of 50 GB",
-        "MB",
-        at_most(500),
-        partial(_memory, _huge_file, []),
+    *(
+        _once(
+            f"memory-{gigabytes}gb",
+            f"Peak resident size of `ingest`, for a WAV file of {gigabytes} GB",
+            "MB",
+            at_most(500),
+            partial(_memory, partial(_huge_file, gigabytes), []),
+        )
+        for gigabytes in (3, 10, 50)
     ),
     _once(
         "memory-tree",

@@ -24,6 +24,7 @@ from framewell.model.time import Timestamp
 from framewell.writing.upload import NewObject, describe
 
 LARGEST_FILE = 4 * MIB
+_MOST_SEGMENTS = 64
 
 
 def store_batch(
@@ -36,6 +37,8 @@ def store_batch(
         documents |= delivery.documents
         segments[delivery.flow_id].append(delivery.segment)
     if any(id not in segments and "flow_collection" not in document for id, document in documents.items()):
+        return None
+    if max(map(len, segments.values())) > _MOST_SEGMENTS:
         return None
     batch = [
         {

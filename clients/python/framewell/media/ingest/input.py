@@ -1,6 +1,7 @@
 """Opening a file or a pipe, and refusing what is not media."""
 
 import re
+import threading
 from collections import deque
 from collections.abc import Iterator
 from fractions import Fraction
@@ -23,6 +24,8 @@ _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
 """Text files, which FFmpeg would render as video."""
 _PROBES = ((0.3, 5 << 20), (2, 16 << 20), (15, 64 << 20))
 """Seconds and bytes. A short probe starts a feed soon, but one joined mid-GOP needs a longer one."""
+_log_level = threading.Lock()
+"""FFmpeg has one for the whole process, where several files may be ingested side by side."""
 
 
 def is_described(stream: Stream) -> bool:
@@ -82,12 +85,13 @@ def _not_media(name: str, cure: str = "") -> ValueError:
 
 def listed_tracks(container: InputContainer) -> list[tuple[int, str, str]]:
     """The index, kind and codec of the video and audio as they now are. Only FFmpeg's log tells."""
-    level = av.logging.get_level()
-    av.logging.set_level(av.logging.INFO)
-    try:
-        listing = container.dumps_format()  # type: ignore[attr-defined]
-    finally:
-        av.logging.set_level(level)
+    with _log_level:
+        level = av.logging.get_level()
+        av.logging.set_level(av.logging.INFO)
+        try:
+            listing = container.dumps_format()  # type: ignore[attr-defined]
+        finally:
+            av.logging.set_level(level)
     found = re.findall(r"^ +Stream #0:(\d+)\S*: (Video|Audio): (\w+)", listing, re.MULTILINE)
     return sorted({(int(index), kind.lower(), codec) for index, kind, codec in found})
 
