@@ -51,9 +51,15 @@ def test_rm_is_undone_by_label_with_every_track(framewell, flow):
 
 
 def test_a_label_that_has_passed_to_a_new_flow_still_finds_the_deleted_one(framewell, client, flow):
+    whole, before = held(flow), datetime.now(UTC).isoformat()
+    flow.delete("_1:0)")
     framewell("rm", flow.label, "--all")
     client.create_flow(label=flow.label)
+    assert [one["kind"] for one in framewell.json("history", flow.label)] == ["flow", "frames"]
+    assert held(client.flow(framewell.json("clip", flow.label, "_", "--as-of", before)["id"])) == whole
     assert f"Brought back flow {flow.id}" in framewell("undo", flow.label).stdout
+    framewell("undo", flow.label)
+    assert held(flow) == whole
 
 
 def test_tracks_that_were_destroyed_one_by_one_return_with_their_multi_flow(client, flow):

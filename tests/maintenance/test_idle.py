@@ -182,5 +182,6 @@ def test_an_idle_flow_is_cut_and_deleted_when_it_falls_due(make_site, own_redis)
     site.service.start()
     wait_until(lambda: cut.read() == frames[1:], "the cut")
     wait_until(lambda: fleeting.request("GET").status_code == 404, "the deletion")
+    wait_until(lambda: f"deleted flow {fleeting.id}. `framewell undo` can put it back" in site.service.log)
     unopened = site.offline(lambda services: services.catalogue.flow(later.id)).incarnation
     assert not own_redis.client.keys(f"*{unopened}*")

@@ -90,7 +90,7 @@ def test_a_live_flow_is_cut_in_batches(site):
 
     async def simulate(services):
         """Ten minutes of a camera that commits every second, on a clock that only the schedule sees."""
-        schedule, looks = RetentionSchedule(services.flows, 3600), []
+        schedule, looks = RetentionSchedule(services.flows, 3600, 86400), []
         await schedule._read_catalogue()
         (plan,) = schedule._plans.values()
         began = time.time()

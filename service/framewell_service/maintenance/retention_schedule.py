@@ -7,11 +7,12 @@ import time
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
+from framewell.model.moments import LONGEST_GRACE
 from framewell.model.time import SECOND, Timestamp
 from framewell_service.catalogue import Record, catalogue
 from framewell_service.catalogue.shelf import FLOWS
 from framewell_service.catalogue.summaries import Summary, summaries_of
-from framewell_service.dates import seconds_of
+from framewell_service.dates import date_time, seconds_of
 from framewell_service.errors import FlowNotFound, ReadOnly, ServiceError
 from framewell_service.index import View
 from framewell_service.index.feed import Cursor
@@ -43,8 +44,9 @@ class _Plan:
 
 
 class RetentionSchedule:
-    def __init__(self, flows: Flows, interval: float) -> None:
-        """Nothing is later than `interval` seconds."""
+    def __init__(self, flows: Flows, interval: float, grace: float) -> None:
+        """Nothing is later than `interval` seconds. What goes can be undone for `grace` seconds."""
+        self._grace = grace
         self._flows = flows
         self._interval = interval
         self._shortest = min(_SHORTEST_PAUSE, interval)
@@ -115,7 +117,13 @@ class RetentionSchedule:
     async def _apply(self, record: Record) -> retention.Waits:
         with suppress(FlowNotFound, ReadOnly):
             flow = await self._flows.open(record.id, record.incarnation)
-            return await retention.expire(self._flows, flow, retention.Expired())
+            until = date_time(time.time() + min(self._grace, LONGEST_GRACE))
+            waits = await retention.expire(self._flows, flow, expired := retention.Expired())
+            if expired.flows_deleted:
+                _logger.info(
+                    "Retention deleted flow %s. `framewell undo` can put it back until %s.", flow.id, until
+                )
+            return waits
         return retention.Waits()
 
 

@@ -112,7 +112,8 @@ class _Upkeep:
             "Listing the store": self._list_store,
         }
         if interval := self._services.settings.upkeep_interval:
-            jobs |= {"Retention": RetentionSchedule(self._services.flows, interval).run, "gc": self._collect}
+            retention = RetentionSchedule(self._services.flows, interval, self._services.settings.gc_grace)
+            jobs |= {"Retention": retention.run, "gc": self._collect}
         if self._services.mirror:
             jobs["The mirror"] = lambda: run_mirror(self._services)
         async with asyncio.TaskGroup() as group:

@@ -6,7 +6,8 @@ from datetime import datetime
 import click
 
 from framewell import Client, TimeRange
-from framewell.cli.connection import find_even_deleted, find_flow, with_client
+from framewell.cli.connection import find_flow, with_client
+from framewell.cli.past_flows import find_as_of
 from framewell.cli.ranges import MOMENT, TIMERANGE, Selection, with_range
 from framewell.cli.report import describe_flows, plain
 from framewell.model.moments import range_text
@@ -40,7 +41,7 @@ def clip(
         raise click.UsageError(
             "Give one range: a timerange (_ is everything), --frames, --timecode, or --from and --to."
         )
-    flow = find_even_deleted(client, name) if as_of else find_flow(client, name)
+    flow = find_as_of(client, name, as_of) if as_of else find_flow(client, name)
     if "deleted" in flow.metadata and (selection.frames or selection.timecode):
         raise click.UsageError(
             "A deleted flow has no frame numbers or timecode. Give a timerange, or undo it."

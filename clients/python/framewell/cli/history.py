@@ -4,7 +4,8 @@ import click
 import msgspec
 
 from framewell import Client, Removal
-from framewell.cli.connection import find_even_deleted, with_client
+from framewell.cli.connection import with_client
+from framewell.cli.past_flows import find_last_to_lose
 from framewell.cli.report import print_table, size_text
 from framewell.model.moments import local_text, range_text
 
@@ -19,7 +20,7 @@ def history(name: str, limit: int, as_json: bool, client: Client) -> None:
 
     FLOW may be a deleted flow.
     """
-    flow = find_even_deleted(client, name)
+    flow = find_last_to_lose(client, name)
     if as_json:
         listed = client.request("GET", f"/flows/{flow.id}/history", params={"limit": limit})
         click.echo(msgspec.json.encode(listed["removals"]).decode())

@@ -4,7 +4,8 @@ import click
 import msgspec
 
 from framewell import Client, Flow, RestoredFlow, Undone
-from framewell.cli.connection import find_deleted, find_even_deleted, with_client
+from framewell.cli.connection import with_client
+from framewell.cli.past_flows import find_last_to_lose
 from framewell.model.words import counted
 from framewell.trees.index import is_tree, members
 
@@ -23,8 +24,7 @@ def undo(name: str, removal: str | None, drop_retention: bool, as_json: bool, cl
     Run again, it takes the removal before. Frames that were written since are never replaced. FLOW may be a
     deleted flow's id or label.
     """
-    flow = find_even_deleted(client, name)
-    flow = flow if removal else _last_to_lose(client, name, flow)
+    flow = find_last_to_lose(client, name, removal)
     undone = flow.undo(removal, drop_retention=drop_retention)
     if is_tree(flow):
         undone = _with_members(flow, undone, drop_retention)
@@ -43,14 +43,6 @@ def undo(name: str, removal: str | None, drop_retention: bool, as_json: bool, cl
         click.echo("Brought back the original file too")
     if lost := sum(one.lost for one in undone.flows):
         raise click.ClickException(f"{counted(lost, 'frame')} cannot come back: the store lacks the bytes.")
-
-
-def _last_to_lose(client: Client, name: str, flow: Flow) -> Flow:
-    """A label may have passed from a deleted flow to a new one. The later removal decides which is meant."""
-    if "deleted" in flow.metadata or not (deleted := find_deleted(client, name)):
-        return flow
-    times = [one.time for one in flow.history() if not one.undone and one.id != "retention"]
-    return flow if times and times[0] > deleted[0].history(limit=1)[0].time else deleted[0]
 
 
 def _with_members(tree: Flow, undone: Undone, drop_retention: bool) -> Undone:
