@@ -13,8 +13,10 @@ from framewell_service.keys import ROOT_KEY
 from framewell_service.mirror import Mirror
 from framewell_service.objects.directory import ObjectDirectory
 from framewell_service.objects.mending import Mender
+from framewell_service.objects.read_repair import RepairingReader
 from framewell_service.objects.reading import FrameReader
 from framewell_service.objects.references import References
+from framewell_service.objects.restoring import Side
 from framewell_service.objects.uploads import Uploads
 from framewell_service.objects.urls import ObjectUrls
 from framewell_service.objects.writing import ObjectWriter
@@ -58,20 +60,28 @@ class Services:
         self.reader = FrameReader(self.transfer, root.generation, check_etags=settings.check_etags)
         self.mender = Mender(store, self.transfer, self.reader)
         self.writer = ObjectWriter(store, self.transfer)
-        self.follower = Follower(self.reader)
         self.references = References(store, self.tables, self.catalogue)
         self.registrar = Registrar(self.references, self.mender)
         self.urls = ObjectUrls(store, root.secret, settings.url_lifetime)
         self.uploads = Uploads(store, self.transfer, self.reader, self.urls, settings.part_size)
+        self.mirror = Mirror(settings.mirror, settings, store, root) if settings.mirror else None
+        # Writes and offline commands must see this store's bytes as they are.
+        if self.mirror and redis and not root.is_copy:
+            self.reader = RepairingReader(self.side, self.mirror, settings, self.references.to)
+        self.follower = Follower(self.reader)
         self.backend = Backend(store, root)
         self.object_directory = ObjectDirectory(self.tables, self.catalogue)
         self.flow_documents = FlowDocuments(self.flows)
         self.deletion_requests = DeletionRequests(self.flows)
         self.snapshots = Snapshots(self.flows)
-        self.mirror = Mirror(settings.mirror, settings, store, root) if settings.mirror else None
         self.draining = False
 
+    @property
+    def side(self) -> Side:
+        return Side(self.store, self.root, self.transfer)
+
     async def close(self) -> None:
+        self.reader.close()
         await self.tables.close()
         if self.mirror:
             await self.mirror.close()

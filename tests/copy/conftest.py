@@ -87,3 +87,18 @@ async def check_whole(url):
 @pytest.fixture
 def target(new_store):
     return new_store()
+
+
+def flip(location, key, text):
+    """Changes a bit in the last byte of `text`, where the key has it."""
+    data = bytearray(raw.read(location, key))
+    data[data.index(text) + len(text) - 1] ^= 64
+    raw.write(location, key, bytes(data))
+
+
+def spoil(location, key, harm):
+    data = bytearray(raw.read(location, key))
+    data[len(data) // 3] ^= 1
+    raw.remove(location, key)
+    if harm != "lose":
+        raw.write(location, key, bytes(data if harm == "rot" else data[: len(data) // 3]))

@@ -63,7 +63,9 @@ def test_a_flipped_bit_is_never_stored_or_returned(wires):
 
     for transfer, relay in (("proxy", to_service), ("direct", to_store)):
         relay.flip("", f"<never sent {transfer}>".encode(), times=99)
-        relay.flip_reply("", f"<never read {transfer}>".encode(), times=99)
+        # A direct read that keeps failing is tried again through the service.
+        for wire in {relay, to_service}:
+            wire.flip_reply("", f"<never read {transfer}>".encode(), times=99)
         call(transfer, "neverSent", f"<never sent {transfer}>")
         call(transfer, "neverRead", f"<never read {transfer}>")
 

@@ -73,7 +73,7 @@ export function bytesOf(data: FrameData): Uint8Array {
 
 export function crcFailure({ timestamp }: Frame): CorruptRead {
   return new CorruptRead(
-    `The frame at ${formatTimestamp(timestamp)} fails its CRC. FrameGroup framewell scrub to check the store.`,
+    `The frame at ${formatTimestamp(timestamp)} fails its CRC. Run framewell scrub to check the store.`,
   );
 }
 

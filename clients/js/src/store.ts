@@ -14,6 +14,7 @@ import {
 } from "./connection.ts";
 import {
   BadRequest,
+  CorruptRead,
   DigestMismatch,
   StoreFull,
   StoreRefused,
@@ -32,6 +33,8 @@ export const PART_SIZE = 8 << 20;
 const MAX_PARTS = 10_000;
 /** How S3 servers, and the service's /media route, refuse bytes that fail their checksum. */
 const BAD_CHECKSUM = /BadDigest|InvalidDigest|XAmzContentChecksumMismatch|DigestMismatch/;
+/** How they answer for an object that is missing, replaced or cut short. */
+const DAMAGE_STATUSES: unknown[] = [404, 412, 416, 500];
 
 interface Upload {
   id: string;
@@ -71,12 +74,14 @@ export class Store {
 
   /**
    * What to do after the nth failure in a row of signed URLs: ask for new ones, since these may have
-   * expired, or go through the service, which also tells damage from a network fault. Else it throws.
+   * expired, or go through the service, which tells damage from a network fault, and may mend it from its
+   * mirror. Else it throws.
    */
   nextStep(error: unknown, failures: number): "again" | "proxy" {
+    if (error instanceof CorruptRead) return "proxy";
     if (!(error instanceof StoreRefused)) throw error;
     if (error.status !== undefined && failures < 3) return "again";
-    if (this.#mayFallBack || error.status === 404 || error.status === 412) return "proxy";
+    if (this.#mayFallBack || DAMAGE_STATUSES.includes(error.status)) return "proxy";
     throw error.status === undefined ? new Unavailable(error.message, { cause: error.cause }) : error;
   }
 
@@ -113,9 +118,14 @@ export class Store {
       if (first.url.startsWith(`${this.connection.url}/media/`))
         Object.assign(headers, cacheControl(rereading));
       const sink = sinkInto(length, shifted);
-      return this.#send({ method: "GET", url: first.url, headers, signal, sink }, (reply) =>
-        readInto(reply, sink),
-      );
+      return this.#send({ method: "GET", url: first.url, headers, signal, sink }, (reply) => {
+        // A store answers a range that runs past an object's end with the bytes that there are.
+        if (Number(/\/(\d+)$/.exec(reply.header("content-range") ?? "")?.[1]) < from + length) {
+          reply.close();
+          throw new StoreRefused(`Object ${first.object_id} has been cut short.`, { status: 416 });
+        }
+        return readInto(reply, sink);
+      });
     });
   }
 

@@ -5,7 +5,7 @@ import re
 from framewell_service.api.exchange import Exchange, Headers
 from framewell_service.error_reply import error_response
 from framewell_service.errors import RangeNotSatisfiable
-from framewell_service.objects.reading import has_crc
+from framewell_service.objects.reading import FrameReader, has_crc
 from framewell_service.objects.record import Frame
 
 # Stored bytes are anyone's, so a browser must never run them as a page of this origin.
@@ -27,24 +27,34 @@ def wants_all_bytes(exchange: Exchange) -> bool:
     return exchange.scope["method"] == "GET" and not exchange.headers.keys() & {b"range", b"if-none-match"}
 
 
+def is_rereading(exchange: Exchange) -> bool:
+    return b"no-cache" in exchange.headers.get(b"cache-control", b"")
+
+
 async def send_content(
-    exchange: Exchange, frame: Frame, etag: bytes, headers: Headers, data: memoryview | None
+    exchange: Exchange,
+    frame: Frame,
+    etag: bytes,
+    headers: Headers,
+    data: memoryview | None,
+    reader: FrameReader | None = None,
 ) -> None:
     """Answer a GET or HEAD for a frame's bytes. `data` is all of them, if they are already at hand."""
     if (asked := await settle_range(exchange, frame.size, etag, headers)) is None:
         return
     status, start, end = asked
-    if b"no-cache" in exchange.headers.get(b"cache-control", b""):
+    reader = reader or exchange.services.reader
+    if is_rereading(exchange):
         # The client found bytes that fail their CRC, which we may have cached unchecked, as part of a range.
-        exchange.services.reader.forget(frame.object)
+        reader.forget(frame.object)
     if exchange.scope["method"] == "HEAD":
         await exchange.reply(status, headers)
     elif data is not None:
         await exchange.reply(status, headers, data[start:end])
     elif exchange.sends_files and not has_crc(frame, end - start):
-        await exchange.stream(status, headers, exchange.services.reader.unchecked(frame, start, end))
+        await exchange.stream(status, headers, reader.unchecked(frame, start, end))
     else:
-        await exchange.stream(status, headers, exchange.services.reader.chunks(frame, start, end))
+        await exchange.stream(status, headers, reader.chunks(frame, start, end))
 
 
 async def settle_range(

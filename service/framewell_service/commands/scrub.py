@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ from framewell_service.commands.surveying import on_survey, redis_option
 if TYPE_CHECKING:
     from framewell_service.maintenance.damage.survey import Survey
     from framewell_service.maintenance.scrub import Scrubbed
+    from framewell_service.objects.restoring import Restorer
 
 _SECONDS_BETWEEN_LINES = 60
 
@@ -84,6 +86,9 @@ def _bytes_a_second(_context: click.Context, _option: click.Parameter, text: str
 )
 @click.option("--restart", is_flag=True, help="Begin anew, though an earlier scrub was interrupted.")
 @click.option("--repair", is_flag=True, help="First mend the logs, wherever that gives up no frame.")
+@click.option(
+    "--mirror", metavar="STORE", help="With --repair: check this copy too, and mend each from the other."
+)
 @redis_option
 def scrub(
     store: str | None,
@@ -92,6 +97,7 @@ def scrub(
     quick: bool,
     restart: bool,
     repair: bool,
+    mirror: str | None,
     redis: str | None,
 ) -> None:
     """Check every log, and read every frame from the store and check its CRC.
@@ -100,43 +106,64 @@ def scrub(
     while the service runs, and resumes if it was interrupted.
     """
 
-    async def mend(survey: Survey) -> None:
-        from framewell_service.maintenance.damage import repairing
+    if mirror is not None and not (repair and mirror):
+        raise click.UsageError(
+            "--mirror names a store, and needs --repair. To only check a copy, give it as --store."
+        )
 
-        await repairing.repair(survey, flows)
+    async def mend(survey: Survey) -> int:
+        from framewell_service.maintenance.damage import repairing, two_copies
 
-    async def check(survey: Survey) -> tuple[Scrubbed, str | None]:
-        from framewell_service.maintenance.gc_hold import read_hold
+        if not mirror:
+            await repairing.repair(survey, flows)
+            return 0
+        async with two_copies.with_mirror(survey, mirror) as both:
+            await both.repair(flows)
+            return both.faults
+
+    async def check_one(survey: Survey, wanted: Sequence[str], restorer: Restorer | None = None) -> int:
         from framewell_service.maintenance.scrub import Scrubber
 
         with closing(_Progress()) as shown:
-            found = await Scrubber(survey, shown, rate=rate, quick=quick).run(
-                flows, resume=not (restart or repair)
-            )
-        return found, await read_hold(survey.services.store)
+            scrubber = Scrubber(survey, shown, rate=rate, quick=quick, restorer=restorer)
+            found = await scrubber.run(wanted, resume=not (restart or repair))
+        _describe(found, survey.say)
+        return found.faults
 
+    async def check(survey: Survey) -> tuple[int, str | None]:
+        from framewell_service.maintenance.damage.two_copies import with_mirror
+        from framewell_service.maintenance.gc_hold import read_hold
+
+        if not mirror:
+            return await check_one(survey, flows), await read_hold(survey.services.store)
+        async with with_mirror(survey, mirror) as both:
+            faults = await check_one(survey, flows, both.restorer(survey))
+            await both.mirror.read_catalogue()
+            copied = [log for log in await survey.find(flows) if log in both.mirror.flows]
+            if copied or not flows:
+                faults += await check_one(both.mirror, copied, both.restorer(both.mirror))
+        return faults, await read_hold(survey.services.store)
+
+    unmended, stopped = 0, "The repair stopped. It is safe to run again."
     if repair:
-        on_survey(
-            store,
-            redis,
-            mend,
-            "The repair stopped. It is safe to run again.",
-            may_write=True,
-            mend_record=True,
-        )
-    found, hold = on_survey(store, redis, check, "scrub stopped before the end.", may_write=False)
-    click.echo(
+        unmended = on_survey(store, redis, mend, stopped, may_write=True, mend_record=True, mirror=mirror)
+    faults, hold = on_survey(store, redis, check, "scrub stopped before the end.", may_write=False)
+    if hold is not None:
+        click.echo("gc is held. Once you have all that you need, run `framewell gc --confirm-repair`.")
+    if faults := faults + unmended:
+        neither = " Neither copy could mend them." if mirror else ""
+        raise click.ClickException(f"Faults found: {faults:,}.{neither}")
+    click.echo("No damage is left in either copy." if mirror else "No damage found.")
+
+
+def _describe(found: Scrubbed, say: Callable[[str], None]) -> None:
+    say(
         f"Checked {counted(found.frames, 'frame')} ({found.bytes:,} bytes) in {counted(found.flows, 'flow')}"
         + (f", and {counted(found.snapshot_flows, 'flow')} of snapshots" if found.snapshot_flows else "")
-        + (", without reading their media." if quick else ".")
+        + (", without reading their media." if found.quick else ".")
     )
     if found.without_crc:
-        click.echo(
+        say(
             f"{found.without_crc:,} of {counted(found.objects, 'object')} had no checksum to compare, "
             "so only the size was checked, and any ETag."
         )
-    if hold is not None:
-        click.echo("gc is held. Once you have all that you need, run `framewell gc --confirm-repair`.")
-    if found.faults:
-        raise click.ClickException(f"Faults found: {found.faults:,}.")
-    click.echo("No damage found.")

@@ -36,6 +36,7 @@ def on_survey(
     *,
     may_write: bool,
     mend_record: bool = False,
+    mirror: str | None = None,
 ) -> T:
     import asyncio
 
@@ -52,7 +53,7 @@ def on_survey(
                 redis = await connect(redis_url)
                 stack.push_async_callback(redis.close)
             if mend_record:
-                await repair_store_record(settings, redis, _say)
+                await repair_store_record(settings, redis, mirror, _say)
             services = await stack.enter_async_context(open_offline(settings, may_write=may_write))
             if may_write and services.root.is_copy:
                 raise click.ClickException(str(store_is_copy()))

@@ -36,6 +36,27 @@ def lease_key(name: str) -> str:
     return f"{object_key(name)[:2]}/probe-mending-{name}"
 
 
+@asynccontextmanager
+async def lease(store: Store, stored: StoredObject) -> AsyncIterator[None]:
+    """Race: two processes mend different frames of one object, and the later write undoes the earlier."""
+    key, seconds = lease_key(stored.name), 60 + stored.size / _SLOWEST_BYTES_PER_SECOND
+    busy = Unavailable(f"{object_key(stored.name)} is being mended. Try again shortly.")
+    try:
+        await store.create(key, b"")
+    except Exists:
+        if (held := await store.stat(key)) and time.time() - held.modified > 2 * seconds:
+            await store.delete(key)  # Its holder died.
+        raise busy from None
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise busy from None
+    finally:
+        with suppress(ServiceError):
+            await store.delete(key)
+
+
 class Mender:
     def __init__(self, store: Store, transfer: Transfer, reader: FrameReader) -> None:
         self._store = store
@@ -76,7 +97,7 @@ class Mender:
             if crc.value != expected.value:
                 raise changed
 
-        async with self._lease(stored):
+        async with lease(self._store, stored):
             try:
                 # The bytes that stay are read twice, so that a bit flipped in one read is never stored.
                 expected = RunningCrc()
@@ -87,26 +108,6 @@ class Mender:
             except (Missing, Changed):
                 raise changed from None
         _logger.warning("Mended %d of the frames in %s, which were damaged or missing.", len(patches), key)
-
-    @asynccontextmanager
-    async def _lease(self, stored: StoredObject) -> AsyncIterator[None]:
-        """Race: two processes mend different frames of one object, and the later write undoes the earlier."""
-        key, seconds = lease_key(stored.name), 60 + stored.size / _SLOWEST_BYTES_PER_SECOND
-        busy = Unavailable(f"{object_key(stored.name)} is being mended. Send the frames again shortly.")
-        try:
-            await self._store.create(key, b"")
-        except Exists:
-            if (held := await self._store.stat(key)) and time.time() - held.modified > 2 * seconds:
-                await self._store.delete(key)  # Its holder died.
-            raise busy from None
-        try:
-            async with asyncio.timeout(seconds):
-                yield
-        except TimeoutError:
-            raise busy from None
-        finally:
-            with suppress(ServiceError):
-                await self._store.delete(key)
 
     async def _mended(self, patches: list[Pair]) -> AsyncGenerator[Bytes]:
         """The object's bytes, with the new frames in the old ones' places."""

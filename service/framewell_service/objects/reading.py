@@ -53,6 +53,13 @@ class FrameReader:
     def forget(self, stored: StoredObject) -> None:
         self._transfer.forget(object_key(stored.name))
 
+    async def for_suspect(self, stored: StoredObject) -> "FrameReader":
+        """The reader for an object in which a client has met damage."""
+        return self
+
+    def close(self) -> None:
+        pass
+
     async def load(self, frames: Sequence[Frame]) -> list[memoryview]:
         """The bytes of neighbouring frames of one object."""
         try:

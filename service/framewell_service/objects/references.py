@@ -8,7 +8,7 @@ an object that has been without references.
 import asyncio
 import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -65,7 +65,7 @@ class References:
             return Reference(stored, found_in)
         raise unknown_object(name)
 
-    async def to(self, name: str) -> AsyncIterator[tuple[StoredObject, str]]:
+    async def to(self, name: str) -> AsyncGenerator[tuple[StoredObject, str]]:
         """The object's record in each flow that refers to it now, and that flow's incarnation.
 
         If no flow does, then its record in each snapshot's flow that keeps it, and that flow's id.

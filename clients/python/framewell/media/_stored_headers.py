@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from framewell import Flow, FrameInfo, TimeRange, Timestamp
 from framewell.media.containers.segment import damaged_header, header_of
+from framewell.model.errors import Damaged
+from framewell.reading.download import Download
 
 _USUAL_HEADER = 4096
 
@@ -13,13 +15,24 @@ def headers(flow: Flow, frames: Sequence[FrameInfo]) -> Iterator[bytes]:
     starts = flow.fetch_ranges((info, 0, min(info.offset, _USUAL_HEADER)) for info in frames)
     with starts:
         for info, start in zip(frames, starts, strict=True):
-            header = header_of(start, info.object_id)
-            if header is None:
-                [start] = flow.fetch_ranges([(info, 0, info.offset)])
-                header = header_of(start, info.object_id)
-            if header is None:
-                raise damaged_header(info.object_id)
+            try:
+                header = _header(flow, info, start)
+            except Damaged:
+                again = memoryview(bytearray(info.offset))
+                if not (again and Download(flow._lookup).read_through_service(info, 0, again)):
+                    raise
+                header = _header(flow, info, again)
             yield header
+
+
+def _header(flow: Flow, info: FrameInfo, start: memoryview) -> bytes:
+    header = header_of(start, info.object_id)
+    if header is None:
+        [start] = flow.fetch_ranges([(info, 0, info.offset)])
+        header = header_of(start, info.object_id)
+    if header is None:
+        raise damaged_header(info.object_id)
+    return header
 
 
 def header_changes(flow: Flow, timerange: TimeRange) -> list[tuple[int, bytes]]:

@@ -2,16 +2,17 @@
 
 import re
 import time
+from collections import deque
 from collections.abc import Iterator
 
 from framewell.model.buffers import MIB, Buffers
 from framewell.model.crc import RunningCrc, as_base64, crc32c
-from framewell.model.errors import Damaged, FramewellError, Unavailable
+from framewell.model.errors import Damaged, FramewellError, NotFound, Unavailable
 from framewell.model.frame import Frame, FrameInfo
 from framewell.reading.lookup import Lookup, Match
 from framewell.reading.records import damaged
 from framewell.transport.http import CannotConnect, Reply, TimedOut, Untrusted
-from framewell.transport.service import error_of
+from framewell.transport.service import error_of, escape
 
 READS_AGAIN = 2
 _MIN_PATIENCE = 0.1
@@ -60,7 +61,24 @@ class Download:
             self.read(info, info.offset, view, crc := RunningCrc(), cached=False)
             if crc.value == info.crc32c:
                 return True
-        return False
+        return self.read_through_service(info, info.offset, view) is not None and crc32c(view) == info.crc32c
+
+    def read_through_service(self, info: FrameInfo, offset: int, view: memoryview) -> str | None:
+        """For an object that seems damaged, which the service may mend from its mirror. None if it fails."""
+        path, backoff = f"{self._lookup.path}/objects/{escape(info.object_id)}", self._service.backoff()
+        headers = {"Range": f"bytes={offset}-{offset + len(view) - 1}", "Cache-Control": "no-cache"}
+        cuts = 0
+        while cuts <= READS_AGAIN:
+            try:
+                with self._service.open("GET", path, headers=headers) as reply:
+                    extent, cuts = self._check(reply, info, offset, len(view)), cuts + 1
+                    deque(_fill(reply, view), 0)
+                    return extent
+            except Unavailable as error:
+                backoff.pause(error)
+            except (Damaged, NotFound):
+                break
+        return None
 
     def read(
         self,
@@ -115,6 +133,12 @@ class Download:
             except FramewellError as error:
                 # The URL has expired, or its frame has been deleted: the service knows which.
                 refusals += 1
+                if refusals > 2 and isinstance(error, Damaged):
+                    if mended := self.read_through_service(info, offset + done, view[done:]):
+                        if crc:
+                            crc.update(view[done:])
+                        return mended
+                    raise
                 if refusals > 2 and not (
                     error.status == 403 and store and refusals == 3 and service.fall_back()
                 ):

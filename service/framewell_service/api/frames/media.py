@@ -2,7 +2,7 @@
 
 from framewell.model.crc import RunningCrc
 from framewell_service.api import parsing
-from framewell_service.api.content import content_type, send_content
+from framewell_service.api.content import content_type, is_rereading, send_content
 from framewell_service.api.digests import claimed_digests, verified
 from framewell_service.api.exchange import Exchange, RawRoute
 from framewell_service.api.openapi import takes_bytes
@@ -24,6 +24,7 @@ async def put_media(exchange: Exchange, token: str) -> None:
 
 async def get_object(exchange: Exchange, flow_id: str, name: str) -> None:
     flow = await exchange.services.flows.open(parsing.flow_id(flow_id))
+    name = (await exchange.services.object_directory.names_of([name])).get(name, name)
     if not owner_of(name) or (stored := await read_record(flow.view, name)) is None:
         raise _no_object(flow_id, name)
     await _send(exchange, stored, flow.head.container)
@@ -43,7 +44,9 @@ def _no_object(flow_id: str, name: str) -> NotFound:
 
 async def _send(exchange: Exchange, stored: StoredObject, media_type: str | None) -> None:
     headers = [(b"content-type", content_type(media_type))]
-    await send_content(exchange, stored.whole(), b'"%s"' % stored.name.encode(), headers, None)
+    # A range of an object has no CRC here, so it is the client that finds the damage.
+    reader = await exchange.services.reader.for_suspect(stored) if is_rereading(exchange) else None
+    await send_content(exchange, stored.whole(), b'"%s"' % stored.name.encode(), headers, None, reader)
 
 
 async def _receive(exchange: Exchange, grant: Grant) -> None:

@@ -26,13 +26,15 @@ class Diverged(Damaged):
     def __init__(self, key: str) -> None:
         super().__init__(
             f"The source has lost {key}, or holds another entry in its place. The copy keeps its own. "
-            "Put the copy's entries back in the source, or copy into an empty place."
+            "Put them back with `framewell scrub --repair --mirror`, or copy into an empty place."
         )
 
 
 class CopyDamaged(Damaged):
     def __init__(self, found: LogDamaged) -> None:
-        super().__init__(f"The copy's {found.key} {found.fault}. Put it back from the source.")
+        super().__init__(
+            f"The copy's {found.key} {found.fault}. `framewell scrub --repair --mirror` puts it back."
+        )
 
 
 @dataclass

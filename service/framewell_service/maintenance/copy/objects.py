@@ -2,17 +2,16 @@
 
 import asyncio
 import math
-from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from weakref import WeakValueDictionary
 
-from framewell.model.crc import RunningCrc, crc32c
-from framewell.model.stream_format import HAS_CRC
+from framewell.model.crc import RunningCrc
 from framewell_service.errors import Damaged, Unavailable
 from framewell_service.keys import object_key
 from framewell_service.maintenance.copy.target import Target
 from framewell_service.objects.copied_crc import read_copied_crc, write_copied_crc
+from framewell_service.objects.frame_check import FrameCheck
 from framewell_service.objects.record import StoredObject
 from framewell_service.root import check_still_there
 from framewell_service.services import Services
@@ -27,31 +26,6 @@ _READS = 3
 
 class _WrongBytes(Exception):
     pass
-
-
-class _FrameCheck:
-    """Checks frames' CRCs as an object's bytes go by. Frames may share bytes."""
-
-    def __init__(self, stored: StoredObject) -> None:
-        frames = stored.table.frames(range(len(stored.table)), 0, stored) if stored.columns else []
-        self._waiting = deque(
-            sorted((f.offset, f.offset + f.size, f.crc, 0) for f in frames if f.flags & HAS_CRC)
-        )
-        """Each frame's start, end and CRC, and the CRC of its bytes so far."""
-        self.has_crcs = bool(self._waiting)
-        self._at = 0
-
-    def update(self, chunk: Bytes) -> None:
-        view, first, unfinished = memoryview(chunk), self._at, []
-        self._at += len(view)
-        while self._waiting and self._waiting[0][0] < self._at:
-            start, end, expected, crc = self._waiting.popleft()
-            crc = crc32c(view[max(0, start - first) : end - first], crc)
-            if end > self._at:
-                unfinished.append((start, end, expected, crc))
-            elif crc != expected:
-                raise _WrongBytes
-        self._waiting.extendleft(reversed(unfinished))
 
 
 class ObjectCopier:
@@ -99,7 +73,7 @@ class ObjectCopier:
     async def _checked(self, stored: StoredObject, crc: RunningCrc) -> AsyncGenerator[Bytes]:
         """The upload passes each chunk to `crc`, so that one pass serves both stores."""
         source, key, expected = self._source, object_key(stored.name), stored.crc32c
-        frames = _FrameCheck(stored) if expected is None else None
+        frames = FrameCheck(stored) if expected is None else None
         if has_none := frames is not None and not frames.has_crcs:
             if (stat := await source.store.stat(key)) is None:
                 raise Missing(key)
@@ -112,6 +86,8 @@ class ObjectCopier:
                 async for chunk in chunks:
                     if frames:
                         frames.update(chunk)
+                        if frames.wrong:
+                            raise _WrongBytes
                     self._on_bytes(len(chunk))
                     yield chunk
         except Unavailable as error:

@@ -99,7 +99,13 @@ class _Check:
         await self._check_roots()
 
         witnesses = [news.tip, hint.root.tip, damage.witness if damage else Tip()]
-        known = [self._keys.last, report.floor.position, report.newest.ref.tip.position, int(was_written)]
+        known = [
+            self._keys.last,
+            report.floor.position,
+            report.newest.ref.tip.position,
+            int(was_written),
+            hint.copied,
+        ]
         report.end = await last_where(log.exists, max(*known, *(tip.position for tip in witnesses)))
         await self._check_entries({tip for tip in witnesses if tip.position > report.floor.position})
         return report

@@ -1,6 +1,6 @@
 """`scrub --repair`: mending whatever can be mended in the logs without giving up a frame."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from framewell_service.catalogue import catalogue
@@ -16,11 +16,14 @@ from framewell_service.maintenance.damage.salvage import publish_floor, replace_
 from framewell_service.maintenance.damage.survey import OWN_LOGS, Survey
 from framewell_service.maintenance.gc_hold import hold_gc
 
+PutBack = Callable[[str], Awaitable[None]]
+"""Restores what it can of a log from elsewhere, before anything is worked out or given up."""
 
-async def repair(survey: Survey, wanted: Sequence[str]) -> None:
+
+async def repair(survey: Survey, wanted: Sequence[str], put_back: PutBack | None = None) -> None:
     """The `wanted` flows, or all. What cannot be mended is left for the scrub that follows to report."""
     await survey.list_store()
-    await _repair_logs(survey, [catalogue.LOG])
+    await _repair_logs(survey, [catalogue.LOG], put_back)
     await survey.read_catalogue()
     with suppress(NewerFormat):
         report = await survey.check(catalogue.LOG)
@@ -28,13 +31,17 @@ async def repair(survey: Survey, wanted: Sequence[str]) -> None:
             await rebuilding.rebuild(survey, *await survey.stop_writers([(report, unlisted)]))
             await survey.read_catalogue()
     others = [name for name in OWN_LOGS if name != catalogue.LOG]
-    await _repair_logs(survey, await survey.find(wanted) if wanted else [*survey.flow_logs(), *others])
+    await _repair_logs(
+        survey, await survey.find(wanted) if wanted else [*survey.flow_logs(), *others], put_back
+    )
 
 
-async def _repair_logs(survey: Survey, names: Sequence[str]) -> None:
+async def _repair_logs(survey: Survey, names: Sequence[str], put_back: PutBack | None) -> None:
     need_new_roots: list[tuple[LogReport, LogDamaged]] = []
     for name in names:
         with suppress(NewerFormat):
+            if put_back:
+                await put_back(name)
             report = await survey.check(name)
             if report.loss and _holds_frames(survey, name):
                 if report.hazard:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from framewell_service.keys import object_key
 from framewell_service.objects.copied_crc import read_copied_crc
 from framewell_service.objects.reading import RUN_BYTES, next_run
 from framewell_service.objects.record import Frame, StoredObject
+from framewell_service.objects.restoring import Pace
 from framewell_service.objects.rows import uses_of
 from framewell_service.root import read_root
 from framewell_service.services import Services
@@ -25,6 +26,9 @@ from framewell_service.timeline.timeline import Timeline
 
 _READS_AT_ONCE = 8
 _FRAMES_AT_ONCE = 4096
+
+Mend = Callable[[StoredObject, Pace], Awaitable[bool]]
+"""Reads an object, and mends it if it must. False unless it is then known to be whole."""
 
 
 class Verdict(NamedTuple):
@@ -50,8 +54,9 @@ def _runs(stored: StoredObject) -> Iterator[list[Frame]]:
 
 
 class MediaCheck:
-    def __init__(self, services: Services, rate: int | None, *, quick: bool) -> None:
+    def __init__(self, services: Services, rate: int | None, *, quick: bool, mend: Mend | None) -> None:
         """`rate` is in bytes a second."""
+        self._mend = mend
         self._services = services
         self._rate = rate
         self._quick = quick
@@ -59,7 +64,7 @@ class MediaCheck:
         self._paid_until = 0.0
 
     async def check(self, stored: StoredObject) -> Verdict:
-        key, fault = object_key(stored.name), None
+        key, fault, record = object_key(stored.name), None, stored
         if stored.crc32c is None and not stored.columns:
             crc = await read_copied_crc(self._services.store, self._services.root, stored)
             stored = replace(stored, crc32c=crc)
@@ -78,6 +83,10 @@ class MediaCheck:
         ):
             return Verdict(None not in (stat.crc32c, stored.crc32c), set(), None)
 
+        if self._mend:
+            async with self._reads:
+                if await self._mend(record, self._pace):
+                    return Verdict(True, set(), None)
         suspects, has_crc, runs = set[int](), True, _runs(stored)
         while some := list(islice(runs, _READS_AT_ONCE)):
             for run, error in zip(some, await asyncio.gather(*map(self._read, some)), strict=True):

@@ -17,7 +17,7 @@ from framewell_service.dates import date_time
 from framewell_service.errors import Damaged, NewerFormat, ServiceError
 from framewell_service.index import Query, Reader, prefix_end
 from framewell_service.index.frozen import load_pinned
-from framewell_service.keys import is_flow_log
+from framewell_service.keys import is_flow_log, object_key
 from framewell_service.log import LogDamaged
 from framewell_service.maintenance.damage.pages import readable_pages
 from framewell_service.maintenance.damage.report import LogReport
@@ -25,6 +25,7 @@ from framewell_service.maintenance.damage.survey import OWN_LOGS, Survey
 from framewell_service.maintenance.scrub.media import MediaCheck
 from framewell_service.maintenance.scrub.records import LAST_KEY, Place, Scrubbed, place_key, read_json
 from framewell_service.objects.record import StoredObject
+from framewell_service.objects.restoring import Pace, Restorer
 from framewell_service.objects.rows import RECORDS, decode_record, record_key
 from framewell_service.timeline.timeline import Timeline
 
@@ -44,12 +45,23 @@ class Progress(Protocol):
 
 
 class Scrubber:
-    def __init__(self, survey: Survey, progress: Progress, *, rate: int | None, quick: bool) -> None:
+    def __init__(
+        self,
+        survey: Survey,
+        progress: Progress,
+        *,
+        rate: int | None,
+        quick: bool,
+        restorer: Restorer | None = None,
+    ) -> None:
+        """With `restorer`, it first tries to mend each damaged object."""
         self._survey = survey
         self._services = survey.services
         self._progress = progress
         self._quick = quick
-        self._media = MediaCheck(survey.services, rate, quick=quick)
+        self._media = MediaCheck(
+            survey.services, rate, quick=quick, mend=partial(self._mend, restorer) if restorer else None
+        )
         self._place = Place(Scrubbed(time.time(), quick))
         self._place_key = ""
         self._logs: set[str] = set()
@@ -155,6 +167,8 @@ class Scrubber:
     def _way_back(self, report: LogReport) -> str:
         name = report.log.name
         flow = self._survey.flows.get(name)
+        if self._services.root.is_copy:
+            return "`framewell scrub --repair --mirror`, on its source, puts back whatever that still has."
         if not report.loss or (flow and flow.deleted is not None):
             return "`framewell scrub --repair` mends this, and gives up no frame."
         restore = "Put back what is lost from a backup, and run `framewell scrub --repair`."
@@ -257,6 +271,18 @@ class Scrubber:
                     state = await load_pinned(self._services.tables.layout(user), pin.root)
                     async for fault in self._media.faults_in(state, stored, verdict):
                         await self._snapshot_fault(pin, fault)
+
+    async def _mend(self, restorer: Restorer, stored: StoredObject, pace: Pace) -> bool:
+        title, key = self._survey.title(_owner(stored.name)), object_key(stored.name)
+        try:
+            outcome = await restorer.restore(stored, pace)
+        except ServiceError as error:
+            self._survey.say(f"{title}: {key} could not be mended. {error}")
+            return False
+        if outcome.was_written:
+            how_much = "" if outcome.is_whole else "some frames of "
+            self._survey.say(f"{title}: Mended {how_much}{key}, from {restorer.other.store.url}.")
+        return outcome.is_whole
 
     async def _was_checked(self, name: str) -> bool:
         """For the flow that allocated it, or else lately for another that refers to it."""

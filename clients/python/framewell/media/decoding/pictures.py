@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import groupby
@@ -25,6 +26,7 @@ from framewell.media.decoding.display import Shape, clean_aperture
 from framewell.media.decoding.stills import decode_still, save_still, still_decoder
 from framewell.model.buffers import KIB, MIB, Chunk
 from framewell.model.crc import crc32c
+from framewell.model.errors import Damaged
 from framewell.transport.workers import Lanes, spawn
 
 _HELD_BYTES = 512 * MIB
@@ -131,8 +133,9 @@ def _fetch(flow: Flow, frames: list[FrameInfo]) -> tuple[bytes, list[Chunk]]:
         [block] = flow.fetch_ranges([(first, 0, last.offset + last.size)])
         packets: list[Chunk] = [block[info.offset : info.offset + info.size] for info in frames]
         intact = all(crc32c(data) == info.crc32c for data, info in zip(packets, frames, strict=True))
-        if intact and (header := header_of(block, first.object_id)):
-            return header, packets
+        with suppress(Damaged):
+            if intact and (header := header_of(block, first.object_id)):
+                return header, packets
     coming = spawn(lambda: next(headers(flow, [first])))
     packets = [frame.data for frame in flow.fetch(frames)]
     return coming.result(), packets
