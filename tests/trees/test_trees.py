@@ -161,7 +161,10 @@ def test_rm_frees_a_whole_tree_but_not_its_clips_and_undo_brings_it_back(site, c
         assert client.flows() + client.flows(tags={ORIGINAL_OF: None}) == [part]
         framewell("undo", card.name)
         assert state(exported(framewell, card.name, tmp_path)) == state(card)
+        snapshot = client.create_snapshot("v1", flows=client.flows(label=card.name))
         framewell("rm", card.name, "--all")
+        assert state(exported(framewell, snapshot.flows()[0].id, tmp_path)) == state(card)
+        snapshot.remove()
         part.destroy()
     site.gc()
     assert not site.keys("object")

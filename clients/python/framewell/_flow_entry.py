@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import uuid
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, Self, cast
@@ -13,6 +12,7 @@ from framewell._catalogue import Entry
 from framewell.model.errors import FlowNotFound
 from framewell.model.frame import FlowSummary
 from framewell.model.rate import parse_rate
+from framewell.model.snapshot import id_in_snapshot
 from framewell.model.time import TimeRange
 from framewell.reading.lookup import Lookup
 
@@ -40,10 +40,7 @@ class FlowEntry(Entry):
         # A TAMS flow may have fields of its maker's own, under any name.
         taken = self.metadata.get("snapshot")
         with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
-            return (
-                isinstance(taken, dict)
-                and str(uuid.uuid5(uuid.UUID(taken["id"]), taken["flow_id"])) == self.id
-            )
+            return isinstance(taken, dict) and id_in_snapshot(taken["id"], taken["flow_id"]) == self.id
         return False
 
     def _stated_rate(self) -> Fraction | None:

@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 from fastapi import Header, Query, Request, Response
 
+from framewell.model.snapshot import id_in_snapshot
 from framewell_service.api import paging, parsing
 from framewell_service.api.body import json_response, read_json
 from framewell_service.api.context import TheServices, caller_of
@@ -14,7 +15,7 @@ from framewell_service.api.openapi import takes_json
 from framewell_service.api.tams.routing import Router
 from framewell_service.catalogue import Document, Record, Selection
 from framewell_service.catalogue.shelf import SNAPSHOTS
-from framewell_service.catalogue.snapshots import id_in_snapshot, pins_of_snapshot
+from framewell_service.catalogue.snapshots import pins_of_snapshot
 from framewell_service.errors import BadRequest, FlowNotFound
 from framewell_service.services import Services
 from framewell_service.tams.shapes import Uuid

@@ -4,11 +4,11 @@
 swaps the one for the other, and removing it swaps them back, so each takes one small commit.
 """
 
-import uuid
 from collections.abc import AsyncIterator
 
 import msgspec
 
+from framewell.model.snapshot import id_in_snapshot
 from framewell_service.catalogue.shelf import SNAPSHOTS, Record
 from framewell_service.index import Query, Reader, Transaction, prefix_end
 from framewell_service.log import RootRef
@@ -45,11 +45,6 @@ class End(msgspec.Struct, array_like=True, frozen=True):
 
 decode_pin = msgspec.json.Decoder(Pin).decode
 decode_end = msgspec.json.Decoder(End).decode
-
-
-def id_in_snapshot(snapshot: str, flow_id: str) -> str:
-    """A snapshot's flow has an id of its own, so that every route and every client can read it as it is."""
-    return str(uuid.uuid5(uuid.UUID(snapshot), flow_id))
 
 
 def _id_key(id_: str) -> bytes:

@@ -9,9 +9,10 @@ import msgspec
 from framewell.model import original
 from framewell.model.original import Description, Part, TrackFrame
 from framewell.model.pieces import Pieces, Stored
+from framewell.model.snapshot import id_in_snapshot
 from framewell.model.time import MIN_NS
 from framewell_service.catalogue.originals import find_original, possible_originals
-from framewell_service.catalogue.snapshots import id_in_snapshot, kept_pin
+from framewell_service.catalogue.snapshots import kept_pin
 from framewell_service.errors import Damaged, FlowNotFound, Gone, NotFound
 from framewell_service.files.reading import Piece
 from framewell_service.objects.reading import FrameReader

@@ -6,7 +6,8 @@ import msgspec
 from cachetools import LRUCache
 
 from framewell.model.original import ORIGINAL_OF, original_of
-from framewell_service.catalogue.snapshots import Pin, id_in_snapshot
+from framewell.model.snapshot import id_in_snapshot
+from framewell_service.catalogue.snapshots import Pin
 from framewell_service.index import Tables, prefix_end
 from framewell_service.index.frozen import FrozenTable, load_pinned
 from framewell_service.timeline import rows

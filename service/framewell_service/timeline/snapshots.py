@@ -12,6 +12,7 @@ import msgspec
 from cachetools import TTLCache
 
 from framewell.model.original import original_id, original_of
+from framewell.model.tree import IN_TREE, TREE
 from framewell_service.catalogue import Record, Selection, TagFilter
 from framewell_service.catalogue.shelf import FLOWS, SNAPSHOTS
 from framewell_service.catalogue.snapshots import (
@@ -107,7 +108,7 @@ class Snapshots:
 
 class _Pinned(NamedTuple):
     tracks: list[str]
-    """Those that go with it: its tracks, and the flow that holds its original."""
+    """Those that go with it: its tracks, the flow that holds its original, or a tree's movies."""
     totals: rows.Totals | None
     """None for an original, which is counted nowhere."""
 
@@ -202,8 +203,12 @@ class _Taking:
     async def _describe(self, pinned: Reader, flow_id: str) -> _Pinned:
         if original_of(document := await read_document(pinned, flow_id)):
             return _Pinned([], None)
-        original = await FLOWS.get(self._catalogue.view_from(0), original_id(flow_id))
+        catalogue = self._catalogue.view_from(0)
+        original = await FLOWS.get(catalogue, original_id(flow_id))
         others = [original.id] if original and original_of(original.document) else []
+        if TREE in document.get("tags", {}):
+            async for member in FLOWS.every(catalogue, Selection(tags=TagFilter({IN_TREE: [flow_id]}))):
+                others += [member.id] if member.document["tags"][IN_TREE] == [flow_id, member.id] else []
         return _Pinned([*track_ids(document), *others], await Timeline(pinned).totals())
 
     async def _swap_pin(self, old: Pin | None, new: Pin | None, catalogue: Transaction) -> None:

@@ -11,13 +11,12 @@ from typing import Annotated, Literal
 import msgspec
 
 from framewell import Damaged, Flow, TimeRange, Timestamp
+from framewell.model.snapshot import id_in_snapshot
 from framewell.model.time import SECOND
+from framewell.model.tree import IN_TREE
+from framewell.model.tree import TREE as TREE
 
-TREE = "framewell_tree"
-"""The tag of a tree's own flow: the version of its format."""
 FILES, BYTES = "framewell_tree_files", "framewell_tree_bytes"
-_MEMBER = "framewell_in_tree"
-"""The tag of a movie or a sequence: the tree's id and its own. A clip copies the tag, but has another id."""
 
 VERSION = "1"
 FIRST_BYTE = 10 * SECOND
@@ -69,13 +68,13 @@ def derived_id(*parts: object) -> str:
 
 
 def member_tag(tree_id: str, flow_id: str) -> dict[str, list[str]]:
-    return {_MEMBER: [tree_id, flow_id]}
+    return {IN_TREE: [tree_id, flow_id]}
 
 
 def members(tree: Flow, *, deleted: bool = False) -> list[Flow]:
     """Its movies and sequences, also those of a run that was killed before it could index them."""
-    flows = tree.client.deleted_flows() if deleted else tree.client.flows(tags={_MEMBER: tree.id})
-    return [flow for flow in flows if flow.tags.get(_MEMBER) == [tree.id, flow.id]]
+    flows = tree.client.deleted_flows() if deleted else tree.client.flows(tags={IN_TREE: tree.id})
+    return [flow for flow in flows if flow.tags.get(IN_TREE) == [tree.id, flow.id]]
 
 
 def run_of(moment: datetime) -> int:
@@ -130,6 +129,8 @@ class Index:
     def _take(self, entries: Iterable[Entry]) -> None:
         self._frames += 1
         for entry in entries:
+            if entry.flow and self._tree._is_in_snapshot:
+                entry.flow = id_in_snapshot(self._tree.metadata["snapshot"]["id"], entry.flow)
             self.entries[entry.path] = entry
             self.last_run = max(self.last_run, entry.run)
             if entry.kind == "bytes":

@@ -1,0 +1,8 @@
+"""How a snapshot's flows are named."""
+
+import uuid
+
+
+def id_in_snapshot(snapshot: str, flow_id: str) -> str:
+    """A snapshot's flow has an id of its own, so that every route and every client can read it as it is."""
+    return str(uuid.uuid5(uuid.UUID(snapshot), flow_id))
