@@ -175,6 +175,8 @@ def test_the_sound_of_a_fast_camera_is_exported_no_longer_than_its_recording():
     frames = [
         Frame(n * 19_000_000, 19_000_000, None, True, False, memoryview(bytes(160))) for n in range(1000)
     ]
-    excerpt = SimpleNamespace(codec="pcm_alaw", start=0, end=19 * 10**9)
+    excerpt = SimpleNamespace(
+        codec="pcm_alaw", start=0, end=19 * 10**9, flow=SimpleNamespace(tags={}), is_joined=False
+    )
     samples = sum(len(sample.data) for sample in gapless_pcm(frames, excerpt, 0, 8000, 1))
     assert 0 <= samples / 8000 - 19 < 0.05
