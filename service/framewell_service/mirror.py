@@ -22,8 +22,6 @@ class MirrorStatus(msgspec.Struct):
     url: str
     max_lag: float
     """`gc` waits for the mirror for no more than this many seconds."""
-    started: float
-    """When this mirror was first asked for."""
     written: float = 0
     level_at: float = 0
     """The mirror has all that was acknowledged by this Unix time, but for the faults. At first, 0."""
@@ -37,7 +35,8 @@ class MirrorStatus(msgspec.Struct):
     """Why the last round failed, if it did."""
 
     def lag_at(self, now: float) -> float:
-        return max(0, now - (self.level_at or self.started))
+        """Until the first round has ended it counts from 1970: the mirror may lack frames of any age."""
+        return max(0, now - self.level_at)
 
     def needs_since(self, log: str = "") -> float:
         """The mirror may lack what happened in this log after this time."""

@@ -38,7 +38,8 @@ class DamagedFlow(msgspec.Struct):
 
 class MirrorLag(msgspec.Struct):
     url: str
-    lag_seconds: float
+    lag_seconds: float | None
+    """None until the first copy has finished."""
     faults: int
     error: str | None
 

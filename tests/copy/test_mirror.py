@@ -99,6 +99,8 @@ def test_a_mirror_that_hangs_stops_nothing_and_holds_gc_only_up_to_the_limit(mak
         ok(flow.delete("[0:0_0:40000000)"), 204)
         wait_until(lambda: relay.count("GET"))
         assert scene.gc(0).objects == 0
+        assert "has not finished its first copy" in Command(scene.service.url)("status").output
+        assert wait_until(lambda: metric(scene, "lag_seconds")) > 1e9
 
         limit = {"FRAMEWELL_MIRROR_MAX_LAG": "0"}
         with patch.dict(os.environ, limit):

@@ -49,9 +49,7 @@ async def current_status(services: Services) -> MirrorStatus | None:
     """None if there is no mirror. The store's record is up to 30 s old, so Redis is asked too."""
     status, settings = await read_mirror_status(services.store), services.settings
     if status is None or (settings.mirror and status.url != settings.mirror):
-        return (
-            MirrorStatus(settings.mirror, settings.mirror_max_lag, time.time()) if settings.mirror else None
-        )
+        return MirrorStatus(settings.mirror, settings.mirror_max_lag) if settings.mirror else None
     with suppress(Unavailable):
         if services.redis and (value := await services.redis.run(_ASK, [_key(services)], [])):
             told = msgspec.json.decode(value, type=MirrorStatus)

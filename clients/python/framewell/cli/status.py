@@ -84,7 +84,10 @@ def _mirror(mirror: dict[str, Any] | None) -> Iterator[str]:
     if mirror is None:
         yield "None."
         return
-    yield f"{mirror['url']} is {mirror['lag_seconds']:,.1f} s behind."
+    if mirror["lag_seconds"] is None:
+        yield f"{mirror['url']} has not finished its first copy."
+    else:
+        yield f"{mirror['url']} is {mirror['lag_seconds']:,.1f} s behind."
     if mirror["faults"]:
         yield f"Damaged logs and objects that it leaves out: {mirror['faults']:,}."
     if mirror["error"]:

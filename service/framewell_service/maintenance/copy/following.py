@@ -185,7 +185,7 @@ async def follow(settings: Settings) -> None:
     async with open_offline(settings, may_write=False) as source:
         status = await read_mirror_status(source.store)
         if status is None or status.url != settings.mirror:
-            status = MirrorStatus(settings.mirror, settings.mirror_max_lag, time.time())
+            status = MirrorStatus(settings.mirror, settings.mirror_max_lag)
         status.max_lag, status.error = settings.mirror_max_lag, ""
         redis = await connect(settings.redis.get_secret_value())
         try:

@@ -154,7 +154,8 @@ def _scrub_run(found: Scrubbed) -> ScrubRun:
 async def _mirror_lag(services: Services) -> MirrorLag | None:
     if (mirror := await current_status(services)) is None:
         return None
-    return MirrorLag(mirror.url, mirror.lag_at(time.time()), mirror.faults, mirror.error or None)
+    lag = mirror.lag_at(time.time()) if mirror.level_at else None
+    return MirrorLag(mirror.url, lag, mirror.faults, mirror.error or None)
 
 
 async def _redis_room(redis: Connection) -> RedisRoom | None:
