@@ -1,4 +1,4 @@
-"""Compares a history with the six promises. It knows nothing of how the service works.
+"""Compares a history with the six promises, and the mirror's. It knows nothing of how the service works.
 
 It relies on one habit of the clients: once a frame's deletion has begun, nobody begins to write it again.
 """
@@ -12,6 +12,7 @@ from tests.faults.history import ACKNOWLEDGED, NEVER
 
 DURABLE, VISIBLE, ONE_WINNER = "durable", "visible", "one winner"
 RIGHT_BYTES, BOUNDED, STATELESS = "never wrong bytes", "bounded memory", "stateless"
+MIRRORED = "mirrored"
 MEMORY_LIMIT = 300 << 20
 
 
@@ -40,6 +41,7 @@ def check(history):
             if problem := _second_winner(slot):
                 objections.append(Objection(ONE_WINNER, f"Frame {number} of {flow} {problem}: {slot.writes}"))
     objections += _check_refusals(history)
+    objections += _check_mirror_was_read(history)
     if history.peak_memory > MEMORY_LIMIT:
         objections.append(Objection(BOUNDED, f"A process grew to {history.peak_memory >> 20} MiB."))
     return objections
@@ -80,15 +82,16 @@ def _check_reads(history, flows):
         asked = written[bisect_left(written, read.first) : bisect_left(written, read.stop)]
         numbers = [number for number, _ in read.frames]
         got, promise = set(numbers), DURABLE if read.final else VISIBLE
+        as_of = read.began
+        if _is_of_mirror(history, read):
+            as_of, promise = history.disaster.level, MIRRORED
         what = f"The read of {read.flow} [{read.first}, {read.stop}) at {read.began:.3f}"
         if numbers != sorted(got) or not all(read.first <= number < read.stop for number in got):
             yield Objection(RIGHT_BYTES, f"{what} has frames out of order or range: {numbers[:20]}")
-        if back := [n for n in asked if n in got and slots[n].absent_from < read.began]:
+        if back := [n for n in asked if n in got and slots[n].absent_from < as_of]:
             yield Objection(promise, f"{what} has the deleted frames {back[:20]}")
         if read.outcome == "whole":
-            owed = (
-                n for n in asked if slots[n].present_from < read.began <= read.ended < slots[n].present_until
-            )
+            owed = (n for n in asked if slots[n].present_from < as_of and read.ended < slots[n].present_until)
             if missed := [number for number in owed if number not in got]:
                 yield Objection(promise, f"{what} lacks the frames {missed[:20]}")
         # Only a frame that is deleted while it is being read may lose its object to `gc`.
@@ -96,7 +99,22 @@ def _check_reads(history, flows):
             any(slots[n].present_until < read.ended and read.began < slots[n].absent_from for n in asked)
             or any(loss.flow == read.flow for loss in _losses_during(history, read))
         ):
-            yield Objection(DURABLE, f"{what} met damage")
+            yield Objection(MIRRORED if promise == MIRRORED else DURABLE, f"{what} met damage")
+
+
+def _is_of_mirror(history, read):
+    return history.disaster is not None and read.began > history.disaster.time
+
+
+def _check_mirror_was_read(history):
+    if history.disaster:
+        read = {
+            each.flow for each in history.reads if _is_of_mirror(history, each) and each.outcome != "failed"
+        }
+        for flow in {write.flow for write in history.writes} - read:
+            yield Objection(MIRRORED, f"The mirror would not serve {flow}.")
+        if history.disaster.scrub:
+            yield Objection(MIRRORED, f"The mirror is not whole: {history.disaster.scrub}")
 
 
 def _losses_during(history, request):

@@ -73,6 +73,19 @@ class Clients:
         """Those that run until they have seen what `finish` writes."""
         return [partial(self._follow, flow, self._dice(f"follow {flow}")) for flow in FOLLOWED]
 
+    def last_writers(self, destroyed):
+        """Those that go on after `finish`, until the store is `destroyed`."""
+
+        def write(flow, dice):
+            for first in itertools.count(LAST_SLOT + 1, 3):
+                with contextlib.suppress(_NoAnswer):
+                    frames = [self._frame(dice, first + n) for n in range(3)]
+                    dice.choice([self._send, self._register])(dice, flow, frames)
+                if destroyed.wait(0.02):
+                    return
+
+        return [partial(write, flow, self._dice(f"last {flow}")) for flow in self.ids if flow not in FOLLOWED]
+
     def finish(self):
         dice = self._dice("finish")
         for flow in FOLLOWED:
@@ -108,7 +121,7 @@ class Clients:
     def read_everything(self):
         dice = self._dice("final")
         for flow in self.ids:
-            self._insist(partial(self._read_range, final=True), dice, flow, 0, LAST_SLOT + 1)
+            self._insist(partial(self._read_range, final=True), dice, flow, 0, 2 * LAST_SLOT)
 
     def _dice(self, name):
         return random.Random(f"{self._history.seed} {name}")

@@ -26,8 +26,8 @@ _LAUNCH = (sys.executable, "-m", "tests.faults.launch")
 
 
 class Instance(Service):
-    def __init__(self, store, redis, env):
-        super().__init__(store, redis, command=(*_LAUNCH, "serve"), env=env)
+    def __init__(self, store, redis, env, **options):
+        super().__init__(store, redis, command=(*_LAUNCH, "serve"), env=env, **options)
         self.sabotage = Sabotage(self.directory / "sabotage")
         self.env["FAULTS_RULES"] = str(self.sabotage.directory)
 
@@ -36,10 +36,11 @@ class Instance(Service):
 
 
 class Deployment(contextlib.ExitStack):
-    def __init__(self, store, redis, count=2, env=None, own_envs=()):
-        """`own_envs` adds to the environment of the first few instances."""
+    def __init__(self, store, redis, count=2, env=None, own_envs=(), mirror=None):
+        """`own_envs` adds to the environment of the first few instances. `mirror` is a folder."""
         super().__init__()
         self.store = store
+        self.mirror = mirror
         self.redis = redis
         self._env = {"PYTHONPATH": str(ROOT), "FRAMEWELL_UPKEEP_INTERVAL": "0", **(env or {})}
         self._directory = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="fw-faults-")))
@@ -52,7 +53,8 @@ class Deployment(contextlib.ExitStack):
             self.to_bucket = NoisyRelay(self.bucket_url, spare_repeats=True)
             self.callback(self.to_bucket.close)
             route = {"AWS_ENDPOINT_URL": self.to_bucket.url, "FRAMEWELL_S3_PUBLIC_ENDPOINT": self.bucket_url}
-        self.instances = [Instance(store, redis, self._env | route | own) for own in own_envs]
+        args = ["--mirror", mirror.url] if mirror else []
+        self.instances = [Instance(store, redis, self._env | route | own, args=args) for own in own_envs]
         for instance in self.instances:
             self.callback(instance.close)
 
@@ -71,6 +73,22 @@ class Deployment(contextlib.ExitStack):
         self.redis.flush()
         self._start_all()
 
+    def destroy_store(self):
+        async def empty(store):
+            keys = [found.key async for found in store.list()]
+            for at in range(0, len(keys), 32):
+                await asyncio.gather(*map(store.delete, keys[at : at + 32]))
+
+        self.with_store(empty)
+        self.redis.flush()
+
+    def promote_mirror(self):
+        """One instance serves it, at the address of the first, which must have been killed."""
+        promoted = Instance(
+            self.mirror, self.redis, self._env, args=["--promote"], port=self.instances[0].port
+        )
+        self.instances[:] = [self.enter_context(promoted)]
+
     @contextlib.contextmanager
     def redis_missing(self):
         """Afterwards, Redis holds just what it did before, and looks healthy."""
@@ -83,12 +101,12 @@ class Deployment(contextlib.ExitStack):
                 atomically.restore(key, 0, value)
             atomically.execute()
 
-    def begin_upkeep(self, command, *arguments, clock_ahead=0):
+    def begin_upkeep(self, command, *arguments, clock_ahead=0, store=None):
         """Starts `gc` or `scrub`."""
         env = clean_environment() | self.store.env | self._env
         env |= {"FAULTS_RULES": str(self.upkeep_sabotage.directory), "FAULTS_CLOCK_AHEAD": str(clock_ahead)}
         log = self._directory / f"log-{next(self._upkeep_runs)}"
-        process = Process([*_LAUNCH, command, "--store", self.store.url, *arguments], log, env)
+        process = Process([*_LAUNCH, command, "--store", (store or self.store).url, *arguments], log, env)
         self.callback(process.kill)
         return process
 

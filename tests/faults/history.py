@@ -72,6 +72,16 @@ class Loss:
     ended: float = NEVER
 
 
+class Disaster(NamedTuple):
+    """The primary was destroyed. Every later read is of the mirror."""
+
+    level: float
+    """The last lag that the service stated covered all that was acknowledged by this time."""
+    time: float
+    scrub: str = ""
+    """What `scrub` said of the mirror, if it found fault."""
+
+
 @dataclass
 class History:
     seed: int = 0
@@ -82,6 +92,7 @@ class History:
     refusals: list[Refusal] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
     faults: list[tuple[float, str]] = field(default_factory=list)
+    disaster: Disaster | None = None
     peak_memory: int = 0
     folds: int = 0
     pages_read: int = 0

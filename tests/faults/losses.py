@@ -9,10 +9,23 @@ from pathlib import Path
 from framewell_service.keys import parts_of, spread
 from tests.faults.clients import FRAGILE
 from tests.faults.history import Loss
+from tests.faults.mirror import wait_for_mirror
 from tests.servers import wait_until
 
 _LATEST_LANDING = 1
 """Seconds for which a commit of an earlier fault may still be on its way to the store."""
+
+
+@contextlib.contextmanager
+def _unmounted(folder):
+    """A disk leaves the bare folder that it was mounted on, and hides what that holds when it comes back."""
+    disk = folder.rename(folder.with_name(f"{folder.name}-unmounted"))
+    try:
+        folder.mkdir(exist_ok=True)
+        yield
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        disk.rename(folder)
 
 
 class Losses:
@@ -35,18 +48,17 @@ class Losses:
         return self._lose(dice, slice(at, at + 1), keep_redis=False)
 
     def vanish_disk(self, dice):
-        """It leaves the bare folder that it was mounted on, and hides what that holds when it comes back."""
-        folder, refused = Path(self._deployment.store.url), len(self._history.refusals)
-        with self._alone():
-            disk = folder.rename(folder.with_name(f"{folder.name}-unmounted"))
-            try:
-                folder.mkdir()
-                self._clients.look_at_every_flow(dice)
-                time.sleep(dice.uniform(0.5, 1.5))
-            finally:
-                shutil.rmtree(folder, ignore_errors=True)
-                disk.rename(folder)
+        refused = len(self._history.refusals)
+        with self._alone(), _unmounted(Path(self._deployment.store.url)):
+            self._clients.look_at_every_flow(dice)
+            time.sleep(dice.uniform(0.5, 1.5))
         return any("disk" in refusal.body for refusal in self._history.refusals[refused:])
+
+    def vanish_mirror(self, dice):
+        wait_for_mirror(self._deployment, 1)
+        with _unmounted(Path(self._deployment.mirror.url)):
+            time.sleep(dice.uniform(1, 2))
+        return True
 
     def _lose(self, dice, which, keep_redis):
         deployment, clients = self._deployment, self._clients

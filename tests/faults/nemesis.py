@@ -29,10 +29,12 @@ LANES = {
 _ONLY_ON = {"vanish disk": "folder"} | dict.fromkeys(_BUCKET_FLIPS, "s3")
 
 
-def lanes_for(store):
-    return [
-        [each for each in lane if _ONLY_ON.get(each, store.kind) == store.kind] for lane in LANES.values()
-    ]
+WITH_A_MIRROR = {"losses": ["vanish mirror"]}
+
+
+def lanes_for(store, has_mirror=False):
+    lanes = [faults + (WITH_A_MIRROR.get(name, []) if has_mirror else []) for name, faults in LANES.items()]
+    return [[each for each in lane if _ONLY_ON.get(each, store.kind) == store.kind] for lane in lanes]
 
 
 def _positions(server):

@@ -9,6 +9,7 @@ import psutil
 from tests.faults.clients import Clients
 from tests.faults.deployment import Deployment
 from tests.faults.history import History
+from tests.faults.mirror import destroy_primary
 from tests.faults.nemesis import Nemesis
 from tests.faults.sabotage import PAGE, TABLE_ROOT
 from tests.faults.wires import Wires
@@ -23,14 +24,15 @@ _TINY_TAILS = [
 ]
 
 
-def run(store, redis, seed, lanes, enough, breakage=(), without="", time_limit=200):
+def run(store, redis, seed, lanes, enough, breakage=(), without="", time_limit=200, mirror=None):
     """Runs until `enough(history)`.
 
     `breakage` is a rule under which every instance's store works. `without` names a defence that they lack.
+    With a `mirror`, the store is destroyed too in the end, and everything is read from the mirror.
     """
-    history = History(seed)
+    history, env = History(seed), _SHORT_LIVES | {"FAULTS_WITHOUT": without}
     with (
-        Deployment(store, redis, 3, _SHORT_LIVES | {"FAULTS_WITHOUT": without}, _TINY_TAILS) as deployment,
+        Deployment(store, redis, 3, env, _TINY_TAILS, mirror) as deployment,
         contextlib.closing(Wires(deployment.instances, deployment.bucket_url)) as wires,
         _counting_folds(deployment, history),
         ThreadPoolExecutor(32) as pool,
@@ -64,6 +66,9 @@ def run(store, redis, seed, lanes, enough, breakage=(), without="", time_limit=2
         if any(refusal.status == 500 and "Damaged" not in refusal.body for refusal in history.refusals):
             for instance in deployment.instances:
                 print(instance.log[-20_000:])
+        if mirror:
+            destroy_primary(deployment, clients, history, pool)
+            clients.read_everything()
     return history
 
 

@@ -2,8 +2,17 @@
 
 import pytest
 
-from tests.faults.checker import BOUNDED, DURABLE, ONE_WINNER, RIGHT_BYTES, STATELESS, VISIBLE, check
-from tests.faults.history import NEVER, Delete, Follow, History, Loss, Read, Refusal, Write
+from tests.faults.checker import (
+    BOUNDED,
+    DURABLE,
+    MIRRORED,
+    ONE_WINNER,
+    RIGHT_BYTES,
+    STATELESS,
+    VISIBLE,
+    check,
+)
+from tests.faults.history import NEVER, Delete, Disaster, Follow, History, Loss, Read, Refusal, Write
 
 A = [(0, "a")]
 LOSS = Loss("f", "a", 3, 7)
@@ -57,6 +66,14 @@ CASES = {
     "503": ([Refusal("GET", 503, "", True)], None),
     "503 with no advice": ([Refusal("GET", 503, "", False)], BOUNDED),
     "flow unknown to one instance": ([Refusal("GET", 404, "FlowNotFound", False)], STATELESS),
+    "mirrored": ([write(), Disaster(3, 4), read(A)], None),
+    "within the lag, and not mirrored": ([write(), Disaster(1.5, 4), read([])], None),
+    "before the lag, and not mirrored": ([write(), Disaster(3, 4), read([])], MIRRORED),
+    "deleted within the lag": ([write(), delete(), Disaster(3.5, 4.5), read(A)], None),
+    "deleted before the lag, yet mirrored": ([write(), delete(), Disaster(4.2, 4.5), read(A)], MIRRORED),
+    "damaged in the mirror": ([write(), Disaster(3, 4), read([], outcome="damaged")], MIRRORED),
+    "not served by the mirror": ([write(), Disaster(3, 4), read([], outcome="failed")], MIRRORED),
+    "a mirror that scrub faults": ([Disaster(3, 4, "An entry is missing.")], MIRRORED),
 }
 
 
@@ -64,6 +81,9 @@ CASES = {
 def test_verdict(events, promise):
     history = History()
     for event in events:
+        if isinstance(event, Disaster):
+            history.disaster = event
+            continue
         kind = "losses" if isinstance(event, Loss) else f"{type(event).__name__.lower()}s"
         getattr(history, kind).append(event)
     assert {objection.promise for objection in check(history)} == ({promise} if promise else set())

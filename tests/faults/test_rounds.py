@@ -1,9 +1,9 @@
-"""Short runs of the fault suite: one that must pass, and four on a broken store or service that must not."""
+"""Short runs of the fault suite: one that must pass, and five on a broken store or service that must not."""
 
 import os
 from functools import partial
 
-from tests.faults.checker import ONE_WINNER, RIGHT_BYTES, VISIBLE, check
+from tests.faults.checker import MIRRORED, ONE_WINNER, RIGHT_BYTES, VISIBLE, check
 from tests.faults.history import History
 from tests.faults.nemesis import lanes_for
 from tests.faults.run import run
@@ -30,6 +30,11 @@ def test_promises_hold_through_every_kind_of_fault(new_store, tmp_path):
     assert history.folds > 10
     assert history.pages_read > 50
     assert len(history.follows) == 3
+
+
+def test_checker_objects_when_the_mirror_understates_its_lag(new_store, own_redis):
+    history = run(new_store(), own_redis, SEED, [], lambda _: True, without="honest_lag", mirror=new_store())
+    assert MIRRORED in {objection.promise for objection in check(history)}
 
 
 def objects(history, promise, words):

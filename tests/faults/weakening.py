@@ -32,3 +32,10 @@ def remove_chain():
     patch.object(State, "apply", apply_unlinked).start()
     patch.multiple(Log, replay=replay_to_first_gap, check_no_gap=find_nothing, check_has=find_nothing).start()
     patch.object(State, "check_reaches", lambda *_: None).start()
+
+
+def remove_honest_lag():
+    """Once the mirror has ended a round, it is said to have no lag."""
+    from framewell_service.mirror import MirrorStatus
+
+    patch.object(MirrorStatus, "lag_at", lambda *_: 0).start()
