@@ -95,6 +95,7 @@ def run_small(name, rig):
         "idle-list",
         "search",
         "card-clip-requests",
+        "mirror-lag",
     ],
 )
 def test_a_real_row_runs_and_leaves_nothing(name, tmp_path):

@@ -1,0 +1,170 @@
+"""`framewell copy` against rclone, and what a mirror costs the service."""
+
+import os
+import secrets
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_least, at_most, in_threads
+from framewell_loadtest.compare.sides import RATE, expect, is_media, large_scale, write_frames
+from framewell_loadtest.footage import Footage
+from framewell_loadtest.rig import Bucket, Rig, find_program, free_port
+from framewell_loadtest.rig.process import peak_resident
+from framewell_loadtest.steps import CAMERA
+
+_COPY = (sys.executable, "-m", "framewell", "copy")
+_LONGEST_WAIT = 120
+
+
+def _run(command: Sequence[str], env: Mapping[str, str]) -> int:
+    """Returns its peak memory in bytes."""
+    peak = 0
+    with subprocess.Popen(command, env={**os.environ, **env}, stdout=subprocess.DEVNULL) as child:
+        while child.returncode is None:
+            with suppress(OSError, ValueError):  # It has just ended.
+                peak = peak_resident(child.pid)
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(0.05)
+    if child.returncode:
+        raise ChildProcessError(f"{Path(command[0]).name} ended with {child.returncode}.")
+    return peak
+
+
+def _written(bucket: Bucket) -> dict[str, float]:
+    """When each key was written, by the key within the store."""
+    pages = (
+        bucket.client().get_paginator("list_objects_v2").paginate(Bucket=bucket.name, Prefix=bucket.prefix)
+    )
+    items = (item for page in pages for item in page.get("Contents", ()))
+    return {item["Key"].removeprefix(f"{bucket.prefix}/"): item["LastModified"].timestamp() for item in items}
+
+
+def _as_profile(rig: Rig, bucket: Bucket) -> dict[str, str]:
+    """The variables with which `?profile=far` reaches it."""
+    config = rig.folder("aws") / "config"
+    config.write_text(
+        f"[profile far]\nendpoint_url = {bucket.endpoint}\nregion = us-east-1\n"
+        f"aws_access_key_id = {bucket.access_key}\naws_secret_access_key = {bucket.secret_key}\n"
+    )
+    return {"AWS_CONFIG_FILE": str(config), "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+def _as_remote(name: str, bucket: Bucket) -> dict[str, str]:
+    """The variables with which rclone reaches it."""
+    options = {"TYPE": "s3", "PROVIDER": "Minio", "ENDPOINT": bucket.endpoint, "NO_CHECK_BUCKET": "true"}
+    options |= {"ACCESS_KEY_ID": bucket.access_key, "SECRET_ACCESS_KEY": bucket.secret_key}
+    return {f"RCLONE_CONFIG_{name.upper()}_{option}": value for option, value in options.items()}
+
+
+class _LargeCopies:
+    """Between two servers, so that neither side can have one copy for it. Each time includes the start."""
+
+    def __init__(self, rig: Rig, small: bool) -> None:
+        self._source, self._far = rig.minio().under("source"), rig.minio()
+        footage, count = large_scale(small)
+        self._count = count if small else 20
+        self._size = self._count * footage.size
+        footage.record(rig.serve(self._source).client().create_flow(rate=RATE), range(self._count))
+        self._env = self._source.env | _as_profile(rig, self._far) | {"RCLONE_CONFIG": os.devnull}
+        self._env |= _as_remote("near", self._source) | _as_remote("far", self._far)
+
+    def ours(self) -> tuple[Measure, int]:
+        target = self._far.under(secrets.token_hex(4))
+        return self._time([*_COPY, self._source.url, f"{target.url}?profile=far"], target)
+
+    def rclone(self, program: str) -> tuple[Measure, int]:
+        source, target = self._source, self._far.under(secrets.token_hex(4))
+        places = f"near:{source.name}/{source.prefix}", f"far:{target.name}/{target.prefix}"
+        return self._time([program, "copy", "--fast-list", *places], target)
+
+    def _time(self, command: Sequence[str], target: Bucket) -> tuple[Measure, int]:
+        with Stopwatch() as watch:
+            peak = _run(command, self._env)
+        expect(sum(map(is_media, _written(target))), self._count, "objects")
+        target.remove(bool)
+        return watch.measure(self._size / watch.seconds / 1e6, self._size, f"In {peak / 1e6:.0f} MB."), peak
+
+
+def _large(rig: Rig, small: bool) -> Trial:
+    rclone = find_program("rclone", "Install it, from conda-forge for one.")
+    copies = _LargeCopies(rig, small)
+    return Trial(lambda: copies.ours()[0], lambda: copies.rclone(rclone)[0])
+
+
+def _memory(rig: Rig, small: bool) -> Trial:
+    copies = _LargeCopies(rig, small)
+    return Trial(lambda: Measure(copies.ours()[1] / 1e6))
+
+
+def _lag(rig: Rig, small: bool) -> Trial:
+    """From each entry's time in the source, a folder, to its time in the mirror."""
+    cameras, seconds = (2, 2) if small else (20, 15)
+    mirror, store, footage = rig.distant_minio()[0].under("mirror"), rig.folder(), Footage(CAMERA.size)
+    service = rig.serve(store, env=mirror.env | {"FRAMEWELL_MIRROR": mirror.url})
+    client = service.client()
+
+    def once_level() -> dict[str, float]:
+        """The lag of each entry."""
+        entries = {str(path.relative_to(store)): path.stat().st_mtime for path in store.glob("*/*.log.*")}
+        entries = {key: at for key, at in entries.items() if ".log.gc." not in key}
+        deadline = time.monotonic() + _LONGEST_WAIT
+        while entries.keys() - (copied := _written(mirror)).keys():
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"The mirror is still behind after {_LONGEST_WAIT} s.")
+            time.sleep(1)
+        return {key: copied[key] - at for key, at in entries.items()}
+
+    def run() -> Measure:
+        flows = [client.create_flow(rate=CAMERA.fps) for _ in range(cameras)]
+        earlier, started = once_level(), time.monotonic()
+
+        def record(place: int) -> None:
+            for number in range(int(seconds * CAMERA.fps)):
+                time.sleep(max(0, started + (number + place / cameras) / CAMERA.fps - time.monotonic()))
+                footage.record(flows[place], range(number, number + 1))
+
+        in_threads(cameras, record, range(cameras))
+        took = time.monotonic() - started
+        lags = [lag for key, lag in once_level().items() if key not in earlier]
+        note = f"{len(lags):,} entries in {took:.0f} s; the median was {statistics.median(lags):.1f} s."
+        return Measure(statistics.quantiles(lags, n=100, method="inclusive")[-1], note=note)
+
+    return Trial(run)
+
+
+def _down(rig: Rig, small: bool) -> Trial:
+    footage, count = Footage(100_000), 50 if small else 3000
+    nowhere = Bucket("mirror", "", f"http://127.0.0.1:{free_port()}", "none", "none")
+    mirrored = rig.serve(rig.folder(), env=nowhere.env | {"FRAMEWELL_MIRROR": nowhere.url})
+    ours, alone = (
+        partial(write_frames, service, service.client(), footage, count)
+        for service in (mirrored, rig.serve(rig.folder()))
+    )
+    return Trial(ours, alone)
+
+
+_LARGE = "`copy` of 50 MB frames, MinIO to MinIO"
+ROWS = [
+    Row("copy-large", "copy", _LARGE, "`rclone copy`", "MB/s", at_least(0.8), _large),
+    Row("copy-memory", "copy", f"Peak memory of {_LARGE}", "", "MB", at_most(500), _memory, warm_up=False),
+    Row(
+        "mirror-lag",
+        "copy",
+        "p99 lag of a mirror behind the 30 ms link, with 20 cameras",
+        "",
+        "s",
+        at_most(5),
+        _lag,
+        warm_up=False,
+        runs=1,
+    ),
+    Row(
+        "mirror-down", "copy", "Writes with a mirror that is down", "No mirror", "MB/s", at_least(0.9), _down
+    ),
+]
