@@ -349,6 +349,18 @@ def test_otio_times_are_frame_numbers_whatever_the_rates_spelling(rate, store, e
     ]
 
 
+def test_an_otio_file_converted_from_an_edl_keeps_its_record_timecode(store, edit):
+    tracks = [
+        item("Track.1", kind=kind, source_range=span(-start, 5), children=[shot("first", 900_007, 5)])
+        for kind, start in (("Video", 90_000), ("Audio", 90_002))
+    ]
+    path = edit.write(json.dumps(item("Timeline.1", tracks=item("Stack.1", children=tracks))), "otio")
+    result = conform(store.client, path, label=edit.label)
+    assert result.timecode == "01:00:00:00"
+    extents = [str(track.summary().timerange) for track in result.flow.tracks()]
+    assert extents == ["[0:0_0:200000000)", "[0:80000000_0:280000000)"]
+
+
 def test_what_an_otio_file_cannot_give_is_named(edit):
     text = timeline(
         (

@@ -130,7 +130,7 @@ def test_a_flows_own_sound_is_never_cut_off(seconds, second_part, movie, stored,
     assert ours[sample(second_part + 1, 25) :] == sound(movie(25))[1920:]
 
 
-@pytest.mark.parametrize("step", ["/references"])
+@pytest.mark.parametrize("step", ["/segments", "/references"])
 def test_a_join_that_fails_at_a_cut_is_completed_by_the_same_call(step, movie, stored, relay, tmp_path):
     flow = stored(movie(25))
     joined, wanted = flow.clip(frames(flow, 7, 27)), frames(flow, 50, 65)
