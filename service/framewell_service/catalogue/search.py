@@ -130,7 +130,7 @@ class Search:
         first = int(after[0]) if after else 0
         async for rows in _newest_first(view):
             for needle in self._needles:
-                rows = [row for row in rows if needle in row]
+                rows = [row for row in rows if row.find(needle, _TEXT_AT) >= 0]
             # The rows still to come are older, so they need a rank that the places held have not filled.
             unfilled = sum(sum(map(len, by_rank[: rank + 1])) < count for rank in range(len(by_rank)))
             if unfilled <= first:

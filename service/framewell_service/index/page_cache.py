@@ -13,7 +13,9 @@ _READS_AT_ONCE = 32
 
 
 def _memory(page: Page) -> int:
-    return sum(len(item) + 48 if isinstance(item, bytes) else 400 for item in page)
+    if page and isinstance(page[0], bytes):
+        return len(b"".join(page)) + 48 * len(page)
+    return 400 * len(page)
 
 
 class PageCache:
