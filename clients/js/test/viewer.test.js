@@ -293,13 +293,13 @@ test("search finds labels and tags, which stay text", async (test) => {
   await pngFlow([5], {
     label: markup,
     description: markup,
-    tags: { [markup]: markup, place: ["Lisbon", "harbour"] },
+    tags: { [markup]: markup, place: ["Lisbon", "harbour", "Bele\u0301m"] },
   });
   const page = await open(test, "");
   await sees(page, "#flows", "h264");
   assert.equal(await page.locator("#flows a", { hasText: "(video)" }).count(), 0);
   await press(page, "/");
-  await page.keyboard.type("HARBOUR lisbon");
+  await page.keyboard.type("HARBOUR lisbon bel\u00e9m");
   assert.equal(await page.locator("#flows a").count(), 1);
   await press(page, "Enter");
   await shows(page, 5);

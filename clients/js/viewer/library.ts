@@ -16,9 +16,17 @@ interface Entry {
   text: string;
 }
 
+/** Without case or accents. A file name from macOS spells its accents otherwise than a keyboard does. */
+function folded(text: string): string {
+  return text
+    .normalize("NFKD")
+    .replace(/[\u0300-\u036f]/g, "")
+    .toLowerCase();
+}
+
 function searchable(flow: FlowMetadata): string {
   const tags = Object.entries(flow.tags ?? {}).map(([name, value]) => `${name}=${String(value)}`);
-  return [flow.label, flow.description, flow.id, describe(flow), ...tags].join("\n").toLowerCase();
+  return folded([flow.label, flow.description, flow.id, describe(flow), ...tags].join("\n"));
 }
 
 /** Newest first. A track is listed under its multi flow, and not beside it. */
@@ -77,7 +85,7 @@ export class Library {
 
   #draw(): void {
     if (!this.entries) return;
-    const words = this.#search.value.toLowerCase().split(/\s+/);
+    const words = folded(this.#search.value).split(/\s+/);
     const found = this.entries.filter(({ text }) => words.every((word) => text.includes(word)));
     const shown = found.slice(0, MOST_SHOWN);
     const all = count(this.entries.length, "flow");
