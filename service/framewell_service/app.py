@@ -15,7 +15,17 @@ from framewell_service.api.context import Context
 from framewell_service.api.errors import install_error_handlers
 from framewell_service.api.exchange import RawRouter, described
 from framewell_service.api.files import original
-from framewell_service.api.frames import batch, bulk, frame, history, media, stream_in, stream_out, uploads
+from framewell_service.api.frames import (
+    batch,
+    bulk,
+    frame,
+    history,
+    media,
+    replacements,
+    stream_in,
+    stream_out,
+    uploads,
+)
 from framewell_service.api.memory import BoundedJson, reserve_for_a_document
 from framewell_service.api.openapi import complete_document
 from framewell_service.api.tams import flows, objects, segments, service, sources, webhooks
@@ -34,6 +44,7 @@ ROUTERS = [
     bulk.router,
     history.router,
     uploads.router,
+    replacements.router,
     segments.router,
     snapshots.router,
     *DOCUMENT_ROUTERS,

@@ -19,6 +19,7 @@ EXCEPTIONS = {
     r"(GET|HEAD) /flow-delete-requests|POST /service(/profiles/\S+)?": [],
     r"(GET|HEAD) /flow-delete-requests/\S+": ["delete"],
     r"POST /flows/\S+/frames/lookup": ["read"],
+    r"POST /flows/\S+/replacements": ["write+delete"],
     r"POST (/flows/\S+/(references|undo)|/snapshots)|(POST|PUT|DELETE) /service/webhooks.*": ["read+write"],
     r"DELETE \S+/(tags/\S+|label|description|flow_collection|\w+_bit_rate|instances)": ["write"],
 }

@@ -9,7 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from framewell import TimeRange, Timestamp
-from framewell.model.moments import parse_duration, parse_moment
+from framewell.model.moments import parse_moment
 from tests.media.clips import ffmpeg, probe
 from tests.sdk.frames import fill
 
@@ -47,7 +47,7 @@ def recording(client, start, seconds=10):
         ("02:30", "2026-03-29T12:00Z", "2026-03-28T01:30Z"),
         ("02:30", "2026-03-29T23:00Z", "2026-03-28T01:30Z"),
         ("-1d", "2026-03-29T12:00Z", "2026-03-28T12:00Z"),
-        ("-1.5m", "2026-03-29T12:00Z", "2026-03-29T11:58:30Z"),
+        ("-1m30s", "2026-03-29T12:00Z", "2026-03-29T11:58:30Z"),
     ],
 )
 def test_what_a_time_means(text, now, meant):
@@ -60,17 +60,6 @@ def test_what_a_time_means(text, now, meant):
 def test_what_is_no_time(text):
     with pytest.raises(ValueError, match=r"is not a time|skipped"):
         parse_moment(text)
-
-
-def test_durations():
-    assert [parse_duration(text).total_seconds() for text in ("90s", "10m", "12h", "7d")] == [
-        90,
-        600,
-        43200,
-        604800,
-    ]
-    with pytest.raises(ValueError, match="such as 90s"):
-        parse_duration("7")
 
 
 @given(st.datetimes(datetime(1970, 1, 1), datetime(2100, 1, 1), timezones=st.just(UTC)))

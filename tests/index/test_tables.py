@@ -167,3 +167,25 @@ async def test_history_joined_on_at_a_filled_hole_is_damage(processes, own_redis
     await processes.store.put(third, kept)
     with pytest.raises(LogDamaged, match=second):
         await keys_of(processes.table())
+
+
+async def test_a_view_that_has_begun_follows_commits_up_to_one_that_is_hidden_from_it(processes):
+    table = processes.table()
+
+    async def swap(rows):
+        rows.delete(b"s/old")
+        rows.put(b"s/new", b"value")
+        rows.hide_from_earlier_views()
+
+    async def keys(view):
+        return [key for key, _ in await view.scan(Query(b"s/", b"s0", 10))]
+
+    await put(table, b"s/old")
+    begun, unused = await table.view(), await table.view()
+    assert await keys(begun) == [b"s/old"]
+    await put(table, b"s/added")
+    assert await keys(begun) == [b"s/added", b"s/old"]
+    await table.commit(swap)
+    await put(table, b"s/later")
+    assert await keys(begun) == await keys(begun) == [b"s/added", b"s/old"]
+    assert await keys(unused) == await table.read(keys) == [b"s/added", b"s/later", b"s/new"]

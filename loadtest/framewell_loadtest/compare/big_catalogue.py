@@ -44,7 +44,7 @@ def _movie(number: int, created: float, chance: random.Random) -> Iterator[Docum
     }
     members = [{"id": ids[0], "role": "video"}, {"id": ids[1], "role": "audio"}]
     for at, kind in enumerate(("video", "audio", "multi")):
-        fields = {"label": f"{label} ({kind})", "tags": tags}
+        fields: Document = {"label": f"{label} ({kind})", "tags": tags}
         if kind == "multi":
             fields = {"label": label, "tags": tags | own, "flow_collection": members}
         dates = dict.fromkeys(("created", "metadata_updated"), date_time(created + at / 10))

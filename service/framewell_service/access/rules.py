@@ -47,6 +47,7 @@ _RULES: tuple[tuple[str, str, Need | None], ...] = (
     ("POST", f"{_FLOW}/frames/lookup", Need((READ,))),
     ("GET HEAD", "/deleted-flows", Need((READ,))),
     ("POST", f"{_FLOW}/(?:references|undo)", Need((READ, WRITE))),
+    ("POST", f"{_FLOW}/replacements", Need((WRITE, DELETE))),
     # Events carry metadata and signed URLs, so a webhook is a way to read.
     ("POST PUT DELETE", "/service/webhooks(?:/[^/]+)?", Need((READ, WRITE))),
     ("PUT", f"{_FLOW}/tags/(?:{'|'.join(RETENTION_TAGS)})", Need((WRITE, DELETE))),

@@ -26,7 +26,7 @@ class Listed:
         self.is_flow |= removal.is_flow
         self.frames += removal.frames
         self.size += removal.size
-        if removal.frames:
+        if removal.frames or removal.replacements:
             start, end = self.stretch or (removal.start, removal.end)
             self.stretch = min(start, removal.start), max(end, removal.end)
 

@@ -1,5 +1,9 @@
-"""Putting back the frames of one removal, a commit at a time, wherever the timeline has room for them."""
+"""Putting back the frames of one removal, a commit at a time, wherever the timeline has room for them.
 
+A replacement's own frames first make that room, and it is all done in one commit.
+"""
+
+import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +14,7 @@ from framewell_service.index import Transaction
 from framewell_service.log.floor import elapsed
 from framewell_service.objects.references import NewReferences, Reference, References
 from framewell_service.timeline import rows
-from framewell_service.timeline.deleting import wholly_inside
+from framewell_service.timeline.deleting import take_frames, wholly_inside
 from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.horizon import collected
 from framewell_service.timeline.past import PastHold, rows_at
@@ -54,6 +58,16 @@ class Restoration:
                 return undo
 
     async def _batch(self, past: Timeline, start: int) -> _Batch:
+        if stretches := self.removal.replacements:
+            found = [window for _, low, high in stretches async for window in past.windows(low, high)]
+            windows, end = [Window.of(window.cut(), window.object) for window in found], self.removal.end
+        else:
+            windows, end = await self._next_windows(past, start)
+        objects = await past.objects({name for window in windows for name in window.segment.objects})
+        references = {name: Reference(stored, held=self.hold.check) for name, stored in objects.items()}
+        return _Batch(start, end, windows, references, await self.references.missing(objects.values()))
+
+    async def _next_windows(self, past: Timeline, start: int) -> tuple[list[Window], int]:
         removal = self.removal
         page: list[Segment] = await anext(past.segments(start, removal.end, page=_SEGMENTS_PER_COMMIT), [])
         segments = next(in_groups(page), [])
@@ -65,10 +79,7 @@ class Restoration:
                 windows.append(window)
             elif ranks := wholly_inside(window, removal.start, removal.end):
                 windows.append(Window.of(window.narrowed(ranks).cut(), window.object))
-        objects = await past.objects({name for window in windows for name in window.segment.objects})
-        references = {name: Reference(stored, held=self.hold.check) for name, stored in objects.items()}
-        missing = await self.references.missing(objects.values())
-        return _Batch(start, segments[-1].end if segments else removal.end, windows, references, missing)
+        return windows, segments[-1].end if segments else removal.end
 
     async def _place(self, batch: _Batch, new: NewReferences, transaction: Transaction) -> Undo:
         if (value := await transaction.get(self.removal.key)) is None:
@@ -77,16 +88,34 @@ class Restoration:
         undo = stored.undo or Undo(self.request, stored.start)
         if undo.is_done or undo.resume != batch.start:
             return undo
-        for window in batch.windows:
+
+        async def restore(window: Window) -> None:
             segment = window.segment
             if segment.objects & batch.missing:
                 undo.lost += segment.count
-                continue
+                return
             objects = await new.admit([batch.references[name] for name in segment.objects], transaction)
             placed = await place_in_gaps(transaction, window, objects)
             undo.restored += placed.written
             undo.superseded += len(placed.conflicts)
             undo.expired += placed.written if segment.end <= self.cutoff else 0
+
+        windows = list(batch.windows)
+        # From the end, or each search for the segment before would pass over all those removed so far.
+        for name, start, end in reversed(stored.replacements):
+            under = []
+            while windows and windows[-1].segment.start >= start:
+                under.append(windows.pop())
+            # Later frames are in other objects, and so stay. So does the fix, if the old bytes are gone.
+            if not any(window.segment.objects & batch.missing for window in under):
+                undo.withdrawn += sum(one.count for one in await take_frames(transaction, start, end, name))
+            for window in under:
+                await restore(window)
+            await asyncio.sleep(0)  # thousands of frames take seconds, and other requests must go on
+        if stored.replacements:
+            transaction.hide_from_earlier_views()
+        for window in windows:
+            await restore(window)
         undo.request, undo.resume, undo.is_done = self.request, batch.end, batch.end >= stored.end
         if undo.is_done and stored.log is None:
             await count_removed(transaction, -stored.size)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from framewell.model.time import MIN_NS, SECOND, Timestamp
 from framewell_service.catalogue import Document
-from framewell_service.errors import Conflict, Gone, NotFound, ReadOnly
+from framewell_service.errors import Conflict, Forbidden, Gone, NotFound, ReadOnly
 from framewell_service.history.lineage import Deleted, Lineage, open_originals, open_with_tracks, removals_of
 from framewell_service.history.restoring import Restoration
 from framewell_service.index import Reader, Transaction
@@ -43,6 +43,7 @@ class Outcome:
     superseded: int = 0
     lost: int = 0
     expired: int = 0
+    withdrawn: int = 0
 
     def add(self, removal: Removal, undo: Undo) -> None:
         self.is_revived |= removal.is_flow
@@ -50,6 +51,7 @@ class Outcome:
         self.superseded += undo.superseded
         self.lost += undo.lost
         self.expired += undo.expired
+        self.withdrawn += undo.withdrawn
 
 
 @dataclass
@@ -80,6 +82,7 @@ class Undoing:
     request: str
     """The same for each try of one undo. It may be empty."""
     drop_retention: bool
+    may_delete: bool
 
     async def run(self, flow_id: str, removal_id: str | None, seconds: float) -> Undone:
         """With no `removal_id`, the last. If the time runs out, the same request again goes on."""
@@ -173,6 +176,10 @@ class Undoing:
                 undone.is_done = False
         if expired_by and not pending and lineage.id not in undone.flows:
             raise _would_expire(lineage.id, expired_by)
+        if not self.may_delete and any(removal.replacements for removal in pending):
+            raise Forbidden(
+                "Undoing a replacement deletes its frames, and so needs the scope tams-api/delete."
+            )
         if pending and lineage.live:
             check_writable(lineage.live.head)
         return pending

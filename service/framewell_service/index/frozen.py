@@ -28,7 +28,7 @@ async def load_pinned(layout: Layout, root: RootRef) -> State:
 class _FrozenView(View):
     def __init__(self, state: State) -> None:
         self._state = state
-        self.position = state.tip.position
+        self.position = self.steady_at = state.tip.position
 
     async def read(self, queries: Sequence[Query]) -> list[list[Pair]]:
         return await self._state.read(queries)

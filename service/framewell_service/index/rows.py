@@ -12,6 +12,10 @@ FIRST, LAST = b"", b"\xff"
 """Every row lies between these."""
 
 
+SWAPPED = b"~changed"
+"""The position of the last entry that a view sees all of or none of, however many reads it makes."""
+
+
 class Query(NamedTuple):
     """At most `limit` rows with keys from `start` up to, but not including, `end`."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from framewell_service.index.rows import Pair, Query, Reader, split
+from framewell_service.index.rows import SWAPPED, Pair, Query, Reader, split
 from framewell_service.index.state import State
 from framewell_service.log import BelowFloor, Changes
 
@@ -49,6 +49,10 @@ class Transaction(Reader):
         """Replace the rows `old`, which are known to be there, with `new`."""
         stale = [(key, key + b"\x01") for key, value in old.items() if new.get(key) != value]
         self._step(stale, [key + b"\0" + value for key, value in new.items() if old.get(key) != value])
+
+    def hide_from_earlier_views(self) -> None:
+        """A view that has begun to read goes on with the rows as they were."""
+        self.put(SWAPPED, b"%d" % self.position)
 
     def note(self, note: bytes) -> None:
         self.notes.append(note)

@@ -5,9 +5,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
+from framewell_service.errors import Conflict
 from framewell_service.index.background import start_task
+from framewell_service.index.loading import load_at
 from framewell_service.index.replica import Replica, keeps_moving
-from framewell_service.index.rows import Pair, Query, Reader
+from framewell_service.index.rows import SWAPPED, Pair, Query, Reader
 from framewell_service.index.state import State
 from framewell_service.log import BelowFloor, Tip
 from framewell_service.log.floor import elapsed
@@ -21,7 +23,8 @@ _NEWS_SECONDS = 0.002
 class View(Reader):
     """Once confirmed, every read includes all that was committed before the view was made.
 
-    It is no snapshot: a later read may also see later commits.
+    It is no snapshot: a later read may also see later commits. But before a commit that is hidden from
+    earlier views it stops, and from then on reads the past.
     """
 
     def __init__(self, replica: Replica, at_least: int | None = None) -> None:
@@ -30,6 +33,9 @@ class View(Reader):
         self._at_least = at_least
         self._oldest: Tip | None = None
         self._confirming: asyncio.Task[bool] | None = None
+        self._past: State | None = None
+        self.steady_at: int | None = None
+        """A position that agrees with all the reads so far. Set it to go on from another view's reads."""
         self.position = at_least or 0
         """The log position of the latest read."""
 
@@ -46,11 +52,20 @@ class View(Reader):
 
     async def _search(self, search: Callable[[State], Awaitable[T]]) -> T:
         for _ in range(4):
+            if self._past:
+                return await _in_the_past(search(self._past))
             state = await self._replica.state(max(self._made, elapsed() - _NEWS_SECONDS))
             tip = state.tip
             if tip.position >= (self._at_least or 0):
                 with suppress(BelowFloor):
-                    found = await search(state)
+                    if self.steady_at is None:
+                        self.steady_at = tip.position
+                    since, found = self.steady_at, await search(state)
+                    if tip.position > since:
+                        if int(await state.get(SWAPPED) or 0) > since:
+                            self._past = await _in_the_past(load_at(state.layout, since))
+                            continue
+                        self.steady_at = max(self.steady_at or 0, tip.position)
                     self.position = tip.position
                     if self._at_least is not None:
                         # The rows may be loaded anew between two reads, and the later must not be older.
@@ -69,11 +84,24 @@ class View(Reader):
         """Whether the reads so far were current. If not, those from now on are."""
         confirming, self._confirming = self._confirming, None
         if confirming is not None:
-            return await confirming
-        return self._at_least is not None or await self._confirm()
+            level = await confirming
+        else:
+            level = self._at_least is not None or await self._confirm()
+        if not level:
+            self._past = self.steady_at = None
+        return level
 
     async def _confirm(self) -> bool:
         tip = self._oldest or (await self._replica.state(self._made)).tip
         level = await self._replica.is_level(tip, self._made)
         self._at_least = self.position = tip.position if level else await self._replica.catch_up(self._made)
         return level
+
+
+async def _in_the_past(reading: Awaitable[T]) -> T:
+    try:
+        return await reading
+    except BelowFloor:
+        raise Conflict(
+            "Frames were replaced during this read, and gc has the old ones. Read again."
+        ) from None

@@ -111,7 +111,7 @@ class Posting:
         ready: dict[int, Registration] = {}
         for at, post in enumerate(posts):
             try:
-                ready[at] = self._prepare(post)
+                ready[at] = self.prepare(post)
             except (BadRequest, TooLarge) as refusal:
                 failures[at] = refusal
         with_urls = {at: posts[at] for at in ready if posts[at].get_urls}
@@ -140,7 +140,8 @@ class Posting:
         there = await anext(self._flow.timeline.segments(new.start, new.end, page=1), None)
         return any(old.object == new.object and old.ts_offset != new.ts_offset for old in there or ())
 
-    def _prepare(self, post: SegmentPost) -> Registration:
+    def prepare(self, post: SegmentPost) -> Registration:
+        """`look_up` comes first."""
         ts_offset = _time("ts_offset", post.ts_offset)
         if _time("last_duration", post.last_duration) < 0:
             raise BadRequest("last_duration cannot be negative.")

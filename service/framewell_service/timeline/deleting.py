@@ -54,29 +54,8 @@ class Deletion(NamedTuple):
         page: list[Segment] = await anext(
             timeline.segments(self.resume, self.end, page=_SEGMENTS_PER_COMMIT), []
         )
-        removed: list[Segment] = []
-        kept: list[Segment] = []
-        # A segment that is spared parts one run from the next, since an event's range must hold no survivor.
-        runs: list[list[Segment]] = [[]]
-        for segment in page:
-            if not segment.is_taken(self.only, position):
-                runs.append([])
-                continue
-            if self.start <= segment.start and segment.end <= self.end:
-                removed.append(segment)
-                runs[-1].append(segment)
-            elif self.split:
-                (window,) = await timeline.open([segment])
-                if ranks := wholly_inside(window, self.start, self.end):
-                    removed.append(segment)
-                    remains = range(window.ranks.start, ranks.start), range(ranks.stop, window.ranks.stop)
-                    kept += [window.narrowed(part).cut() for part in remains if part]
-                    runs[-1].append(window.narrowed(ranks).cut())
-        if removed:
-            await edit_segments(transaction, await timeline.totals(), removed=removed, kept=kept)
-            for run in filter(None, runs):
-                transaction.note(rows.encode(rows.RemovalNote(run[0].start, run[-1].end)))
-            gone = [segment for run in runs for segment in run]
+        gone = await _take(transaction, page, self.start, self.end, self.only, position, split=self.split)
+        if gone:
             frames, size = sum(one.count for one in gone), sum(one.size for one in gone)
             removal = await new_removal(transaction, cause, gone[0].start, gone[-1].end, frames, size)
             removal.only, removal.newest = self.only, position
@@ -84,6 +63,50 @@ class Deletion(NamedTuple):
         if len(page) < _SEGMENTS_PER_COMMIT:
             return None
         return self._replace(resume=page[-1].end, position=position, removal_id=cause.id)
+
+
+async def take_frames(
+    transaction: Transaction, start: int, end: int, only: str | None = None
+) -> list[Segment]:
+    """Remove the frames wholly inside a stretch, perhaps of one object `only`, and return their segments."""
+    segments = [one async for page in Timeline(transaction).segments(start, end) for one in page]
+    return await _take(transaction, segments, start, end, only, None, split=True)
+
+
+async def _take(
+    transaction: Transaction,
+    segments: list[Segment],
+    start: int,
+    end: int,
+    only: str | None,
+    newest: int | None,
+    *,
+    split: bool,
+) -> list[Segment]:
+    timeline = Timeline(transaction)
+    removed: list[Segment] = []
+    kept: list[Segment] = []
+    # A segment that is spared parts one run from the next, since an event's range must hold no survivor.
+    runs: list[list[Segment]] = [[]]
+    for segment in segments:
+        if not segment.is_taken(only, newest):
+            runs.append([])
+            continue
+        if start <= segment.start and segment.end <= end:
+            removed.append(segment)
+            runs[-1].append(segment)
+        elif split:
+            (window,) = await timeline.open([segment])
+            if ranks := wholly_inside(window, start, end):
+                removed.append(segment)
+                remains = range(window.ranks.start, ranks.start), range(ranks.stop, window.ranks.stop)
+                kept += [window.narrowed(part).cut() for part in remains if part]
+                runs[-1].append(window.narrowed(ranks).cut())
+    if removed:
+        await edit_segments(transaction, await timeline.totals(), removed=removed, kept=kept)
+        for run in filter(None, runs):
+            transaction.note(rows.encode(rows.RemovalNote(run[0].start, run[-1].end)))
+    return [segment for run in runs for segment in run]
 
 
 def wholly_inside(window: Window, start: int, end: int) -> range:

@@ -38,6 +38,8 @@ class Undo(msgspec.Struct, array_like=True):
     """The store no longer has their objects."""
     expired: int = 0
     """Restored, but older than the flow's retention allows."""
+    withdrawn: int = 0
+    """Of a replacement's own frames, taken out again."""
 
 
 class Removal(msgspec.Struct, array_like=True):
@@ -63,6 +65,8 @@ class Removal(msgspec.Struct, array_like=True):
     log: str | None = None
     """The earlier incarnation that `position` is in. None for the log that has the row."""
     undo: Undo | None = None
+    replacements: list[tuple[str, int, int]] = []
+    """The object, start and end of each segment that the same commit placed. Only frames under them went."""
 
     @property
     def key(self) -> bytes:

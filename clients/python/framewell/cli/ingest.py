@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from framewell import Client, Timestamp
 from framewell.cli.connection import with_client
+from framewell.cli.ingest_into import ingest_into
 from framewell.cli.ingest_report import IngestReport
 from framewell.cli.progress import progress
 from framewell.cli.ranges import RATE, TIMESTAMP
@@ -51,6 +52,8 @@ def _parse_tags(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
 @click.option(
     "--no-original", is_flag=True, help="Keep only a media file's frames, not the file byte for byte."
 )
+@click.option("--into", metavar="FLOW", help="Put the files into this sequence, by their frame numbers.")
+@click.option("--replace", is_flag=True, help="With --into: swap the frames that differ, all at once.")
 @click.option("--dry-run", is_flag=True, help="Say what would be stored, and store nothing.")
 @click.option("--verify", is_flag=True, help="Read everything back, and compare it with the source.")
 @click.option("--mhl", type=Path, metavar="FILE.mhl", help="Verify a tree, and write its manifest here.")
@@ -61,6 +64,8 @@ def ingest(
     recursive: bool,
     no_original: bool,
     mhl: Path | None,
+    into: str | None,
+    replace: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -75,6 +80,12 @@ def ingest(
     if any("://" in path and not Path(path).exists() for path in paths):
         # It is not repeated in the message: it may hold a password.
         raise click.UsageError("PATH is a URL. `framewell record URL --label NAME` records a feed.")
+    if replace and into is None:
+        raise click.UsageError("--replace needs --into FLOW, the sequence to fix.")
+    if into is not None:
+        options |= {"recursive": recursive, "mhl": mhl}
+        ingest_into(list(map(Path, dict.fromkeys(paths))), into, replace, as_json=as_json, **options)
+        return
     if "-" in paths and len(paths) > 1:
         raise click.UsageError("Standard input goes alone. Ingest the other paths with another command.")
     sources = _Sources.of([Path(path) for path in dict.fromkeys(paths) if path != "-"], recursive)

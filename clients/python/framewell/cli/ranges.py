@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from framewell import Flow
 
 _split_frames = re.compile(r"(-?[0-9]{1,18})(?:(-)(-?[0-9]{1,18})?)?").fullmatch
-_is_on_the_clock = re.compile(r"[0-9]{4}-.+|[0-9]+:[0-9]+:[0-9.]+|-[0-9.]+[smhd]").fullmatch
+_is_on_the_clock = re.compile(r"[0-9]{4}-.+|[0-9]+:[0-9]+:[0-9.]+|-[0-9].*[a-z]").fullmatch
 """Not 14:03, which is a timestamp where one may stand."""
 _is_number = re.compile(r"-?[0-9]{1,18}").fullmatch
 

@@ -21,8 +21,8 @@ from framewell.trees.index import is_tree, members
 def undo(name: str, removal: str | None, drop_retention: bool, as_json: bool, client: Client) -> None:
     """Put back what the last removal took: frames, or the whole flow with its tracks.
 
-    Run again, it takes the removal before. Frames that were written since are never replaced. FLOW may be a
-    deleted flow's id or label.
+    Run again, it takes the removal before. Frames that were written since are never replaced. A fix by
+    `ingest --replace` counts as a removal, and is swapped back. FLOW may be a deleted flow's id or label.
     """
     flow = find_last_to_lose(client, name, removal)
     undone = flow.undo(removal, drop_retention=drop_retention)
@@ -60,5 +60,7 @@ def _describe(flow: RestoredFlow) -> None:
         click.echo(f"Brought back flow {flow.id}" + (f" and its {frames}" if flow.restored else ""))
     else:
         click.echo(f"Put back {frames} in flow {flow.id}")
+    if flow.withdrawn:
+        click.echo(f"Took out the fix's {counted(flow.withdrawn, 'frame')}")
     if flow.superseded:
         click.echo(f"Left out {counted(flow.superseded, 'frame')}, where others have been written since")

@@ -4,28 +4,20 @@ import re
 from datetime import UTC, datetime, time, timedelta
 
 from framewell.model.time import TimeRange
+from framewell.model.units import parse_duration
 
 LONGEST_GRACE = 100 * 365 * 86400
 """Seconds. An endless grace period has no last day, and is shown as this long."""
 
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_split_duration = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?)([smhd])").fullmatch
 _is_time_of_day = re.compile(r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?").fullmatch
-
-
-def parse_duration(text: str) -> timedelta:
-    """A day is 24 hours, also when the clocks change."""
-    if not (match := _split_duration(text)):
-        raise ValueError(f"{text[:60]!r} is not a duration. Write one such as 90s, 10m, 12h or 7d.")
-    return timedelta(seconds=float(match[1]) * _UNIT_SECONDS[match[2]])
 
 
 def parse_moment(text: str, now: datetime | None = None) -> datetime:
     """ISO 8601 (local time if it has no zone), the last time of day that has passed, or a time ago."""
     now = (now or datetime.now(UTC)).astimezone(UTC)
     try:
-        if text.startswith("-"):
-            return now - parse_duration(text[1:])
+        if text.startswith("-") and text[-1].isalpha():
+            return now - timedelta(seconds=parse_duration(text[1:]))
         if _is_time_of_day(text):
             clock = time.fromisoformat(text if text[2] == ":" else f"0{text}")
             days = (now.astimezone().date() - timedelta(days=back) for back in range(3))

@@ -13,7 +13,7 @@ class Removal:
 
     id: str
     time: datetime
-    kind: Literal["frames", "flow"]
+    kind: Literal["frames", "flow", "replacement"]
     by: str | None
     """The name on the token, or `retention`."""
     flow_ids: list[str]
@@ -39,6 +39,8 @@ class RestoredFlow:
     """Left out, since the store no longer has their bytes."""
     expired: int
     """Restored, but so old that the flow's retention will remove them again."""
+    withdrawn: int = 0
+    """Taken out, since they came with the replacement that was undone."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -84,7 +84,7 @@ class SequenceIngest:
         untouched = flow.tags.get(_LISTING_TAG) == self.sequence.fingerprint
         different = next((file for file, info in remainder.stored if file.size != info.size), None)
         if different is None and not untouched:
-            different = _first_different(flow, remainder.stored, advance)
+            different = first_different(flow, remainder.stored, advance)
         elif different is None:
             for file, info in remainder.stored:
                 if crc32c(file.read()) != info.crc32c:
@@ -94,8 +94,7 @@ class SequenceIngest:
         if different:
             raise self._mismatch(
                 f"holds other bytes for {different.name}",
-                f" To replace that frame, run `framewell rm {flow.id} --timerange "
-                f"'{self._range_of(different)}'` and ingest again.",
+                f" To swap in the files that differ, add `--into {flow.id} --replace`.",
             )
 
     def store(self, client: Client, remainder: Remainder, advance: Advance) -> Flow:
@@ -128,11 +127,8 @@ class SequenceIngest:
         if remainder.flow is None or remainder.missing:
             absent = some([str(file.name) for file in remainder.missing])
             raise Damaged(f"Flow {self.flow_id} lacks {absent}. Keep the files, and ingest again.")
-        if different := _first_different(remainder.flow, remainder.stored, advance):
+        if different := first_different(remainder.flow, remainder.stored, advance):
             raise Damaged(f"Flow {self.flow_id} gives other bytes than {different.path}. Keep the files.")
-
-    def _range_of(self, file: FrameFile) -> TimeRange:
-        return TimeRange.from_ns(self.layout.time_of(file.number), self.layout.time_of(file.number + 1))
 
     def _mismatch(self, finding: str, cure: str = "") -> ValueError:
         return ValueError(
@@ -141,7 +137,7 @@ class SequenceIngest:
         )
 
 
-def _first_different(
+def first_different(
     flow: Flow, stored: list[tuple[FrameFile, FrameInfo]], advance: Advance
 ) -> FrameFile | None:
     for (file, _), frame in zip(stored, flow.fetch(info for _, info in stored), strict=True):

@@ -119,6 +119,21 @@ def scan(path: Path) -> Sequence:
     return Sequence(folder, files, strays)
 
 
+def scan_files(paths: Iterable[Path]) -> tuple[list[FrameFile], list[str]]:
+    """The frames that folders, patterns and single files name, and the other files in those folders."""
+    files, strays = [], []
+    for path in paths:
+        if names_a_sequence(path):
+            sequence = scan(path)
+            files += sequence.files
+            strays += sequence.strays
+        elif path.stat().st_size and (name := NumberedName.parse(path.name)):
+            files.append(_inspect(path.parent, name))
+        else:
+            raise ValueError(f"{path} is empty, or has no frame number in its name, as shot.1001.dpx has.")
+    return files, strays
+
+
 def _matching(folder: Path, listing: list[str], pattern: Pattern) -> tuple[list[NumberedName], list[str]]:
     similar = [name for name in map(pattern.split, listing) if name]
     names = [name for name in similar if pattern.pads_like(name)]

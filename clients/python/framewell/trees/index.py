@@ -71,6 +71,14 @@ def member_tag(tree_id: str, flow_id: str) -> dict[str, list[str]]:
     return {IN_TREE: [tree_id, flow_id]}
 
 
+def tree_of(flow: Flow) -> str | None:
+    """The id of the tree that a movie or a sequence came in with."""
+    match flow.tags.get(_MEMBER):
+        case [tree_id, flow.id]:
+            return str(tree_id)
+    return None
+
+
 def members(tree: Flow, *, deleted: bool = False) -> list[Flow]:
     """Its movies and sequences, also those of a run that was killed before it could index them."""
     flows = tree.client.deleted_flows() if deleted else tree.client.flows(tags={IN_TREE: tree.id})

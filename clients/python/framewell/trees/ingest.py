@@ -34,6 +34,7 @@ from framewell import (
 from framewell.files.original import find_original
 from framewell.files.tags import add_tags, has_placeholders, name_text, tags_for
 from framewell.files.workers import Workers, by_size, stops_everything
+from framewell.media import _tags
 from framewell.media.ingest.job import Ingested, Job
 from framewell.model.crc import crc32c
 from framewell.sequences import scan
@@ -74,9 +75,8 @@ class TreeIngest:
         tags = {} if has_placeholders(self.tags) else dict(self.tags)
         if tree := self._find(id):
             add_tags(tree, {index.TREE: index.VERSION} | tree.tags | tags)
-        self.tree = tree or self.client.create_flow(
-            id=id, label=self.label, tags=tags | {index.TREE: index.VERSION}
-        )
+        own = {index.TREE: index.VERSION, _tags.PATH: name_text(str(self.root.resolve()))}
+        self.tree = tree or self.client.create_flow(id=id, label=self.label, tags=tags | own)
         self.index = Index(self.tree)
         self.previous_run = self.index.last_run
         self._run = max(index.run_of(datetime.now(UTC)), self.previous_run + 1)

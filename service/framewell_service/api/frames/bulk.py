@@ -1,5 +1,6 @@
 """Listing, looking up, reusing and deleting many frames."""
 
+import re
 from typing import Annotated
 
 import msgspec
@@ -27,6 +28,7 @@ from framewell_service.timeline.removals import new_removal_id
 router = APIRouter(tags=["Frames"])
 _DESCRIPTIONS_PER_BATCH_ITEM = 10
 _USUAL_GOP = 64
+_split_page_key = re.compile(r"(.+)_([0-9]{1,15})").fullmatch
 
 
 class Summary(msgspec.Struct):
@@ -81,6 +83,9 @@ async def list_frames(
     presigned: bool = False,
     proxy: bool = False,
 ) -> Response:
+    if page and (key := _split_page_key(page)):
+        # The pages of one list are all from before a replacement, or all from after it.
+        page, flow.view.steady_at = key[1], int(key[2])
     start, end = parsing.resumed(parsing.bounds(timerange), page, reverse_order)
     limit = min(limit, services.settings.max_page)
     await reserve(request, limit * ITEM_BYTES)
@@ -90,7 +95,8 @@ async def list_frames(
     shown = await describer.describe(frames[:limit])
     next_key = None
     if len(frames) > limit:
-        next_key = format_ns(frames[limit - 1].timestamp if reverse_order else frames[limit - 1].end)
+        resume = frames[limit - 1].timestamp if reverse_order else frames[limit - 1].end
+        next_key = f"{format_ns(resume)}_{flow.view.steady_at}"
     headers = paging_headers(request, limit, len(shown), reverse_order, next_key)
     return json_response(shown, headers=describer.headers | headers)
 

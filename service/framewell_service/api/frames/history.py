@@ -10,6 +10,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from framewell.model.moments import LONGEST_GRACE
 from framewell.model.original import original_of
 from framewell.model.time import TimeRange
+from framewell_service.access import may_delete
 from framewell_service.api import paging, parsing
 from framewell_service.api.body import json_response
 from framewell_service.api.context import TheServices, caller_of, context_of
@@ -35,7 +36,7 @@ RemovalId = Annotated[
 class Removal(msgspec.Struct):
     id: str
     time: str
-    kind: Literal["frames", "flow"]
+    kind: Literal["frames", "flow", "replacement"]
     by: str | None
     flow_ids: list[str]
     frames: int
@@ -57,6 +58,7 @@ class RestoredFlow(msgspec.Struct):
     superseded: int
     lost: int
     expired: int
+    withdrawn: int
 
 
 class Undone(msgspec.Struct):
@@ -95,7 +97,7 @@ async def get_history(
         Removal(
             one.last.id,
             date_time(one.last.time),
-            "flow" if one.is_flow else "frames",
+            "flow" if one.is_flow else "replacement" if one.last.replacements else "frames",
             one.last.by,
             one.flow_ids,
             one.frames,
@@ -129,10 +131,11 @@ async def undo(
         caller_of(request.scope),
         idempotency_key,
         drop_retention,
+        may_delete(request.scope),
     )
     undone = await undoing.run(parsing.flow_id(flow_id), removal, services.settings.delete_timeout)
     flows = [
-        RestoredFlow(id_, one.is_revived, one.restored, one.superseded, one.lost, one.expired)
+        RestoredFlow(id_, one.is_revived, one.restored, one.superseded, one.lost, one.expired, one.withdrawn)
         for id_, one in undone.flows.items()
     ]
     return json_response(
