@@ -14,7 +14,7 @@ from pathlib import Path
 from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_least, at_most, in_threads
 from framewell_loadtest.compare.sides import RATE, expect, is_media, large_scale, write_frames
 from framewell_loadtest.footage import Footage
-from framewell_loadtest.rig import Bucket, Rig, find_program, free_port
+from framewell_loadtest.rig import Bucket, Rig, Shape, find_program, free_port
 from framewell_loadtest.rig.process import peak_resident
 from framewell_loadtest.steps import CAMERA
 
@@ -102,6 +102,27 @@ def _memory(rig: Rig, small: bool) -> Trial:
     return Trial(lambda: Measure(copies.ours()[1] / 1e6))
 
 
+def _again(rig: Rig, small: bool) -> Trial:
+    bucket, link = rig.distant_minio(Shape())
+    footage, flows = Footage(1000), 2 if small else 4
+
+    def requests(objects: int) -> Measure:
+        source, target = bucket.under(f"source-{objects}"), bucket.under(f"copy-{objects}")
+        with Rig(rig.scratch) as writing:
+            client = writing.serve(source, workers=1).client()
+            for flow in [client.create_flow(rate=RATE) for _ in range(flows)]:
+                for number in range(objects // flows):
+                    footage.record(flow, range(number, number + 1))
+        _run([*_COPY, source.url, target.url], bucket.env)
+        expect(sum(map(is_media, _written(target))), objects, "objects")
+        before = link.traffic().requests
+        _run([*_COPY, source.url, target.url], bucket.env)
+        return Measure(link.traffic().requests - before)
+
+    few = 4 if small else 100
+    return Trial(partial(requests, 10 * few), partial(requests, few))
+
+
 def _lag(rig: Rig, small: bool) -> Trial:
     """From each entry's time in the source, a folder, to its time in the mirror."""
     cameras, seconds = (2, 2) if small else (20, 15)
@@ -153,6 +174,17 @@ _LARGE = "`copy` of 50 MB frames, MinIO to MinIO"
 ROWS = [
     Row("copy-large", "copy", _LARGE, "`rclone copy`", "MB/s", at_least(0.8), _large),
     Row("copy-memory", "copy", f"Peak memory of {_LARGE}", "", "MB", at_most(500), _memory, warm_up=False),
+    Row(
+        "copy-again",
+        "copy",
+        "Requests of a `copy` with nothing new, at 1,000 objects",
+        "100 objects",
+        "requests",
+        at_most(1.2),
+        _again,
+        warm_up=False,
+        runs=1,
+    ),
     Row(
         "mirror-lag",
         "copy",
