@@ -1,7 +1,7 @@
 """A store with a service on it, and ways to damage it from outside."""
 
 import shlex
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -55,11 +55,17 @@ class Scene(Site):
         data[-3] ^= 1
         raw.write(self.location, key, bytes(data))
 
-    def forget(self):
-        """Only the store is left."""
+    @contextmanager
+    def unwitnessed(self):
+        """For a loss that no service sees happen, and after which only the store is left."""
         self.service.kill()
         self.redis.flush()
+        yield
         self.service.start()
+
+    def forget(self):
+        with self.unwitnessed():
+            pass
 
     def run(self, line, status=0):
         """The output of a `framewell` command."""

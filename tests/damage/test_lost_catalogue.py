@@ -1,5 +1,6 @@
 """The catalogue's log, or another of the service's own, is lost in whole or in part."""
 
+import contextlib
 import uuid
 
 import pytest
@@ -50,9 +51,8 @@ def test_lost_catalogue_is_rebuilt_from_the_flows_logs(make_scene, kind, workers
     shared = clip.listing()[0]["object_id"]
     ok(origin.request("DELETE"), 204)
     flows, sources = ok(scene.get("/flows")).json(), ok(scene.get("/sources")).json()
-    scene.lose_log("catalogue")
-    if forgotten:
-        scene.forget()
+    with scene.unwitnessed() if forgotten else contextlib.nullcontext():
+        scene.lose_log("catalogue")
     is_out_of_use(scene)
 
     said = scene.run("scrub --repair")
@@ -76,8 +76,8 @@ def test_what_is_still_readable_of_the_catalogue_is_kept(scene):
     ok(http().put(f"{scene.service.url}{source}/label", json="edited"), 204)
     add_webhook(scene)
     second, late = scene.recorded(1), add_webhook(scene)
-    scene.lose(entry("catalogue", 4), entry("catalogue", 5))
-    scene.forget()
+    with scene.unwitnessed():
+        scene.lose(entry("catalogue", 4), entry("catalogue", 5))
     is_out_of_use(scene)
     assert "Rebuilt with 2 flows" in scene.run("scrub --repair")
     assert scene.flow_ids() == {first.id, second.id}
@@ -87,8 +87,8 @@ def test_what_is_still_readable_of_the_catalogue_is_kept(scene):
 
 def test_flow_that_the_catalogue_lacks_shows_that_its_last_entry_is_lost(scene):
     first, second = scene.recorded(1), scene.recorded(1)
-    scene.lose(lost := entry("catalogue", 2))
-    scene.forget()
+    with scene.unwitnessed():
+        scene.lose(lost := entry("catalogue", 2))
     assert lost in scene.run("scrub", 1)
     is_out_of_use(scene)
     scene.run("scrub --repair")
@@ -104,8 +104,8 @@ def test_of_several_logs_with_one_id_the_right_one_wins(scene):
     ok(reborn.request("DELETE"), 204)
     RemoteFlow.create(scene.service, id=reborn.id, rate="25")
     scene.run("scrub")
-    scene.lose_log("catalogue")
-    scene.forget()
+    with scene.unwitnessed():
+        scene.lose_log("catalogue")
     scene.run("scrub --repair")
     assert scene.flow_ids() == {kept.id, reborn.id}
     takes_more(kept, range(2))
@@ -114,8 +114,8 @@ def test_of_several_logs_with_one_id_the_right_one_wins(scene):
 
 def test_flow_that_was_made_again_after_its_row_was_lost_keeps_both_recordings(scene):
     old = scene.recorded(1), scene.recorded(2, label="old")
-    scene.lose(entry("catalogue", 2))
-    scene.forget()
+    with scene.unwitnessed():
+        scene.lose(entry("catalogue", 2))
     new = RemoteFlow.create(scene.service, id=old[1].id, rate="25").write(numbered([7]))
     assert "Two logs have this id" in scene.run("scrub --repair")
     (renamed,) = ok(scene.get("/flows?label=old")).json()
@@ -125,9 +125,9 @@ def test_flow_that_was_made_again_after_its_row_was_lost_keeps_both_recordings(s
 
 def test_log_that_no_longer_says_which_flow_it_is_waits_for_a_backup(scene):
     flow, sound = scene.recorded(2), scene.recorded(1)
-    scene.lose_log("catalogue")
-    put_back = scene.lose(entry(flow.log, 1))
-    scene.forget()
+    with scene.unwitnessed():
+        scene.lose_log("catalogue")
+        put_back = scene.lose(entry(flow.log, 1))
     assert f"framewell rollback {flow.log}" in scene.run("scrub --repair", 1)
     assert scene.flow_ids() == {sound.id}
     put_back()
@@ -143,8 +143,8 @@ def test_ids_that_clients_chose_are_worked_out_again(scene):
         assert put_part(part, b"media").is_success
         segment = {"object_id": f"take-{number}", "timerange": f"[{number}:0_{number + 1}:0)"}
         ok(flow.post("/segments", segment), 201)
-    scene.lose(entry("objects", 2))
-    scene.forget()
+    with scene.unwitnessed():
+        scene.lose(entry("objects", 2))
     refused(scene.get("/objects/take-0"), 500, "Damaged")
     assert "URLs that clients added" in scene.run("scrub --repair")
     for number in range(3):

@@ -29,6 +29,7 @@ def folded(scene, flow):
 
         return [(ref.start, log.pages.key(ref.name)) for ref in await leaves(root.pages)]
 
+    scene.settle()
     return scene.offline(fold)
 
 

@@ -29,6 +29,11 @@ class Site:
     def flow(self, **fields):
         return RemoteFlow.create(self.service, rate="25", **fields)
 
+    def settle(self):
+        """Waits for what the service does after a write, such as a fold."""
+        self.service.stop()
+        self.service.start()
+
     def on_store(self, work):
         async def run():
             store = await open_store(self.settings)

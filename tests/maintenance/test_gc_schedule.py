@@ -179,6 +179,7 @@ def test_a_killed_trim_is_finished_with_no_listing(site, kind, spared):
     frames = numbered(range(20))
     flow = one_by_one(site.flow(), frames)
     log = log_of(flow)
+    site.settle()
     with killed_at(kind, spared), pytest.raises(Killed):
         hourly(site, changed=[log])
     assert not hourly(site).is_full
@@ -204,6 +205,7 @@ def test_a_floor_rises_only_a_few_times_in_a_grace_period(site, monkeypatch):
 
 def test_a_full_pass_finds_orphan_pages_but_spares_those_of_a_fold_under_way(site):
     log = log_of(one_by_one(site.flow(), numbered(range(12))))
+    site.settle()
 
     async def write_pages(services):
         pages = services.tables.open(log).log.pages
