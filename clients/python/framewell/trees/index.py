@@ -73,7 +73,7 @@ def member_tag(tree_id: str, flow_id: str) -> dict[str, list[str]]:
 
 def tree_of(flow: Flow) -> str | None:
     """The id of the tree that a movie or a sequence came in with."""
-    match flow.tags.get(_MEMBER):
+    match flow.tags.get(IN_TREE):
         case [tree_id, flow.id]:
             return str(tree_id)
     return None
