@@ -18,9 +18,8 @@ const INHERITED = [
   ...["format", "codec", "container", "container_mapping", "essence_parameters", "segment_duration"],
   ...["avg_bit_rate", "max_bit_rate", "generation", "description"],
 ];
-/** A clip is made to be kept, and an ingest that resumes must not mistake it for its own flow. */
-const UNINHERITED_TAG =
-  /^(framewell_retention|framewell_ingest|framewell_append|(segment|flow)_retention_offset$)/;
+/** A clip is made to be kept, and an ingest or a recorder that resumes must not mistake it for its own flow. */
+const UNINHERITED_TAG = /^(framewell_(retention|ingest|record|append)|(segment|flow)_retention_offset$)/;
 
 export async function deleteFlow(connection: Connection, id: string, signal?: AbortSignal): Promise<void> {
   let tries = 0;

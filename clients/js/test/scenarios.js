@@ -212,7 +212,7 @@ export const scenarios = {
 
   async "a clip outlives its source, and does not inherit its retention"(client) {
     const flow = await filled(client, 10, 100, {
-      tags: { scene: "4", segment_retention_offset: "9999999999:0" },
+      tags: { scene: "4", segment_retention_offset: "9999999999:0", framewell_recording: "true" },
     });
     await refused(() => flow.clip("[9:0_10:0)"), sdk.FrameNotFound);
     const clip = await flow.clip({ start: flow.timestampOf(2), end: flow.timestampOf(5) }, { label: "clip" });
@@ -221,6 +221,7 @@ export const scenarios = {
     await flow.destroy();
     same(numbers(clip, await all(clip.read())), [2, 3, 4]);
     same([clip.metadata.tags.scene, clip.metadata.tags.segment_retention_offset], ["4", undefined]);
+    same(clip.metadata.tags.framewell_recording, undefined);
   },
 
   async "bad input gets a typed error that names the cure"(client) {
