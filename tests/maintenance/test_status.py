@@ -124,6 +124,19 @@ def test_it_tells_of_gc_scrub_and_damage(make_site, own_redis):
     wait_until(lambda: status_of(site)["damaged_flows"] == [])
 
 
+def test_a_quick_scrub_does_not_clear_the_rot_that_a_full_one_found(site):
+    flow = site.flow().write(numbered(range(1)))
+    path = site.path_of_frame(flow, 0)
+    sound = path.read_bytes()
+    path.write_bytes(bytes(len(sound)))
+    assert site.command("scrub").returncode == 1
+    for _ in range(2):
+        assert site.command("scrub", "--quick").returncode == 1
+    assert [damaged["id"] for damaged in status_of(site)["damaged_flows"]] == [flow.id]
+    path.write_bytes(sound)
+    assert site.command("scrub", "--quick").returncode == 0
+
+
 def test_the_metrics_have_the_same_figures_once_however_many_workers(start_service, own_redis):
     service = start_service(redis=own_redis, workers=2, env={"FRAMEWELL_UPKEEP_INTERVAL": 1})
     RemoteFlow.create(service, rate="25").write(numbered(range(3)))

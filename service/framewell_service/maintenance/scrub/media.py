@@ -63,7 +63,7 @@ class MediaCheck:
         self._reads = asyncio.Semaphore(_READS_AT_ONCE)
         self._paid_until = 0.0
 
-    async def check(self, stored: StoredObject) -> Verdict:
+    async def check(self, stored: StoredObject, *, was_damaged: bool) -> Verdict:
         key, fault, record = object_key(stored.name), None, stored
         if stored.crc32c is None and not stored.columns:
             crc = await read_copied_crc(self._services.store, self._services.root, stored)
@@ -77,6 +77,7 @@ class MediaCheck:
             fault = f"has {stat.size} bytes, not {stored.size}" if stat else "is missing or cannot be read"
         elif (
             self._quick
+            and not was_damaged
             and self._services.reader.etag_of(stored) in ("", stat.etag)
             # Another CRC proves nothing yet: an object that was mended has one, and its frames are right.
             and (stat.crc32c is None or stored.crc32c in (None, stat.crc32c))

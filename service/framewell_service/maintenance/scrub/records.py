@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 LAST_KEY = spread("scrub.last")
 FAULTS_KEPT = 100
-_LOGS_KEPT = 1000
+_LOGS_KEPT = _OBJECTS_KEPT = 1000
 
 
 class Scrubbed(msgspec.Struct):
@@ -32,6 +32,12 @@ class Scrubbed(msgspec.Struct):
     first_faults: list[str] = []
     damaged_logs: list[str] = []
     snapshot_flows: int = 0
+    damaged_objects: list[str] = []
+    """The next scrub reads these even if it is quick, or it would report their rot as gone."""
+
+    def add_damaged_object(self, name: str) -> None:
+        if len(self.damaged_objects) < _OBJECTS_KEPT:
+            self.damaged_objects.append(name)
 
     def add_fault(self, line: str, log: str = "") -> None:
         self.faults += 1

@@ -23,7 +23,14 @@ from framewell_service.maintenance.damage.pages import readable_pages
 from framewell_service.maintenance.damage.report import LogReport
 from framewell_service.maintenance.damage.survey import OWN_LOGS, Survey
 from framewell_service.maintenance.scrub.media import MediaCheck
-from framewell_service.maintenance.scrub.records import LAST_KEY, Place, Scrubbed, place_key, read_json
+from framewell_service.maintenance.scrub.records import (
+    LAST_KEY,
+    Place,
+    Scrubbed,
+    last_scrub,
+    place_key,
+    read_json,
+)
 from framewell_service.objects.record import StoredObject
 from framewell_service.objects.restoring import Pace, Restorer
 from framewell_service.objects.rows import RECORDS, decode_record, record_key
@@ -66,6 +73,7 @@ class Scrubber:
         self._place_key = ""
         self._logs: set[str] = set()
         self._damaged_logs: set[str] = set()
+        self._damaged_before: set[str] = set()
         self._total_bytes = 0
         self._checked: LRUCache[str, bool] = LRUCache(_SHARED_OBJECTS_REMEMBERED)
         self._began = self._saved = time.monotonic()
@@ -80,6 +88,8 @@ class Scrubber:
         self._logs, self._place_key = set(logs), place_key(logs if wanted else (), quick=self._quick)
         sizes = survey.listing.media_bytes
         self._total_bytes = sum(sizes[name] for name in logs) if wanted else sum(sizes.values())
+        if last := await last_scrub(self._services.store):
+            self._damaged_before = set(last.damaged_objects)
         if resume:
             await self._resume()
         place = self._place
@@ -250,13 +260,15 @@ class Scrubber:
     async def _check_object(self, name: str, stored: StoredObject) -> None:
         if stored.tams.elsewhere or (self._place.is_second_pass and await self._was_checked(stored.name)):
             return
-        verdict, found = await self._media.check(stored), self._place.so_far
+        verdict = await self._media.check(stored, was_damaged=stored.name in self._damaged_before)
+        found = self._place.so_far
         found.objects += 1
         found.bytes += stored.size
         found.without_crc += not verdict.has_crc
         self._progress.checked(found.bytes, max(found.bytes, self._total_bytes))
         if not (verdict.suspects or verdict.fault):
             return
+        found.add_damaged_object(stored.name)
         users = {name}
         with suppress(Damaged, NewerFormat):
             users |= {log async for log in self._services.catalogue.possible_referrers(_owner(stored.name))}
