@@ -124,12 +124,14 @@ async def open_services(settings: Settings, *, create: bool = True) -> AsyncIter
 
 
 @contextlib.asynccontextmanager
-async def open_offline(settings: Settings, *, may_write: bool = True) -> AsyncIterator[Services]:
-    """An existing store with no Redis and no cache, so that every answer comes from the store itself."""
+async def open_offline(
+    settings: Settings, *, may_write: bool = True, redis: Connection | None = None
+) -> AsyncIterator[Services]:
+    """An existing store with no cache. Without `redis`, every answer comes from the store itself."""
     settings = settings.model_copy(update={"cache_size": 0, "index_cache_size": 16 * MIB})
     async with contextlib.AsyncExitStack() as stack:
         store = await open_store(settings, create=False)
         stack.push_async_callback(store.close)
-        services = Services(settings, store, await read_root(store), None, may_write=may_write)
+        services = Services(settings, store, await read_root(store), redis, may_write=may_write)
         stack.push_async_callback(services.close)
         yield services

@@ -37,6 +37,23 @@ def test_newest_entry_that_redis_still_has_is_named_and_put_back(make_scene, kin
     takes_more(flow, range(5))
 
 
+@pytest.mark.parametrize("tags", [{}, {"segment_retention_offset": "1:0"}])
+def test_gc_asks_redis_about_a_flow_that_nobody_has_opened(scene, tags):
+    flow = scene.recorded(3)
+    ok(flow.delete("[0:0_0:40000000)"), 204)
+    for name, value in tags.items():
+        ok(flow.request("PUT", f"/tags/{name}", json=value), 204)
+    flow.write(numbered([3]))
+    scene.service.kill()
+    objects = scene.keys("object")
+    scene.lose(lost := scene.names("log", flow.log)[-1])
+    assert lost in scene.run(f"gc --grace 0 --redis {scene.redis.url}", 1)
+    assert (scene.keys("object"), lost in scene.keys("log")) == (objects, False)
+    scene.forget()
+    assert f"Put back {lost}" in scene.run("scrub --repair")
+    assert flow.read() == numbered([1, 2, 3])
+
+
 def test_scrub_asks_redis_about_a_flow_that_nobody_has_opened(scene):
     flow = scene.recorded(3)
     scene.service.kill()

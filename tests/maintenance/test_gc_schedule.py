@@ -28,7 +28,7 @@ def on_feed(site, work):
     async def run(services):
         redis = await connect(site.service.redis.url)
         try:
-            return await work(services, Feed(redis, services.tables.namespace))
+            return await work(services, Feed(redis, services.tables.namespace), redis)
         finally:
             await redis.close()
 
@@ -38,13 +38,13 @@ def on_feed(site, work):
 def hourly(site, grace=0, changed=()):
     """Waits until the feed has heard of the latest commit to each of the logs `changed`."""
 
-    async def run(services, feed):
+    async def run(services, feed, redis):
         for log in changed:
             end = (await services.tables.open(log).view()).position
             async with asyncio.timeout(60):
                 while (await feed.changes(None)).logs.get(log, 0) < end:
                     await asyncio.sleep(0.05)
-        return await Collector(services, grace).run_scheduled(feed, 3600)
+        return await Collector(services, grace, redis=redis).run_scheduled(feed, 3600)
 
     return on_feed(site, run)
 
@@ -53,7 +53,9 @@ def hourly(site, grace=0, changed=()):
 def site(make_site):
     """It has had its first full pass, and its tables have pages after a few frames."""
     site = make_site(FRAMEWELL_TAIL_SIZE=512, FRAMEWELL_TAIL_ENTRIES=3)
-    wait_until(lambda: on_feed(site, lambda _, feed: feed.run(scripts.STATUS))[2][1], "the feed's listing")
+    wait_until(
+        lambda: on_feed(site, lambda _, feed, __: feed.run(scripts.STATUS))[2][1], "the feed's listing"
+    )
     assert hourly(site).is_full
     return site
 

@@ -14,15 +14,18 @@ from tqdm import tqdm
 from framewell.model.moments import LONGEST_GRACE, local_text
 from framewell.model.words import counted
 from framewell_service.commands.offline import on_store, store_option
+from framewell_service.commands.surveying import redis_option
 from framewell_service.errors import StoreFull, store_is_copy
 
 if TYPE_CHECKING:
+    from framewell_service.index.connection import Connection
     from framewell_service.maintenance.gc import Report
     from framewell_service.services import Services
 
 
 @click.command()
 @store_option
+@redis_option
 @click.option(
     "--grace",
     metavar="SECONDS",
@@ -31,7 +34,9 @@ if TYPE_CHECKING:
 )
 @click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
 @click.option("--confirm-repair", is_flag=True, help="Lift the hold that a repair or a rollback put on gc.")
-def gc(store: str | None, grace: float | None, dry_run: bool, confirm_repair: bool) -> None:
+def gc(
+    store: str | None, redis: str | None, grace: float | None, dry_run: bool, confirm_repair: bool
+) -> None:
     """Apply retention, and reclaim the space that nothing needs.
 
     It removes unreferenced objects, abandoned uploads and old log entries. It needs no service and no Redis,
@@ -41,10 +46,13 @@ def gc(store: str | None, grace: float | None, dry_run: bool, confirm_repair: bo
     if grace is not None and math.isnan(grace):
         raise click.BadParameter("Give a number of seconds.", param_hint="--grace")
 
-    async def retain(services: Services) -> None:
+    async def retain(services: Services, witness: Connection | None) -> None:
         from framewell_service.maintenance.retention import apply_retention
+        from framewell_service.services import open_offline
 
-        expired = await apply_retention(services.flows, dry_run=dry_run)
+        # Retention is a writer like any other, and must not fill the place of a lost entry either.
+        async with open_offline(services.settings, may_write=not dry_run, redis=witness) as writing:
+            expired = await apply_retention(writing.flows, dry_run=dry_run)
         if expired.flows_deleted or expired.flows_cut:
             click.echo(
                 f"Retention {'would delete' if dry_run else 'deleted'} "
@@ -54,7 +62,7 @@ def gc(store: str | None, grace: float | None, dry_run: bool, confirm_repair: bo
             if not dry_run:
                 click.echo(_how_long_to_undo(services.settings.gc_grace if grace is None else grace))
 
-    async def collect(services: Services) -> Report:
+    async def collect(services: Services, witness: Connection | None) -> Report:
         from framewell_service.maintenance.gc import Collector
 
         seconds = services.settings.gc_grace if grace is None else grace
@@ -65,12 +73,12 @@ def gc(store: str | None, grace: float | None, dry_run: bool, confirm_repair: bo
                 bar.reset()
                 return bar.update
 
-            collector = Collector(services, seconds, dry_run=dry_run, progress=begin_stage)
+            collector = Collector(services, seconds, redis=witness, dry_run=dry_run, progress=begin_stage)
             report = await collector.run(despite_hold=confirm_repair)
         _describe(report, dry_run)
         return report
 
-    async def both(services: Services) -> None:
+    async def both(services: Services, witness: Connection | None) -> None:
         from framewell_service.maintenance.gc_hold import check_not_held, lift_hold
 
         if services.root.is_copy:
@@ -81,17 +89,27 @@ def gc(store: str | None, grace: float | None, dry_run: bool, confirm_repair: bo
         elif not dry_run:
             await lift_hold(services.store)
         try:
-            await retain(services)
+            await retain(services, witness)
         except StoreFull:
             # A deletion needs room for its log entry, and collecting may make some.
-            await collect(services)
-            await retain(services)
-        if skipped := (await collect(services)).skipped:
+            await collect(services, witness)
+            await retain(services, witness)
+        if skipped := (await collect(services, witness)).skipped:
             raise click.ClickException(
                 f"gc skipped {counted(len(skipped), 'log')}, and kept all that might be needed there."
             )
 
-    on_store(store, both, "gc stopped, and deleted nothing that it was unsure of.", may_write=not dry_run)
+    async def run(services: Services) -> None:
+        from framewell_service.index.connection import connect
+
+        witness = None if redis is None else await connect(redis)
+        try:
+            await both(services, witness)
+        finally:
+            if witness:
+                await witness.close()
+
+    on_store(store, run, "gc stopped, and deleted nothing that it was unsure of.", may_write=not dry_run)
 
 
 async def _describe_mirror(services: Services, grace: float) -> None:

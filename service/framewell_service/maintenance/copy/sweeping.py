@@ -172,7 +172,7 @@ class _Onlooker(Deleter):
 
 
 def _judge_of(services: Services, cutoff: float) -> References:
-    logs, horizons = Logs(services.tables, dry_run=True), Horizons(time.time() - cutoff)
+    logs, horizons = Logs(services.tables, None, dry_run=True), Horizons(time.time() - cutoff)
     return References(
         services.catalogue, logs, horizons, _Onlooker(services.store, Report(0, 0), dry_run=True)
     )

@@ -17,12 +17,12 @@ _RUNS_PER_FULL_PASS = 7 * 24
 
 
 async def collect(settings: Settings) -> Report:
-    """Redis only says which logs have changed. All else is read from the store."""
+    """Redis only says which logs have changed, and how far. All else is read from the store."""
     assert settings.redis
     async with open_offline(settings) as services:
         redis = await connect(settings.redis.get_secret_value())
         try:
-            return await Collector(services, settings.gc_grace).run_scheduled(
+            return await Collector(services, settings.gc_grace, redis=redis).run_scheduled(
                 Feed(redis, services.tables.namespace), _RUNS_PER_FULL_PASS * settings.upkeep_interval
             )
         finally:

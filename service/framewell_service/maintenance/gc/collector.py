@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from framewell_service.catalogue import catalogue
 from framewell_service.errors import StoreFull, store_is_copy
+from framewell_service.index.connection import Connection
 from framewell_service.index.feed import Feed
 from framewell_service.keys import origin_of, parts_of
 from framewell_service.log.floor import elapsed
@@ -13,7 +14,7 @@ from framewell_service.maintenance.gc import schedule
 from framewell_service.maintenance.gc.deleting import Deleter, all_of, batches
 from framewell_service.maintenance.gc.horizon import Horizons
 from framewell_service.maintenance.gc.listing import Listing, open_listing
-from framewell_service.maintenance.gc.reading import Unreadable, reading
+from framewell_service.maintenance.gc.reading import Logs, Unreadable, reading
 from framewell_service.maintenance.gc.report import Report
 from framewell_service.maintenance.gc.schedule import AT_ONCE, FullPass, Place, Schedule
 from framewell_service.maintenance.gc.visiting import Visitor
@@ -42,10 +43,14 @@ class Collector:
         services: Services,
         grace: float,
         *,
+        redis: Connection | None = None,
         dry_run: bool = False,
         progress: Progress = lambda unit, total: lambda done: None,
     ) -> None:
-        """`services` has no Redis, so that all it reads comes from the logs."""
+        """`services` has no Redis, so that all it reads comes from the logs.
+
+        `redis` is only asked how far each log has got, which shows a loss of its last entries.
+        """
         self._services = services
         self._dry_run = dry_run
         self._progress = progress
@@ -55,7 +60,8 @@ class Collector:
         self._deleter = Deleter(
             services.store, self._report, dry_run=dry_run, was_copied=bool(services.root.copy_of)
         )
-        self._visitor = Visitor(services, self._horizons, self._deleter, self._report, dry_run=dry_run)
+        logs = Logs(services.tables, redis, dry_run=dry_run)
+        self._visitor = Visitor(services, logs, self._horizons, self._deleter, self._report, dry_run=dry_run)
         self._schedule = Schedule(services.tables)
         self._place = Place()
         self._saved_at = elapsed()

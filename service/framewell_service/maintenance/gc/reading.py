@@ -7,7 +7,8 @@ from typing import NamedTuple
 from framewell_service.catalogue import Incarnation
 from framewell_service.errors import Damaged, NewerFormat
 from framewell_service.index import Query, Reader, Table, Tables, View
-from framewell_service.index.damage import record_damage
+from framewell_service.index.connection import Connection
+from framewell_service.index.damage import record_damage, rescue_entries
 from framewell_service.index.rows import Pair
 from framewell_service.log import LogDamaged, Tip
 from framewell_service.timeline import rows
@@ -49,22 +50,28 @@ class OpenFlow(NamedTuple):
 
 
 class Logs:
-    def __init__(self, tables: Tables, *, dry_run: bool) -> None:
+    def __init__(self, tables: Tables, redis: Connection | None, *, dry_run: bool) -> None:
         self.tables = tables
+        self._redis = redis
         self._dry_run = dry_run
         self.last_listed: Callable[[str], int] = lambda _: 0
         """The last position of a log that a listing has shown. The listing must be made first."""
 
     async def view(self, table: Table) -> View:
-        """A replay stops at a long gap as it would at the end. Only a listing can tell them apart."""
-        view, listed = await table.view(), self.last_listed(table.log.name)
-        if view.position < listed:
-            raise await self.record(table, table.log.missing(view.position + 1), listed)
+        """A replay stops at lost entries as it would at the end. Only a listing or Redis can tell."""
+        log, tail = table.log, self.tables.tail(table.log.name, self._redis)
+        witness = max((await tail.read(None)).tip, Tip(self.last_listed(log.name)))
+        view = await table.view()
+        if view.position < witness.position:
+            found = await self.record(table, log.missing(view.position + 1), witness)
+            if not self._dry_run:
+                await rescue_entries(log, tail)
+            raise found
         return view
 
-    async def record(self, table: Table, found: LogDamaged, reached: int) -> LogDamaged:
+    async def record(self, table: Table, found: LogDamaged, witness: Tip) -> LogDamaged:
         if not self._dry_run:
-            await record_damage(table.log, table.log.floors.known, found, Tip(reached))
+            await record_damage(table.log, table.log.floors.known, found, witness)
         return found
 
     async def open_flow(self, flow: Incarnation) -> OpenFlow:

@@ -11,7 +11,7 @@ from framewell_service.catalogue.counts import counted_as_removed, put_removed
 from framewell_service.errors import FlowNotFound, StoreFull
 from framewell_service.index import Table
 from framewell_service.keys import is_flow_log
-from framewell_service.log import BelowFloor, Floor, Log, LogDamaged
+from framewell_service.log import BelowFloor, Floor, Log, LogDamaged, Tip
 from framewell_service.log.floor import elapsed
 from framewell_service.maintenance.gc.deleting import Deleter, all_of
 from framewell_service.maintenance.gc.horizon import Horizons
@@ -40,14 +40,21 @@ class _Sweep(NamedTuple):
 
 class Visitor:
     def __init__(
-        self, services: Services, horizons: Horizons, deleter: Deleter, report: Report, *, dry_run: bool
+        self,
+        services: Services,
+        logs: Logs,
+        horizons: Horizons,
+        deleter: Deleter,
+        report: Report,
+        *,
+        dry_run: bool,
     ) -> None:
         self._services = services
         self._horizons = horizons
         self._deleter = deleter
         self._report = report
         self._dry_run = dry_run
-        self.logs = Logs(services.tables, dry_run=dry_run)
+        self.logs = logs
         self._references = References(services.catalogue, self.logs, horizons, deleter)
         self._trimmer = Trimmer(deleter, horizons.between_floors, services.settings.tail_idle)
         self._pins = Pins(services.tables, services.catalogue)
@@ -89,7 +96,7 @@ class Visitor:
             found = LogDamaged(
                 table.log.key(lost), f"is missing, since the catalogue has no flow for log {log}"
             )
-            raise await self.logs.record(table, found, lost)
+            raise await self.logs.record(table, found, Tip(lost))
 
     async def skip(self, error: Unreadable) -> None:
         if error.log == catalogue.LOG:
