@@ -113,7 +113,7 @@ class _Framewell(click.Group):
 
 
 @click.group(cls=_Framewell, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option("0.1.0", prog_name="framewell")
+@click.version_option("0.2.0", prog_name="framewell")
 def main() -> None:
     """Store media frames by flow and timestamp, and get them back.
 
