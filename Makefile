@@ -18,7 +18,7 @@ test: tools
 
 # Ceph is left out, since Debian builds python-rados for Python 3.11 only.
 test-newest: .venv/newest/.tools
-	.venv/newest/bin/python $(PYTEST) -k 'not rados' tests/media tests/recording/test_pipes.py tests/sequences tests/sdk tests/cli tests/setup/test_install.py $(ARGS)
+	.venv/newest/bin/python $(PYTEST) -k 'not rados' tests/media tests/recording/test_pipes.py tests/sequences tests/trees tests/sdk tests/cli tests/setup/test_install.py $(ARGS)
 
 lint: tools
 	$(BIN)/ruff check
