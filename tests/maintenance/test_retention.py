@@ -45,6 +45,16 @@ def test_cuts_only_at_a_keyframe(site, packed):
     ]
 
 
+def test_keeps_the_keyframe_before_a_gradual_one(site):
+    flow, frames = site.flow(tags=KEEP_AN_HOUR), aged("KpKpKp|pK")
+    segment = flow.segment_of(frames)
+    for row in segment["frames"][1:]:
+        row["gradual"] = row["keyframe"]
+    ok(flow.post("/segments", segment), 201)
+    site.retain()
+    assert flow.read() == frames[2:]
+
+
 def test_keeps_the_last_keyframe_for_a_writer_that_is_just_behind(site, monkeypatch):
     now = Timestamp.now()
     monkeypatch.setattr(Timestamp, "now", lambda: now)

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from framewell.model.stream_format import KEYFRAME
+from framewell.model.stream_format import GRADUAL, KEYFRAME
 from framewell.model.time import MIN_NS, SECOND, Timestamp
 from framewell_service.catalogue import Document, Record, Selection, TagFilter
 from framewell_service.catalogue.shelf import FLOWS
@@ -133,10 +133,13 @@ async def _first_kept(timeline: Timeline, document: Document) -> int:
         cutoff = young[0].timestamp + 1
     elif not await _may_go_on(timeline, document, cutoff):
         return cutoff
+    any_kind = False
     async for window in timeline.windows(MIN_NS, cutoff, reverse=True, page=16):
         for frame in reversed(window.frames()):
             if frame.flags & KEYFRAME:
-                return frame.timestamp
+                if any_kind or not frame.flags & GRADUAL:
+                    return frame.timestamp
+                any_kind = True
     return MIN_NS
 
 

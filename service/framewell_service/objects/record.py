@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from framewell.model.stream_format import HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME
+from framewell.model.stream_format import GRADUAL, HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME
 from framewell.model.time import format_ns
 from framewell_service.errors import BadRequest, Conflict
 from framewell_service.store import Stat
@@ -180,9 +180,17 @@ class FrameTable:
             first -= 1
         return range(first, bisect_left(self.starts, end) if start < end else first)
 
-    def keyframe_for(self, rank: int) -> int | None:
-        """The rank of the last keyframe that is not shown after this frame."""
-        return next((k for k in range(rank, -1, -1) if self.flags[self.index_of[k]] & KEYFRAME), None)
+    def keyframe_for(self, rank: int, any_kind: bool = False) -> int | None:
+        """The rank of the last keyframe that is not shown after this frame.
+
+        If that is gradual, and not just `any_kind` will do, it is the one before.
+        """
+        for earlier in range(rank, -1, -1):
+            if (flags := self.flags[self.index_of[earlier]]) & KEYFRAME:
+                if any_kind or not flags & GRADUAL:
+                    return earlier
+                any_kind = True
+        return None
 
     def bytes_in(self, ranks: range) -> int:
         return sum(map(self.sizes.__getitem__, self.index_of[ranks.start : ranks.stop]))

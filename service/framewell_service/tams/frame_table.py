@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from framewell.model.stream_format import DISCARD, HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME
+from framewell.model.stream_format import DISCARD, GRADUAL, HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME
 from framewell.model.time import parse_ns
 from framewell_service.errors import BadRequest
 from framewell_service.objects.record import Crc, Row
@@ -23,6 +23,7 @@ class FrameRow(msgspec.Struct, gc=False):
     keyframe: bool = True
     dts: str | None = None
     discard: bool = False
+    gradual: bool = False
 
 
 def parse_table(table: list[FrameRow], rate: Fraction | None, object_size: int, ts_offset: int) -> list[Row]:
@@ -30,7 +31,7 @@ def parse_table(table: list[FrameRow], rate: Fraction | None, object_size: int, 
         raise BadRequest("frames is empty. Give a row for each frame, or leave it out.")
     rows: list[Row] = []
     for at, row in enumerate(table):
-        flags = KEYFRAME * row.keyframe | DISCARD * row.discard
+        flags = KEYFRAME * row.keyframe | DISCARD * row.discard | GRADUAL * row.gradual
         flags |= HAS_DURATION * (row.duration is not None) | HAS_DTS * (row.dts is not None)
         try:
             timestamp = parse_ns(row.timestamp)

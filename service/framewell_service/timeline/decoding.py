@@ -45,10 +45,12 @@ async def lead_of(timeline: Timeline, window: Window) -> list[Use]:
     if window.segment.lead:
         return window.segment.lead
     uses: list[Use] = []
+    any_kind = _has_keyframe(window, window.ranks[0])
     async for earlier in timeline.windows(MIN_NS, window.segment.start, reverse=True, page=8):
         uses.append(_use(earlier))
-        if earlier.table.keyframe_for(earlier.ranks[-1]) is not None:
+        if earlier.table.keyframe_for(earlier.ranks[-1], any_kind) is not None:
             return list(dict.fromkeys(reversed(uses)))
+        any_kind |= _has_keyframe(earlier, earlier.ranks[-1])
         if earlier.segment.lead:
             return list(dict.fromkeys([*earlier.segment.lead, *reversed(uses)]))
         if len(uses) == _LONGEST_GOP:
@@ -59,7 +61,7 @@ async def lead_of(timeline: Timeline, window: Window) -> list[Use]:
 async def tail_of(timeline: Timeline, window: Window) -> list[Use]:
     """The objects shown later that are decoded before a window's frames, as with B-frames stored singly."""
     table, segment = window.table, window.segment
-    if not table.has_dts or table.keyframe_for(window.ranks[-1]) is not None:
+    if not table.has_dts or _has_keyframe(window, window.ranks[-1]):
         return []
     latest = max(table.dts[table.index_of[rank]] for rank in window.ranks) + segment.ts_offset
     uses, seen = list(segment.tail), 0
@@ -76,6 +78,11 @@ def _starts_alone(window: Window) -> bool:
     return window.table.keyframe_for(window.ranks[0]) is not None
 
 
+def _has_keyframe(window: Window, rank: int) -> bool:
+    """Of any kind. If it is gradual, then any earlier one will do to start from."""
+    return window.table.keyframe_for(rank, any_kind=True) is not None
+
+
 def _use(window: Window) -> Use:
     return window.object.name, window.segment.ts_offset
 
@@ -87,7 +94,8 @@ async def _add_context(timeline: Timeline, order: "_Order", uses: list[Use], bef
             begin = 0
             if before:
                 shown = before.table.starts[before.ranks[0]] + before.segment.ts_offset - ts_offset
-                rank = stored.table.keyframe_for(stored.table.overlapping(MIN_NS, shown + 1).stop - 1)
+                last = stored.table.overlapping(MIN_NS, shown + 1).stop - 1
+                rank = stored.table.keyframe_for(last, _has_keyframe(before, before.ranks[0]))
                 begin = 0 if rank is None else stored.table.index_of[rank]
             order.push((name, ts_offset), stored, stored.table, begin, len(stored.table))
 

@@ -3,7 +3,7 @@
 from fractions import Fraction
 
 from framewell.model.rate import place_on_grid
-from framewell.model.stream_format import DISCARD, HAS_DTS, HAS_DURATION, KEYFRAME
+from framewell.model.stream_format import DISCARD, GRADUAL, HAS_DTS, HAS_DURATION, KEYFRAME
 from framewell.model.time import MAX_NS, MIN_NS, format_ns
 from framewell_service.errors import BadRequest
 from framewell_service.objects.record import Timing
@@ -29,4 +29,4 @@ def timing_at(rate: Fraction | None, timestamp: int, duration: int, dts: int, fl
         check_times(dts)
     else:
         dts = 0
-    return Timing(timestamp, duration, dts, flags & (KEYFRAME | DISCARD | HAS_DTS) | HAS_DURATION)
+    return Timing(timestamp, duration, dts, flags & (KEYFRAME | GRADUAL | DISCARD | HAS_DTS) | HAS_DURATION)

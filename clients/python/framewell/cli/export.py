@@ -19,6 +19,7 @@ from framewell.model.words import counted
 from framewell.sequences.export import is_sequence, plan_export
 from framewell.sequences.formats import picture_type
 from framewell.sequences.names import Pattern
+from framewell.sequences.scan import some
 from framewell.trees.index import is_tree
 
 
@@ -73,6 +74,9 @@ def export(
     job = plan_export(flow, selection.resolve(flow), path.parent if pattern else path, pattern)
     with progress("Exporting", job.size) as bar:
         job.write(force, bar.update)
+    if job.gaps:
+        gaps = [str(first) if first == last else f"{first} to {last}" for first, last in job.gaps]
+        click.echo(f"The export has gaps, where the flow has no frames: {some(gaps)}", err=True)
     first, last = job.frames[0][0], job.frames[-1][0]
     size = tqdm.format_sizeof(job.size, "B")
     click.echo(

@@ -100,6 +100,8 @@ class FrameRow:
     keyframe: bool = True
     dts: Time | None = None
     discard: bool = False
+    gradual: bool = False
+    """A keyframe of intra refresh: the frames from here to the next also need the keyframe before."""
 
 
 @dataclass(frozen=True, slots=True)

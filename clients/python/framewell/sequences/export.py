@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import pairwise
 from pathlib import Path
 
 from framewell import Flow, Frame, FrameInfo, TimeRange
@@ -25,6 +26,8 @@ class SequenceExport:
     flow: Flow
     folder: Path
     frames: list[tuple[Path, FrameInfo]]
+    gaps: list[tuple[int, int]]
+    """The first and last number of each run of frames that the range lacks."""
 
     @property
     def size(self) -> int:
@@ -61,12 +64,21 @@ def plan_export(flow: Flow, timerange: TimeRange, folder: Path, pattern: Pattern
     numbers = [layout.number_at(info.timestamp.ns) for info in infos]
     if not flow.rate or len(set(numbers)) < len(numbers):
         # With no rate, or two frames nearest to one number, the files are numbered from zero.
-        numbers = list(range(len(infos)))
+        numbers, gaps = list(range(len(infos))), []
+    else:
+        gaps = _gaps(numbers, layout, timerange)
     name_of = pattern.name if pattern else layout.name_of
     paths = [folder / name_of(number) for number in numbers]
     if len(set(paths)) < len(paths):
         raise ValueError(f"The flow's tag {NAMES_TAG} gives two frames one name. Export to a pattern.")
-    return SequenceExport(flow, folder, list(zip(paths, infos, strict=True)))
+    return SequenceExport(flow, folder, list(zip(paths, infos, strict=True)), gaps)
+
+
+def _gaps(numbers: list[int], layout: Layout, timerange: TimeRange) -> list[tuple[int, int]]:
+    start, end = timerange.bounds_ns()
+    before = numbers[0] - 1 if timerange.start is None else layout.number_at(start) - 1
+    after = numbers[-1] + 1 if timerange.end is None else layout.number_at(end)
+    return [(a + 1, b - 1) for a, b in pairwise([before, *numbers, after]) if b - a > 1]
 
 
 def _extension(flow: Flow, pattern: Pattern | None) -> str:

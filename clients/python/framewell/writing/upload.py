@@ -39,6 +39,7 @@ class Row(msgspec.Struct, omit_defaults=True, gc=False):
     keyframe: bool = True
     dts: str | None = None
     discard: bool = False
+    gradual: bool = False
 
 
 def _in_range(timestamp: Time) -> int:
@@ -104,7 +105,7 @@ class NewObject:
             for piece in slice_chunks(chunks, given.offset, given.size):
                 crc = crc32c(piece, crc)
             row, _ = describe(given.timestamp, given.size, crc, given.duration, given.keyframe, given.dts)
-            row.offset, row.discard = given.offset, bool(given.discard)
+            row.offset, row.discard, row.gradual = given.offset, bool(given.discard), bool(given.gradual)
             new.rows.append(row)
         return new
 

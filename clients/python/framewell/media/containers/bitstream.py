@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 
+from framewell.media.containers.bits import Bits
+from framewell.model.buffers import Chunk
+
 _START_CODE = b"\0\0\1"
 
 
@@ -54,3 +57,38 @@ def parameter_sets(codec: str, record: bytes) -> bytes:
 
     units = [take(int.from_bytes(take(2))) for count in counts() for _ in range(count)]
     return b"".join(len(unit).to_bytes(length_size(codec, record)) + unit for unit in units)
+
+
+def nal_units(data: Chunk, size: int) -> Iterator[Chunk]:
+    """Those of a frame in which each follows its length, of `size` bytes."""
+    view, at = memoryview(data), 0
+    while at + size < len(view):
+        start = at + size
+        at = start + int.from_bytes(view[at:start])
+        if at > start:
+            yield view[start:at]
+
+
+def initial_units(codec: str, extradata: bytes) -> tuple[int, Iterator[Chunk]]:
+    """The size of a track's NAL lengths once it is framed as in MP4, and the parameters it starts with."""
+    if is_annex_b(extradata):
+        return 4, nal_units(length_prefixed(extradata), 4)
+    size = length_size(codec, extradata)
+    return size, nal_units(parameter_sets(codec, extradata), size)
+
+
+def unescaped(unit: Chunk) -> bytes:
+    """Without the bytes that keep a NAL unit from holding a start code."""
+    return bytes(unit).replace(b"\0\0\3", b"\0\0")
+
+
+def unit_bits(unit: Chunk) -> Bits:
+    return Bits(unescaped(unit))
+
+
+def summed_bytes(data: bytes, at: int) -> tuple[int, int]:
+    """A number written as bytes of 255 and then the rest, and where it ends."""
+    start = at
+    while data[at] == 255:
+        at += 1
+    return 255 * (at - start) + data[at], at + 1

@@ -60,9 +60,9 @@ class Container:
 
 # We list the codecs because FFmpeg accepts too many: it writes ProRes to MPEG-TS as data that nothing plays.
 _MP4 = Container("mp4", frozenset(IN_MP4))
-_TS = Container("mpegts", frozenset(_BROADCAST))
 _MATROSKA = Container("matroska")
 _PCM = frozenset({"pcm_s16le", "pcm_s24le"})
+_TS = Container("mpegts", _PCM | _BROADCAST)
 CONTAINERS = {
     ".mp4": _MP4,
     ".mov": Container("mov", never=frozenset(_NOT_IN_MOV)),
@@ -71,6 +71,7 @@ CONTAINERS = {
     ".ts": _TS,
     ".webm": Container("webm", frozenset({"vp9", "av1", "opus", "vorbis"})),
     ".wav": Container("wav", _PCM | {"pcm_u8", "pcm_s32le", "pcm_f32le", "pcm_f64le"}),
+    ".mp3": Container("mp3", frozenset({"mp3"})),
     ".m4a": _MP4,
     ".m4v": _MP4,
     ".mka": _MATROSKA,

@@ -15,7 +15,6 @@ from typing import NamedTuple
 from framewell.media.containers.boxes import (
     MEDIA_HEADER,
     SAMPLE_DESCRIPTION,
-    VIDEO_ENTRY_BOXES,
     box,
     boxes,
     file_boxes,
@@ -23,8 +22,8 @@ from framewell.media.containers.boxes import (
     rewrite,
     timescale_at,
 )
+from framewell.media.containers.sample_entry import entry_boxes, with_boxes
 
-_DOLBY_VISION = (b"dvcC", b"dvvC", b"dvwC")
 _NOTHING = -1
 
 
@@ -81,7 +80,7 @@ def _edited(moov: bytes, tracks: list[tuple[list[Edit], bytes]]) -> bytes:
         length = sum(length for length, _ in entries)
         trak = rewrite(trak, (b"edts",), lambda _: None)
         trak = rewrite(trak, (b"tkhd",), lambda body: _with_duration(body, 8, length))
-        trak = rewrite(trak, SAMPLE_DESCRIPTION, lambda body: _with_dolby_vision(body, header))
+        trak = rewrite(trak, SAMPLE_DESCRIPTION, lambda body: _with_stored_boxes(body, header))
         after = next(each.end for each in boxes(trak) if each.kind == b"tkhd")
         return trak[:after] + _edit_box(entries) + trak[after:]
 
@@ -129,17 +128,6 @@ def _with_duration(body: bytes, between: int, duration: int) -> bytes:
     return b"".join(parts)
 
 
-def _with_dolby_vision(description: bytes, header: bytes) -> bytes:
-    """Put back the Dolby Vision boxes, which phones write to QuickTime files and FFmpeg leaves out."""
-    if find(header, b"moov", b"trak", b"mdia", b"hdlr")[8:12] != b"vide":
-        return description
-    stored = find(header, b"moov", b"trak", *SAMPLE_DESCRIPTION)[VIDEO_ENTRY_BOXES:]
-    entry = next(boxes(description, 8))
-    children = description[VIDEO_ENTRY_BOXES : entry.end]
-    lost = [
-        box(kind, find(stored, kind))
-        for kind in _DOLBY_VISION
-        if find(stored, kind) and not find(children, kind)
-    ]
-    whole = box(entry.kind, description[entry.body : VIDEO_ENTRY_BOXES], *lost, children) if lost else b""
-    return description[:8] + whole + description[entry.end :] if lost else description
+def _with_stored_boxes(description: bytes, header: bytes) -> bytes:
+    stored = entry_boxes(find(header, b"moov", b"trak"))
+    return with_boxes(description, stored) if stored else description

@@ -1,14 +1,18 @@
 """A track's header: the MP4 boxes that hold its codec parameters, with HDR and Dolby Vision intact."""
 
 import io
-from typing import Any
+from collections.abc import Sequence
+from itertools import product
+from typing import Any, NamedTuple
 
 import av
 from av.container import InputContainer
+from av.packet import PacketSideData, PktSideDataT, packet_sidedata_type_from_literal
 
-from framewell.media.containers.boxes import MEDIA_HEADER, boxes, rewrite, timescale_at
+from framewell.media.containers.boxes import MEDIA_HEADER, SAMPLE_DESCRIPTION, boxes, rewrite, timescale_at
 from framewell.media.containers.codecs import IN_MP4
 from framewell.media.containers.pyav import open_input, valid_text
+from framewell.media.containers.sample_entry import colour_box, with_boxes
 from framewell.model.buffers import Chunk
 
 Stream = Any
@@ -21,6 +25,17 @@ _OPTIONS = {
     "strict": "unofficial",  # or Dolby Vision is left out
 }
 _MP4_TAGS = ("avc1", "avc3", "hvc1", "hev1", "dvh1")
+_SELF_DESCRIBING = IN_MP4 | {"prores", "dnxhd", "jpeg2000", "mjpeg", "dvvideo", "ffv1"}
+_UNSPECIFIED, _FULL_RANGE = 2, 2
+
+
+class PlainSound(NamedTuple):
+    """What a track is stored as, where that is not its source's codec."""
+
+    codec: str
+    sample_rate: int
+    layout: str
+    extradata: bytes | None
 
 
 def codec_of(stream: Stream) -> str | None:
@@ -36,6 +51,12 @@ def packet_of(data: Chunk) -> Any:
     if len(data):
         packet.update(data)  # type: ignore[arg-type]
     return packet
+
+
+def set_side_data(packet: Any, kind: PktSideDataT, data: bytes) -> None:
+    side: Any = PacketSideData(packet_sidedata_type_from_literal(kind), len(data))  # type: ignore[call-arg]
+    side.update(data)
+    packet.set_sidedata(side)
 
 
 def copy_stream(output: Any, source: Stream, muxer: str) -> Stream:
@@ -61,16 +82,29 @@ def _keeps_tag(source: Stream, muxer: str) -> bool:
     return tag != "mp4v" if muxer == "mov" else muxer == "mp4" and tag in _MP4_TAGS
 
 
-def make_header(source: Stream, first: Chunk, timescale: int, extradata: bytes | None = None) -> bytes:
+def make_header(
+    source: Stream,
+    first: Chunk,
+    timescale: int,
+    config: bytes | PlainSound | None = None,
+    source_boxes: Sequence[bytes] = (),
+) -> bytes:
     """The ftyp and moov boxes of a track. `first` is a keyframe, where some codecs keep their parameters.
 
+    `config` replaces the source's extradata, or its whole codec. `source_boxes` are from its sample entry.
     Raises ValueError if neither MP4 nor QuickTime holds the codec.
     """
-    for muxer in ("mp4", "mov") if codec_of(source) in IN_MP4 else ("mov", "mp4"):
+    codec = config.codec if isinstance(config, PlainSound) else codec_of(source)
+    muxers = ("mp4", "mov") if codec in IN_MP4 else ("mov", "mp4")
+    # Less common codecs leave their pixel format to the container, and FFmpeg may state another in silence.
+    doubtful = source.type == "video" and codec not in _SELF_DESCRIBING and config is None
+    expected = _first_picture(source, first) if doubtful else None
+    for muxer, same_tag in product(muxers, (False, True) if expected else (False,)):
         try:
-            data = _mux(muxer, source, first, extradata)
+            data = _mux(muxer, source, first, config, same_tag)
             with open_mp4(data) as check:
-                if [codec_of(stream) for stream in check.streams] == [codec_of(source)]:
+                same = [codec_of(stream) for stream in check.streams] == [codec]
+                if same and (not expected or _first_picture(check.streams[0], first) == expected):
                     break
         except (av.FFmpegError, ValueError):
             continue
@@ -83,13 +117,50 @@ def make_header(source: Stream, first: Chunk, timescale: int, extradata: bytes |
 
     header = data[: next(each.end for each in boxes(data) if each.kind == b"moov")]
     header = rewrite(header, (b"moov", b"udta"), lambda _: None)
+    if source.type == "video":
+        wanted = [*_colour_boxes(source.codec_context), *source_boxes]
+        header = rewrite(header, (b"moov", b"trak", *SAMPLE_DESCRIPTION), lambda old: with_boxes(old, wanted))
     return rewrite(header, (b"moov", b"trak", *MEDIA_HEADER), retime)
 
 
-def _mux(muxer: str, source: Stream, first: Chunk, extradata: bytes | None) -> bytes:
+def _first_picture(stream: Stream, data: Chunk) -> tuple[str, list[bytes]] | None:
+    """Its pixel format and rows, if it can be decoded."""
+    decoder = stream.codec_context
+    try:
+        picture, *_ = decoder.decode(packet_of(data)) + decoder.decode(None)
+    except (av.FFmpegError, ValueError):
+        return None
+    decoder.flush_buffers()
+    plane = picture.planes[0]
+    if plane.line_size < 0:
+        return "bottom up", []
+    rows = (memoryview(plane)[row * plane.line_size :][: plane.width] for row in range(0, plane.height, 7))
+    return picture.format.name, [] if picture.format.components[0].bits < 8 else list(map(bytes, rows))
+
+
+def _colour_boxes(context: Any) -> list[bytes]:
+    """FFmpeg states a colour only if all three of its parts are known, and in QuickTime never its range."""
+    parts, layout = (context.color_primaries, context.color_trc, context.colorspace), context.format
+    full = context.color_range == _FULL_RANGE
+    # RGB and JPEG say for themselves that they have the full range, and RGB that it has no matrix.
+    implied = bool(layout and (layout.is_rgb or layout.name.startswith(("yuvj", "gray", "pal"))))
+    known = any(part != _UNSPECIFIED for part in (parts[:2] if implied else parts))
+    return [colour_box(*parts, full and not implied)] if known or (full and not implied) else []
+
+
+def _mux(
+    muxer: str, source: Stream, first: Chunk, config: bytes | PlainSound | None, same_tag: bool
+) -> bytes:
     file = io.BytesIO()
     with av.open(file, "w", format=muxer, container_options=_OPTIONS) as output:
-        stream = copy_stream(output, source, muxer)
+        if isinstance(config, PlainSound):
+            stream: Stream = output.add_stream(config.codec, config.sample_rate, layout=config.layout)
+            stream.codec_context.open()  # which would overwrite the extradata
+            extradata = config.extradata
+        else:
+            stream, extradata = copy_stream(output, source, muxer), config
+        if same_tag:
+            stream.codec_context.codec_tag = source.codec_context.codec_tag
         if extradata:
             stream.codec_context.extradata = extradata
         if language := valid_text(source.metadata).get("language"):

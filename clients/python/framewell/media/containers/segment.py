@@ -35,6 +35,8 @@ class Sample:
     data: Chunk
     packet: tuple[int, int] = (-1, 0)
     """The position in the input that FFmpeg gave its packet, or -1, and the packet's size."""
+    gradual: bool = False
+    """As in `FrameRow`."""
 
 
 def _with_checksum(header: bytes) -> bytes:

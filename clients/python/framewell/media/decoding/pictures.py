@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import itemgetter
 from pathlib import Path
 from threading import Semaphore
@@ -22,6 +22,7 @@ from framewell.media._stored_headers import headers
 from framewell.media.containers.header import open_mp4, packet_of
 from framewell.media.containers.pyav import fraction
 from framewell.media.containers.segment import header_of
+from framewell.media.decoding.alpha import with_alpha_plane
 from framewell.media.decoding.display import Shape, clean_aperture
 from framewell.media.decoding.stills import decode_still, save_still, still_decoder
 from framewell.model.buffers import KIB, MIB, Chunk
@@ -56,9 +57,14 @@ def pictures(flow: Flow, timestamps: Iterable[str | Timestamp]) -> Iterator[av.V
             f"Flow {flow.id} holds neither video from `framewell ingest` nor images, so it has no pictures "
             "to decode. `get` gives a frame's bytes."
         )
-    asked = list(timestamps)
+    alphas = {video: alpha for video, alpha in pairwise(tracks) if _tags.ALPHA in alpha.tags}
+    tracks, asked = [track for track in tracks if track not in alphas.values()], list(timestamps)
     for track, run in groupby(zip(tracks_at(tracks, asked), asked, strict=True), key=itemgetter(0)):
-        yield from _pictures_of(track, [timestamp for _, timestamp in run])
+        times = [timestamp for _, timestamp in run]
+        found = _pictures_of(track, times)
+        yield from (
+            map(with_alpha_plane, found, _pictures_of(alphas[track], times)) if track in alphas else found
+        )
 
 
 def _pictures_of(track: Flow, timestamps: list[str | Timestamp]) -> Iterator[av.VideoFrame]:

@@ -16,11 +16,14 @@ import av
 
 from framewell import Flow, FrameNotFound, TimeRange, Timestamp
 from framewell.media import _tags
-from framewell.media.containers.codecs import CONTAINERS, Container, suffixes_for
+from framewell.media.containers.codecs import CONTAINERS, Container, is_pcm, suffixes_for
 from framewell.media.containers.edit_lists import finish_movie
 from framewell.media.containers.matroska import NAME_PADDING, state_display_sizes
+from framewell.media.containers.mp3 import state_delay
 from framewell.media.containers.wave import TIME_REFERENCE
+from framewell.media.export.alpha import alpha_flows, with_alpha
 from framewell.media.export.excerpt import Excerpt, excerpts
+from framewell.media.export.gaps import gap_notes
 from framewell.media.export.subtitles import SubtitleTrack, holds_subtitles
 from framewell.media.export.timecode import creation_metadata, timecode_metadata, timecode_rate, wave_metadata
 from framewell.media.export.track import OutputTrack
@@ -84,6 +87,8 @@ def export_media(
     turned = any(track.tags.keys() & {_tags.ROTATION, _tags.MIRRORED} for track in essence)
     if turned and not (container.has_edit_list or container.is_matroska):
         note(f"The video is to be shown turned or mirrored, which {path.suffix} cannot say. Export to .mov.")
+    if alpha_flows(parts) and not container.is_matroska:
+        note(f"A {path.suffix} file has no place for alpha, so it is a second video track. .webm has one.")
     partial = path.with_name(f".framewell-{uuid.uuid4().hex}{path.suffix}")
     try:
         shown = _write(flow, parts, subtitles, container, partial, progress)
@@ -101,6 +106,8 @@ def export_media(
         ) from None
     finally:
         partial.unlink(missing_ok=True)
+    for text in gap_notes([track for track in essence if _tags.ALPHA not in track.tags], parts, wanted):
+        note(text)
     return shown
 
 
@@ -127,7 +134,8 @@ def _write(
     with ExitStack() as stack:
         if container.muxer == "mxf":
             parts = sorted(parts, key=lambda part: part.kind != "video")
-        tracks = [OutputTrack(part, container, stack) for part in parts]
+        alphas = alpha_flows(parts) if container.is_matroska else {}
+        tracks = [OutputTrack(part, container, stack) for part in parts if part.flow not in alphas.values()]
         lead = min(tracks, key=lambda track: track.excerpt.kind != "video")
         origin, end = min(part.start for part in parts), max(part.end for part in parts)
         if container.is_matroska:
@@ -155,6 +163,9 @@ def _write(
             output.set_chapters(_chapters(flow, origin, end))
             output.start_encoding()
             sources = [*(track.packets(origin) for track in tracks), *(text.packets() for text in texts)]
+            for at, track in enumerate(tracks):
+                if alpha := alphas.get(track.excerpt.flow):
+                    sources[at] = with_alpha(sources[at], track.excerpt, alpha, stack)
             for _, packet in heapq.merge(*sources, key=itemgetter(0)):
                 progress(packet.size)
                 output.mux(packet)
@@ -167,6 +178,8 @@ def _write(
         finish_movie(path, [(track.edits(), track.header) for track in tracks])
     elif container.is_matroska:
         state_display_sizes(path, [track.pixel_ratio for track in tracks if track.excerpt.kind == "video"])
+    elif container.muxer == "mp3":
+        state_delay(path, *lead.hidden_samples)
     return lead.shown
 
 
@@ -178,6 +191,8 @@ def _options(container: Container, tracks: list[OutputTrack], metadata: dict[str
         options |= {"rf64": "auto", "write_bext": str(int(TIME_REFERENCE in metadata))}
     if container.muxer == "mpegts":
         options["max_delay"] = "700000"  # the decoder's buffer, as the ffmpeg command sets it
+        if any(is_pcm(track.excerpt.codec) for track in tracks):
+            options["pes_payload_size"] = "0"  # a decoder of SMPTE 302M takes one packet at a time
     if container.has_edit_list:
         options["use_editlist"] = "1"
         if len(scales := {track.timescale for track in tracks if track.excerpt.kind == "video"}) == 1:

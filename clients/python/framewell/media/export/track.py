@@ -12,7 +12,6 @@ from itertools import chain
 from typing import Any
 
 import av
-from av.packet import PacketSideData, packet_sidedata_type_from_literal
 
 from framewell import Frame, FrameNotFound, TimeRange
 from framewell.media import _tags
@@ -20,14 +19,17 @@ from framewell.media._stored_headers import header_changes
 from framewell.media.containers import bitstream
 from framewell.media.containers.codecs import Container, suffixes_for
 from framewell.media.containers.edit_lists import Edit, Run
-from framewell.media.containers.header import Stream, copy_stream, open_mp4, packet_of
+from framewell.media.containers.header import Stream, copy_stream, open_mp4, packet_of, set_side_data
+from framewell.media.containers.mp3 import MOST_HIDDEN
 from framewell.media.containers.orientation import Orientation
 from framewell.media.containers.pcm import is_plain_samples
+from framewell.media.containers.picture_headers import picture_reader
 from framewell.media.containers.pyav import fraction, time_base
 from framewell.media.containers.segment import Sample, segment_head
 from framewell.media.export.excerpt import Excerpt
 from framewell.media.export.pacing import paced
 from framewell.media.export.pcm import gapless_pcm
+from framewell.media.export.wrapped_pcm import WrappedPcm
 from framewell.model.buffers import Chunk
 from framewell.model.time import SECOND, format_ns
 
@@ -64,7 +66,11 @@ class OutputTrack:
         self.timescale: int = self._template.time_base.denominator
         self.pixel_ratio = fraction(self._template.sample_aspect_ratio) if self._video else None
         self._runs: list[Run] = []
+        self._wrapper: WrappedPcm | None = None
         self.shown = 0
+        self._starts_gradually = self._video and first.discard and self._is_gradual(sample)
+        self.hidden_samples = [0, 0]
+        """Those at each end of an MP3 file."""
 
     def _parameter_changes(self) -> deque[tuple[int, bytes]]:
         """H.264 and HEVC can carry new parameters in a packet. Other codecs must keep theirs."""
@@ -103,6 +109,10 @@ class OutputTrack:
         Only `add_mux_stream` takes a frame rate, and only a template copies every codec parameter. So the
         template goes to a scratch stream, and a null bitstream filter copies the parameters from there.
         """
+        if self._pcm and self._container.muxer == "mpegts":
+            self._wrapper = WrappedPcm(output, self._template)
+            self._stream = self._wrapper.stream
+            return self._described(self._stream)
         with av.open(io.BytesIO(), "w", format="null") as scratch:
             model = copy_stream(scratch, self._template, self._container.muxer)
             try:
@@ -111,8 +121,11 @@ class OutputTrack:
                 raise av.InvalidDataError(0, str(error)) from None
             scratch.start_encoding()  # writes what `copy_stream` set into the stream's parameters
             av.bitstream.BitStreamFilterContext("null", model, stream)
-        tags = self.excerpt.flow.tags
         stream.time_base = 1 / rate if rate and self._container.muxer == "mxf" else self._template.time_base
+        return self._described(stream)
+
+    def _described(self, stream: Stream) -> Stream:
+        tags = self.excerpt.flow.tags
         stream.metadata.update(json.loads(tags.get(_tags.TRACK_METADATA, "{}")))
         if "language" in tags:
             stream.metadata["language"] = tags["language"]
@@ -163,8 +176,8 @@ class OutputTrack:
             packet.stream, packet.time_base, packet.is_keyframe = self._stream, tick, frame.keyframe
             packet.pts, packet.dts, packet.duration = max(pts + shift, last_dts), last_dts, end - pts
             if padding:
-                _skip_at_end(packet, padding)
-            yield frame.dts, packet
+                set_side_data(packet, "skip_samples", struct.pack("<IIH", 0, padding, 0))
+            yield from self._wrapper.wrapped(frame.dts, packet) if self._wrapper else [(frame.dts, packet)]
 
     def edits(self) -> list[Edit]:
         return [edit for run in self._runs for edit in run.edits()]
@@ -174,7 +187,11 @@ class OutputTrack:
         group: list[Sample] = []
         for frame in self._frames:
             sample = _sample(frame)
-            if sample.discard and not self._container.has_edit_list:
+            if sample.keyframe and group and group[0].keyframe and self._is_gradual(sample):
+                sample.keyframe = False  # or a player would start here, and skip the hidden frames it needs
+            # A player leaves out by itself the pictures that intra refresh has only begun to draw.
+            undrawn = not self.shown and self.excerpt.at_source_start and self._starts_gradually
+            if sample.discard and not self._container.has_edit_list and not undrawn:
                 if key is not None and sample.pts < key and not sample.keyframe:
                     continue  # an open GOP's leading picture, which nothing after it needs
                 raise self._cannot_hide(latest)
@@ -192,6 +209,10 @@ class OutputTrack:
                 group[0].data = _with_prefix(self.excerpt.codec, prefix, group[0].data, self._template)
             yield from ((held, 0) for held in group)
             group = []
+
+    def _is_gradual(self, sample: Sample) -> bool:
+        reader = picture_reader(self.excerpt.codec, self._template.codec_context.extradata)
+        return reader is not None and reader.read(sample.data, True).gradual
 
     def _cannot_hide(self, near: int) -> ValueError:
         codec = self.excerpt.codec
@@ -212,6 +233,10 @@ class OutputTrack:
         for frame in self._frames:
             sample = _sample(frame)
             end = sample.pts + sample.duration
+            if self._container.muxer == "mp3":
+                if self._keeps_for_mp3(sample):
+                    yield sample, 0
+                continue
             if end <= excerpt.start:
                 # Without an edit list only the source's own priming is kept, as FFmpeg would keep it.
                 if not hides and not (sample.discard and end >= excerpt.start - _AUDIO_PRE_ROLL):
@@ -225,6 +250,18 @@ class OutputTrack:
             padded = end >= excerpt.end and self._container.is_matroska
             yield sample, self._padding(sample) if padded and excerpt.codec == "opus" else 0
         yield from ((sample, 0) for sample in trailing if hides)
+
+    def _keeps_for_mp3(self, sample: Sample) -> bool:
+        """It also counts the samples to hide. A frame draws on the bits of those before it."""
+        excerpt, rate = self.excerpt, self._template.codec_context.sample_rate
+        early = round((excerpt.start - sample.pts) * rate / SECOND)
+        if early > MOST_HIDDEN:
+            return False
+        per_frame = 1152 if rate >= 32000 else 576
+        self.hidden_samples[0] = max(self.hidden_samples[0], early)
+        self.hidden_samples[1] = max(per_frame - round((excerpt.end - sample.pts) * rate / SECOND), 0)
+        self.shown += early < per_frame
+        return True
 
     def _padding(self, sample: Sample) -> int:
         decoder = self._template.codec_context
@@ -260,10 +297,3 @@ def _with_prefix(codec: str, prefix: bytes, data: Chunk, template: Stream) -> by
     delimited = data[size] & 31 == 9 if codec == "h264" else data[size] >> 1 & 63 == 35
     at = size + int.from_bytes(data[:size]) if delimited else 0
     return b"".join((data[:at], prefix, data[at:]))
-
-
-def _skip_at_end(packet: Any, samples: int) -> None:
-    kind = packet_sidedata_type_from_literal("skip_samples")
-    side: Any = PacketSideData(kind, 10)  # type: ignore[call-arg]
-    side.update(struct.pack("<IIH", 0, samples, 0))
-    packet.set_sidedata(side)

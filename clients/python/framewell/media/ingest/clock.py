@@ -5,15 +5,16 @@ from collections.abc import Callable
 from fractions import Fraction
 
 _HZ = 90_000
-_WRAP = 1 << 33
+WRAP = 1 << 33
 _NEAR = 600 * _HZ
 _JITTER = _HZ // 2
+"""A smaller step back is no restart: other tracks may not share it, and a gap would put them out of sync."""
 _LEAST_GAP = _HZ
 """The gap left at a restart. Without it, a track that ended late would overlap one that starts early."""
 
 
-def _nearest(ticks: int, reference: int) -> int:
-    return reference + (ticks - reference + _WRAP // 2) % _WRAP - _WRAP // 2
+def nearest_wrap(ticks: int, reference: int) -> int:
+    return reference + (ticks - reference + WRAP // 2) % WRAP - WRAP // 2
 
 
 class TransportClock:
@@ -36,13 +37,13 @@ class TransportClock:
         if kind == "data":
             run, last = newest, self._latest
         at = dts + self._offsets[run]
-        if last is not None and abs(_nearest(at, last) - last) < _NEAR:
-            at = _nearest(at, last)
+        if last is not None and abs(nearest_wrap(at, last) - last) < _NEAR:
+            at = nearest_wrap(at, last)
         elif last is not None:
-            at += (last - self._offsets[run]) // _WRAP * _WRAP  # the wraps so far
+            at += (last - self._offsets[run]) // WRAP * WRAP  # the wraps so far
         if kind == "data":
             return at, at
-        if last is not None and track in self._tracks and self._restarted(at - last, kind, run < newest):
+        if last is not None and track in self._tracks and at - last < (0 if run < newest else -_JITTER):
             if run == newest:
                 self._begin_run(dts)
             run = len(self._offsets) - 1
@@ -50,11 +51,7 @@ class TransportClock:
         self._tracks[track] = run, at
         self._latest = at if self._latest is None else max(self._latest, at)
         self._lag = min(self._lag, time.monotonic() - at / _HZ)
-        return at + _nearest(pts - dts, 0), at
-
-    @staticmethod
-    def _restarted(step: int, kind: str, others_have: bool) -> bool:
-        return step < (0 if kind == "video" or others_have else -_JITTER)
+        return at + nearest_wrap(pts - dts, 0), at
 
     def _begin_run(self, dts: int) -> None:
         assert self._latest is not None

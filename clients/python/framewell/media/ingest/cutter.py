@@ -64,6 +64,10 @@ class Cutter:
             ready += self._release()
         return ready
 
+    def release_closed(self) -> list[Cut]:
+        """For when no sample that is still to come is shown before those so far."""
+        return self._release() if self._open and not self._open.samples[0].discard else []
+
     def drop_last(self) -> None:
         """Forget the last sample, before `finish`."""
         assert self._open

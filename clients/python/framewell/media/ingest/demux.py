@@ -1,6 +1,5 @@
 """Reading an input to its end, as segments of its tracks."""
 
-import math
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -10,8 +9,12 @@ import av
 
 from framewell.media.containers import bitstream
 from framewell.media.containers.header import Stream, codec_of
+from framewell.media.containers.mp3 import frame_length
 from framewell.media.containers.pyav import fraction
+from framewell.media.containers.sample_entry import source_entry_boxes
 from framewell.media.containers.segment import Sample
+from framewell.media.containers.structure import missing_bytes
+from framewell.media.ingest import side_data
 from framewell.media.ingest.clock import TransportClock
 from framewell.media.ingest.connection import Connection
 from framewell.media.ingest.cutter import Cut
@@ -24,14 +27,17 @@ from framewell.media.ingest.input import (
     timed_by_rate,
 )
 from framewell.media.ingest.live_clock import LiveClock
+from framewell.media.ingest.odd_packets import OddPackets
 from framewell.media.ingest.pipe import TAIL_BYTES, Pipe
 from framewell.media.ingest.track import Track, name_of
-from framewell.media.ingest.truncation import TransportTail, last_decodes, missing_bytes
+from framewell.media.ingest.truncation import TransportTail, last_decodes
 from framewell.model.words import counted
 
 # Just under two seconds and one, so that GOPs of about a second are cut alike at every rate.
 _FILE_SECONDS, _LIVE_SECONDS = 1.9, 0.75
 _KLV_HEADER = 26
+_BARE_FORMATS = ("mpeg", "aac", "ac3", "eac3", "mp3", "flac", "h264", "hevc", "mpegvideo", "m4v")
+"""These state no length, so only the last frame can show that they were cut."""
 
 
 class Demuxer:
@@ -55,6 +61,8 @@ class Demuxer:
             self.container = open_pipe(origin, name) if isinstance(origin, Pipe) else open_file(origin)
         self.problems: list[str] = []
         self.tracks: dict[int, Track] = {}
+        self._alphas: dict[int, Track] = {}
+        self._said: set[str] = set()
         if lacks_timestamps(self.container) != bool(rate):
             self.container.close()
             raise ValueError(
@@ -63,13 +71,25 @@ class Demuxer:
                 else f"{name} is a raw stream with no timestamps. Give its frame rate, such as --rate 25."
             )
         transport = self.container.format.name in ("mpegts", "mpeg")
+        seconds = _LIVE_SECONDS if live else _FILE_SECONDS
+        is_movie = "mp4" in self.container.format.name
         for stream in self.container.streams:
             if reason := _reason_to_leave_out(stream):
                 self._leave_out(stream, reason)
             elif stream.type in ("video", "audio") or codec_of(stream):
-                seconds = _LIVE_SECONDS if live else _FILE_SECONDS
+                has_boxes = is_movie and stream.type == "video"
+                boxes = source_entry_boxes(self.path, stream.id) if self.path and has_boxes else []
                 lossy = isinstance(origin, Connection)
-                self.tracks[stream.index] = Track(stream, seconds, transport, rate, lossy=lossy)
+                self.tracks[stream.index] = Track(
+                    stream, seconds, transport, rate, lossy=lossy, source_boxes=boxes
+                )
+                if side_data.has_alpha(stream):
+                    self._alphas[stream.index] = Track(stream, seconds, transport, lossy=lossy, is_alpha=True)
+        # An MP4 file's times are sums of durations. A recorder's clock must see each packet as it arrives.
+        unwatched = is_movie or isinstance(origin, Connection)
+        watched = [] if unwatched else [track.stream for track in self.tracks.values()]
+        self._odd_packets = OddPackets(watched, transport, seconds / 2)
+        self._missing = missing_bytes(self.path) if self.path else 0
         videos = [
             fraction(track.stream.guessed_rate) for track in self.tracks.values() if track.kind == "video"
         ]
@@ -77,6 +97,12 @@ class Demuxer:
             TransportClock(live, videos[0] if videos else None, self._restarted) if transport else None
         )
         self._damaged = self._partial = 0
+
+    @property
+    def all_tracks(self) -> list[Track]:
+        """With each alpha after its video."""
+        pairs = ((track, self._alphas.get(index)) for index, track in self.tracks.items())
+        return [track for pair in pairs for track in pair if track]
 
     def _leave_out(self, stream: Stream, reason: str) -> None:
         essence = stream.type in ("video", "audio") and not _is_cover(stream)
@@ -90,14 +116,8 @@ class Demuxer:
     def cuts(self, progress: Callable[[int], object]) -> Iterator[tuple[Track, Cut]]:
         suspects: dict[int, Any] = {}
         """Each track's corrupt packet, held until its next one. If none comes, it was a partial frame."""
-        cut_at = math.inf
-        if (
-            isinstance(self._origin, Path)
-            and self.container.format.name == "mxf"
-            and missing_bytes(self._origin)
-        ):
-            cut_at = self._origin.stat().st_size - _KLV_HEADER  # FFmpeg does not flag its partial frame
-        packets = self._packets()
+        is_mxf = self.container.format.name == "mxf"
+        packets = self._odd_packets.repaired(self._packets())
         if self.live_clock:
             ticks = {index: (track.kind, track.tick) for index, track in self.tracks.items()}
             packets = self.live_clock.retimed(packets, ticks)
@@ -109,19 +129,54 @@ class Demuxer:
             if index in suspects:
                 self._damaged += 1
                 yield from self._add(suspects.pop(index))
-            if (packet.is_corrupt and not self._clock) or (packet.pos or 0) + packet.size > cut_at:
+            if (packet.is_corrupt and not self._clock) or (is_mxf and self._runs_into_cut(packet)):
                 suspects[index] = packet
             else:
                 self._damaged += packet.is_corrupt
                 yield from self._add(packet)
         self._partial += len(suspects)
+        for track in self.all_tracks:
+            yield from ((track, cut) for cut in track.flush())
         self._check_end()
-        for track in self.tracks.values():
+        for track in self.all_tracks:
             yield from ((track, cut) for cut in track.cutter.finish())
             self._report_losses(track)
 
+    def _runs_into_cut(self, packet: Any) -> bool:
+        """FFmpeg does not flag the partial frame at the end of an MXF file."""
+        origin = self._origin
+        if isinstance(origin, Pipe):
+            size = origin.size if origin.ended and origin.structure.missing_bytes() else None
+        else:
+            size = self.path.stat().st_size if self.path and self._missing else None
+        return size is not None and (packet.pos or 0) + packet.size > size - _KLV_HEADER
+
+    def _lose(self, problem: str) -> None:
+        if problem not in self._said:
+            self._said.add(problem)
+            self.problems.append(problem)
+            if isinstance(self._origin, Pipe):  # its end may be weeks away
+                self._note(problem)
+
+    def _demuxed(self) -> Iterator[Any]:
+        if self._rate and not (self.path and all(track.knows_order for track in self.tracks.values())):
+            yield from timed_by_rate(self.container, self._rate)
+            return
+        streams = self.container.streams if self.container.format.name == "mpegts" else ()
+        unnamed = {s.index: s for s in streams if s.type != "audio" and codec_of(s) in (None, "bin_data")}
+        for packet in self.container.demux():
+            if self._rate:
+                packet.pts = packet.dts = None  # FFmpeg's guesses, at another rate
+            if (stream := unnamed.pop(packet.stream_index, None)) and side_data.may_be_sound_or_video(packet):
+                fate = "is kept only as data" if stream.index in self.tracks else "was not kept"
+                self._lose(
+                    f"{name_of(stream)} of {self.name} may be sound, but its codec is unknown, so it {fate}. "
+                    f"{side_data.UNNAMED_CURE}."
+                )
+            yield packet
+
     def _packets(self) -> Iterator[Any]:
-        packets = timed_by_rate(self.container, self._rate) if self._rate else self.container.demux()
+        packets = self._demuxed()
         if isinstance(self._origin, Connection):
             yield from self._origin.watched(packets, self.tracks)
             return
@@ -143,18 +198,28 @@ class Demuxer:
         pts, dts = packet.pts, packet.dts
         if self._clock and not self.live_clock and (pts is not None or dts is not None):
             known = dts if dts is not None else pts
-            kind = track.kind if dts is not None or track.kind != "video" else "unordered"
-            pts, dts = self._clock.place(packet.stream_index, known if pts is None else pts, known, kind)
+            placed, dts = self._clock.place(
+                packet.stream_index, known if pts is None else pts, known, track.kind
+            )
+            pts = None if pts is None and track.kind == "video" else placed
+        alpha = self._alphas.get(packet.stream_index)
+        for lost in side_data.not_kept(packet, alpha is not None):
+            self._lose(f"{track.name} of {self.name} was kept without its {lost}.")
         try:
             cuts = track.add(packet, pts, dts)
         except ValueError as error:
             self._leave_out(track.stream, str(error))
-            cuts = self.tracks.pop(packet.stream_index).cutter.finish()
+            cuts = track.flush() + self.tracks.pop(packet.stream_index).cutter.finish()
         yield from ((track, cut) for cut in cuts)
+        if alpha and (beside := side_data.alpha_packet(packet)):
+            yield from ((alpha, cut) for cut in alpha.add(beside, pts, dts))
 
     def _check_end(self) -> None:
         origin = self._origin
-        missing = missing_bytes(origin) if isinstance(origin, Path) else 0
+        missing = origin.structure.missing_bytes() if isinstance(origin, Pipe) else self._missing
+        if self.container.format.name in _BARE_FORMATS:
+            for track in self.tracks.values():
+                self._trim(track, False)
         ends_mid_packet = self.container.format.name == "mpegts" and self._trim_transport()
         if not (missing or ends_mid_packet or self._partial):
             pass
@@ -184,13 +249,15 @@ class Demuxer:
                 file.seek(max(origin.stat().st_size - TAIL_BYTES, 0))
                 tail = TransportTail(file.read())
         for track in self.tracks.values():
-            samples = track.cutter.pending
-            if track.kind == "data" or not samples or tail.ends_padded(track.stream.id):
-                continue
-            if not _last_is_whole(track, samples, tail):
-                track.cutter.drop_last()
-                self._partial += 1
+            if not tail.ends_padded(track.stream.id):
+                self._trim(track, tail.ends_mid_packet)
         return tail.ends_mid_packet
+
+    def _trim(self, track: Track, ends_mid_packet: bool) -> None:
+        samples = track.cutter.pending
+        if track.kind != "data" and samples and not _last_is_whole(track, samples, ends_mid_packet):
+            track.cutter.drop_last()
+            self._partial += 1
 
     def _report_losses(self, track: Track) -> None:
         where = f"{track.name} of {self.name}"
@@ -198,10 +265,12 @@ class Demuxer:
             self._note(
                 f"{where}: left out {track.before_keyframe} undecodable frames before the first keyframe."
             )
-        elif not track.header and track.kind != "data":
+        elif not track.header and track.kind != "data" and (track.packets or not track.is_alpha):
             self._leave_out(
                 track.stream, f"it has no {'keyframe' if track.before_keyframe else 'whole frame'}"
             )
+        if repairs := max(track.glitches.repairs, self._odd_packets.repairs(track.stream.index)):
+            self._note(f"{where}: corrected {counted(repairs, 'timestamp')} that did not fit the others.")
         if track.wrong_codec:
             self.problems.append(f"{where}: dropped {track.wrong_codec} packets that are not {track.codec}.")
         if track.cutter.overlapping:
@@ -210,10 +279,14 @@ class Demuxer:
             )
 
 
-def _last_is_whole(track: Track, samples: list[Sample], tail: TransportTail) -> bool:
+def _last_is_whole(track: Track, samples: list[Sample], ends_mid_packet: bool) -> bool:
     if track.kind == "video":
-        return not tail.ends_mid_packet and last_decodes(track.header, samples)
+        return not ends_mid_packet and last_decodes(track.header, samples)
     last = bytes(track.last_packet)
+    if track.codec == "mp3":
+        return frame_length(last) <= len(last)
+    if track.codec == "flac":
+        return last_decodes(track.header, samples)
     if bitstream.is_adts(last):
         return bitstream.adts_length(last) <= len(last)
     if track.codec in ("ac3", "eac3", "mp2") and len(samples) > 1:  # frames of one size, but for padding
@@ -229,5 +302,7 @@ def _reason_to_leave_out(stream: Stream) -> str | None:
     if _is_cover(stream) or stream.type == "attachment":
         return "it is an attachment, with no timeline"
     if stream.type in ("video", "audio"):
-        return None if is_described(stream) else "its codec or parameters are unknown"
+        may_be_unnamed = stream.type == "audio" and stream.container.format.name == "mpegts"
+        cure = f". {side_data.UNNAMED_CURE}" if may_be_unnamed else ""
+        return None if is_described(stream) else f"its codec or parameters are unknown{cure}"
     return None if codec_of(stream) or "timecode" in stream.metadata else "its format is unknown"

@@ -47,6 +47,8 @@ def describe(track: Track, rate: Fraction | None) -> dict[str, Any]:
         _tags.DISPOSITION: str(int(stream.disposition)),
         _tags.TRACK_METADATA: metadata_tag(stream.metadata),
     }
+    if track.is_alpha:
+        tags |= {_tags.ALPHA: "true", _tags.DISPOSITION: "0"}
     if (language := valid_text(stream.metadata).get("language", "und")) != "und":
         tags["language"] = language
     fields = {"format": format_urn(track.kind), "codec": media_type(track.kind, track.codec), "tags": tags}

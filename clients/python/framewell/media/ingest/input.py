@@ -11,10 +11,11 @@ from typing import Any
 import av
 from av.container import InputContainer
 
-from framewell.media.containers.header import Stream, packet_of
+from framewell.media.containers.header import Stream, codec_of, packet_of
 from framewell.media.containers.pyav import open_input
+from framewell.media.containers.structure import missing_bytes
 from framewell.media.ingest.pipe import Pipe
-from framewell.media.ingest.truncation import missing_bytes
+from framewell.media.ingest.side_data import UNNAMED_CURE
 
 _OPTIONS = {
     "protocol_whitelist": "file",  # a playlist must not send us to the network
@@ -41,7 +42,7 @@ def open_file(path: Path) -> InputContainer:
             raise ValueError(f"{path} is empty. Nothing was stored.")
     try:
         container = open_input(f"file:{path.resolve()}", container_options=_OPTIONS)
-        return _checked(container)
+        return _checked(container, str(path))
     except av.FFmpegError:
         if missing := missing_bytes(path):
             raise ValueError(
@@ -60,7 +61,7 @@ def open_pipe(pipe: Pipe, name: str) -> InputContainer:
             essence = [s for s in container.streams if s.type in ("video", "audio") and s.codec_context]
             if (essence and all(map(is_described, essence))) or pipe.ended or size == _PROBES[-1][1]:
                 pipe.forget()
-                return _checked(container)
+                return _checked(container, name)
         except av.FFmpegError:
             break
         container.close()
@@ -69,9 +70,14 @@ def open_pipe(pipe: Pipe, name: str) -> InputContainer:
     raise _not_media(name, " Through a pipe, send MPEG-TS or Matroska.")
 
 
-def _checked(container: InputContainer) -> InputContainer:
+def _checked(container: InputContainer, name: str) -> InputContainer:
     if container.format.name in _TEXT_FORMATS or not any(map(is_described, container.streams)):
+        unnamed = container.format.name == "mpegts" and "bin_data" in map(codec_of, container.streams)
         container.close()
+        if unnamed:
+            raise ValueError(
+                f"{name} has only a track of an unknown codec. Nothing was stored. {UNNAMED_CURE}."
+            )
         raise av.InvalidDataError(0, "no video or audio")
     return container
 

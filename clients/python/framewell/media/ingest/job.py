@@ -141,7 +141,11 @@ class Job:
                 chunks = read_original(self.client._service, id, facts.st_size)
                 for _ in checked(chunks, result.original.xxh64, str(path)):
                     pass
-            result.tracks.append("Verified: every frame reads back the same as in the file.")
+            result.tracks.append(
+                "Not verified: what was stored reads back right, but the tracks are not all of the file."
+                if result.problems
+                else "Verified: every frame reads back the same as in the file."
+            )
         return result
 
     def _write(self, deliveries: Iterable[Delivery], destination: Destination) -> None:

@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
+from framewell.media.containers.structure import Structure
 from framewell.media.ingest.programme_tables import ProgrammeTables
 
 TAIL_BYTES = _PIPE_BYTES = 1 << 20
@@ -33,6 +34,7 @@ class Pipe:
         self._again: deque[bytes] = deque()
         self._deadline: float | None = None
         self._tail = bytearray()
+        self.structure = Structure()
         self.size = self._read_late = self._opened_at = 0
         self.ended = False
 
@@ -84,6 +86,7 @@ class Pipe:
             data, self._after_pause, self.paused = data[:change], data[change:], True
         self.size += len(data)
         self._tail += data
+        self.structure.feed(data)
         del self._tail[:-TAIL_BYTES]
         return data
 

@@ -75,7 +75,14 @@ class Placement:
             dts = stamp(self.ns(sample.dts) - ts_offset) if reordered else None
             rows.append(
                 FrameRow(
-                    stamp(start - ts_offset), offset, size, duration, sample.keyframe, dts, sample.discard
+                    stamp(start - ts_offset),
+                    offset,
+                    size,
+                    duration,
+                    sample.keyframe,
+                    dts,
+                    sample.discard,
+                    sample.gradual,
                 )
             )
             offset += size

@@ -15,6 +15,7 @@ from framewell.media.containers.segment import Sample
 from framewell.media.ingest.cutter import Cut
 from framewell.media.ingest.demux import Demuxer
 from framewell.media.ingest.describe import describe, metadata_tag
+from framewell.media.ingest.input import lacks_timestamps
 from framewell.media.ingest.placement import Placement, Segment
 from framewell.media.ingest.timecode import timecode_tags
 from framewell.media.ingest.track import Track
@@ -52,7 +53,7 @@ class Plan:
         self, demuxer: Demuxer, id: str, label: str, start: Timestamp | None, by_clock: bool
     ) -> None:
         self._demuxer, self.id, self._label, self._start, self._by_clock = demuxer, id, label, start, by_clock
-        self._tracks = list(demuxer.tracks.values())
+        self._tracks = demuxer.all_tracks
         self._shift: Fraction | None = None
         self._timecode_tags: dict[str, str] = {}
         self._flows: dict[Track, _PlannedFlow] = {}
@@ -63,11 +64,17 @@ class Plan:
         for track, cut in self._demuxer.cuts(progress):
             early.append((track, cut))
             if self._shift is None:
-                if track.kind == "data" and len(early) < _MOST_EARLY_PACKETS:
+                # The first pictures are held for a moment, until their times are sure.
+                held = any(t.kind == "video" and t.header and not t.cutter.pending for t in self._tracks)
+                waits = track.kind == "data" or (held and track.kind == "audio")
+                if waits and len(early) < _MOST_EARLY_PACKETS:
                     continue
-                self._fix_times(track, cut)
+                self._fix_times(*next(item for item in early if item[0].kind == "video" or item[0] is track))
             yield from (self._deliver(*item) for item in early)
             early.clear()
+        if early and (sound := next((item for item in early if item[0].kind == "audio"), None)):
+            self._fix_times(*sound)
+            yield from (self._deliver(*item) for item in early)
 
     def _fix_times(self, cut_track: Track, cut: Cut) -> None:
         """Choose the shift that puts the first picture at `start`, or with no video, the first sound."""
@@ -76,7 +83,8 @@ class Plan:
         samples = cut.samples if lead is cut_track else lead.cutter.pending
         first = Fraction(_shown_from(lead, samples), lead.timescale)
         rate = lead.rate(samples)
-        target = first
+        # A raw stream may begin with pictures that cannot be shown.
+        target = Fraction(0) if lacks_timestamps(self._demuxer.container) else first
         if self._by_clock:
             assert self._demuxer.live_clock
             target = self._demuxer.live_clock.anchor(first, rate)
@@ -115,7 +123,7 @@ class Plan:
         alone = len(self._tracks) == 1
         placement = Placement(track.timescale, self._shift)
         planned = self._flows[track] = _PlannedFlow(
-            self.id if alone else _track_flow_id(self.id, track.stream.index), placement
+            self.id if alone else _track_flow_id(self.id, track), placement
         )
         document = describe(track, track.rate(samples))
         document["tags"][_tags.START] = format_ns(placement.ns(_shown_from(track, samples)))
@@ -126,10 +134,10 @@ class Plan:
             document["tags"] |= self._file_tags()
             documents[planned.id] = document | {"label": self._label}
         else:
-            alike = [other for other in self._tracks if other.kind == track.kind]
-            role = track.kind if len(alike) == 1 else f"{track.kind} {alike.index(track) + 1}"
+            alike = [other for other in self._tracks if other.role == track.role]
+            role = track.role if len(alike) == 1 else f"{track.role} {alike.index(track) + 1}"
             documents[planned.id] = document | {"label": f"{self._label} ({role})"}
-            members = [{"id": self._flows[t].id, "role": t.kind} for t in self._tracks if t in self._flows]
+            members = [{"id": self._flows[t].id, "role": t.role} for t in self._tracks if t in self._flows]
             multi = {"format": format_urn("multi"), "flow_collection": members, "tags": self._file_tags()}
             documents[self.id] = multi | {"label": self._label}
         self._documents = documents
@@ -184,5 +192,6 @@ def _shown_from(track: Track, samples: list[Sample]) -> int:
     return min((sample.pts for sample in samples if not sample.discard), default=max(samples[0].pts, 0))
 
 
-def _track_flow_id(id: str, index: int) -> str:
-    return str(uuid.UUID(bytes=uuid.uuid5(uuid.UUID(id), f"track {index}").bytes, version=4))
+def _track_flow_id(id: str, track: Track) -> str:
+    name = f"{'alpha' if track.is_alpha else 'track'} {track.stream.index}"
+    return str(uuid.UUID(bytes=uuid.uuid5(uuid.UUID(id), name).bytes, version=4))

@@ -1,48 +1,11 @@
-"""Telling that an input was cut short. FFmpeg takes that for an ordinary end."""
+"""Telling that an input with no stated length was cut short. FFmpeg takes that for an ordinary end."""
 
-import os
-from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 
 import av
 
-from framewell.media.containers.boxes import file_boxes
 from framewell.media.containers.header import open_mp4, packet_of
 from framewell.media.containers.segment import Sample
-
-_MATROSKA_SEGMENT = bytes.fromhex("18538067")
-_MXF_HEADER_PARTITION = bytes.fromhex("060e2b34020501010d0102010102")
-_MOVIE_BOXES = (b"moov", b"mdat", b"moof")
-
-
-def missing_bytes(path: Path) -> int:
-    """How much shorter a file is, at least, than its own structure says."""
-    with path.open("rb") as file:
-        declared = _declared_size(file)
-        return max(declared - file.seek(0, os.SEEK_END), 0)
-
-
-def _declared_size(file: BinaryIO) -> int:
-    head = file.read(4096)
-    if head[4:8] in (b"ftyp", b"wide", b"free", *_MOVIE_BOXES):
-        ends = [
-            each.end + 8 * (each.kind == b"moof") for each in file_boxes(file) if each.kind in _MOVIE_BOXES
-        ]
-        return max(ends, default=0)
-    if head.startswith(b"RIFF"):
-        size = int.from_bytes(head[4:8], "little")
-        return size + 7 if size < 0x7FFFF000 else 0  # a writer that cannot seek leaves a huge size
-    if head.startswith(bytes.fromhex("1a45dfa3")) and 0 < (at := head.find(_MATROSKA_SEGMENT) + 4) < len(
-        head
-    ):
-        width = 9 - head[at].bit_length()
-        unknown = (1 << 7 * width) - 1
-        size = int.from_bytes(head[at : at + width]) & unknown
-        return 0 if size == unknown else at + width + size
-    if head.startswith(_MXF_HEADER_PARTITION) and len(head) > 64:
-        pack = 17 + (head[16] & 0x7F if head[16] & 0x80 else 0)
-        return int.from_bytes(head[pack + 24 : pack + 32]) + 16  # where the footer's key ends
-    return 0
 
 
 class TransportTail:
@@ -71,9 +34,11 @@ class TransportTail:
 
 def last_decodes(header: bytes, samples: list[Sample]) -> bool:
     """Whether the last of a track's samples decodes with no error."""
-    start = max((n for n, sample in enumerate(samples) if sample.keyframe), default=0)
+    starts = (n for n, s in enumerate(samples) if s.keyframe and not s.gradual and s.pts <= samples[-1].pts)
+    if (start := max(starts, default=None)) is None:
+        return True  # there is no telling
     with open_mp4(header) as template:
-        decoder = template.streams.video[0].codec_context
+        decoder: Any = template.streams[0].codec_context
         decoder.thread_count = 1
         decoder.options = {"err_detect": "explode"}
         pictures = []
