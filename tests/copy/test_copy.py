@@ -17,7 +17,7 @@ from framewell_service.store import observed
 from tests.api.remote import TICK, RemoteFlow, http, numbered, ok, refused
 from tests.cli.running import Command
 from tests.compatibility import answers as compatibility
-from tests.copy.conftest import clip, contents, copy, frames_in, framewell, keys
+from tests.copy.conftest import clip, contents, copy, flip, frames_in, framewell, keys
 from tests.damage.conftest import SMALL_TAILS, entry
 from tests.servers import MinIO, StoreLocation
 from tests.servers.s3 import ACCESS_KEY, SECRET_KEY
@@ -195,7 +195,10 @@ def test_a_damaged_object_is_named_and_left_out_until_it_is_mended(scene, target
     flow = scene.recorded(3)
     bad = key_of(flow, 1)
     sound = raw.read(scene.location, bad)
-    getattr(scene, damage)(bad)
+    if damage == "lose":
+        scene.lose(bad)
+    else:
+        flip(scene.location, bad, b"frame 1")
     for _ in range(2):
         said = framewell("copy", scene.location.url, target.url, status=1)
         assert f"flow {flow.id}: The object {bad}" in said

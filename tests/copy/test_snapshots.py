@@ -4,7 +4,7 @@ import pytest
 
 from framewell_service.keys import object_key
 from tests.api.remote import numbered, ok
-from tests.copy.conftest import copy, frames_in, framewell, keys
+from tests.copy.conftest import copy, flip, frames_in, framewell, keys
 from tests.maintenance.test_snapshots import remove, take
 from tests.store import raw
 
@@ -44,7 +44,10 @@ def test_damage_to_what_only_a_snapshot_keeps_is_named_until_it_is_mended(scene,
     scene.gc(-3600)
     (bad,) = [first] if kind == "object" else keys(scene.location, kind)
     sound = raw.read(scene.location, bad)
-    scene.garble(bad)
+    if kind == "object":
+        flip(scene.location, bad, b"frame 0")
+    else:
+        scene.garble(bad)
     for _ in range(2):
         (fault,) = copy(scene.location, target)[1]
         assert bad in fault

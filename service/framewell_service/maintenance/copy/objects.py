@@ -1,4 +1,4 @@
-"""Copying one object. It appears in the target only once all its bytes have passed their checksums."""
+"""Copying one object. It appears in the target only once all that is in use has passed its checksums."""
 
 import asyncio
 import math
@@ -7,9 +7,11 @@ from contextlib import aclosing
 from weakref import WeakValueDictionary
 
 from framewell.model.crc import RunningCrc
+from framewell.model.stream_format import HAS_CRC
 from framewell_service.errors import Damaged, Unavailable
 from framewell_service.keys import object_key
 from framewell_service.maintenance.copy.target import Target
+from framewell_service.maintenance.frames_in_use import may_be_in_use
 from framewell_service.objects.copied_crc import read_copied_crc, write_copied_crc
 from framewell_service.objects.frame_check import FrameCheck
 from framewell_service.objects.record import StoredObject
@@ -54,10 +56,11 @@ class ObjectCopier:
     async def _try(self, stored: StoredObject, content_type: str) -> str | None:
         """What is wrong with the source's bytes, if anything."""
         transfer, key = self._target.services.transfer, object_key(stored.name)
-        for _ in range(_READS):
+        for failures in range(_READS + 1):
             await self._target.confirm()
             try:
-                async with aclosing(self._checked(stored, crc := RunningCrc())) as chunks:
+                as_it_is = await self._crc_despite_damage(stored) if failures == _READS else None
+                async with aclosing(self._checked(stored, crc := RunningCrc(), as_it_is)) as chunks:
                     await transfer.upload(key, chunks, stored.size, content_type, crc=crc)
                 return None
             except Missing:
@@ -70,9 +73,34 @@ class ObjectCopier:
                 continue
         return "fails its CRC"
 
-    async def _checked(self, stored: StoredObject, crc: RunningCrc) -> AsyncGenerator[Bytes]:
-        """The upload passes each chunk to `crc`, so that one pass serves both stores."""
-        source, key, expected = self._source, object_key(stored.name), stored.crc32c
+    async def _crc_despite_damage(self, stored: StoredObject) -> int:
+        """Of the object as it now is. Raises `_WrongBytes` unless each frame in use passes its own CRC."""
+        check, crc = FrameCheck(stored), RunningCrc()
+        if not check.has_crcs:
+            raise _WrongBytes
+        async with aclosing(self._read(stored)) as chunks:
+            async for chunk in chunks:
+                check.update(chunk)
+                crc.update(chunk)
+        unproven = {start for start, _ in check.wrong_or_lacking()}
+        if stored.crc32c not in (None, crc.value):
+            table = stored.table
+            unproven |= {
+                at for at, flags in zip(table.offsets, table.flags, strict=True) if not flags & HAS_CRC
+            }
+        if unproven and await may_be_in_use(self._source, stored.name, unproven):
+            raise _WrongBytes
+        return crc.value
+
+    async def _checked(
+        self, stored: StoredObject, crc: RunningCrc, as_it_is: int | None
+    ) -> AsyncGenerator[Bytes]:
+        """The upload passes each chunk to `crc`, so that one pass serves both stores.
+
+        `as_it_is` replaces the record's checksums, so a bit flipped in one read is still not stored.
+        """
+        source, key = self._source, object_key(stored.name)
+        expected = stored.crc32c if as_it_is is None else as_it_is
         frames = FrameCheck(stored) if expected is None else None
         if has_none := frames is not None and not frames.has_crcs:
             if (stat := await source.store.stat(key)) is None:
@@ -80,22 +108,28 @@ class ObjectCopier:
             if stat.size != stored.size:
                 raise Changed(key)
             expected = await read_copied_crc(source.store, source.root, stored)
+        async with aclosing(self._read(stored)) as chunks:
+            async for chunk in chunks:
+                if frames:
+                    frames.update(chunk)
+                    if frames.wrong:
+                        raise _WrongBytes
+                self._on_bytes(len(chunk))
+                yield chunk
+        if expected not in (None, crc.value):
+            raise _WrongBytes
+        if has_none:
+            await write_copied_crc(self._target.store, stored, crc.value)
+
+    async def _read(self, stored: StoredObject) -> AsyncGenerator[Bytes]:
+        source, key = self._source, object_key(stored.name)
         reading = source.transfer.read(key, 0, stored.size, source.reader.etag_of(stored), cached=False)
         try:
             async with aclosing(reading) as chunks:
                 async for chunk in chunks:
-                    if frames:
-                        frames.update(chunk)
-                        if frames.wrong:
-                            raise _WrongBytes
-                    self._on_bytes(len(chunk))
                     yield chunk
         except Unavailable as error:
             if source.store.traits.remote:
                 raise
             # A bad sector must not stop the rest from being copied.
             raise Damaged(str(error)) from None
-        if expected not in (None, crc.value):
-            raise _WrongBytes
-        if has_none:
-            await write_copied_crc(self._target.store, stored, crc.value)
