@@ -13,16 +13,14 @@ from framewell.model.time import format_ns
 from framewell_service.errors import Damaged, Unavailable
 from framewell_service.index import Reader
 from framewell_service.keys import object_key
+from framewell_service.maintenance.frames_in_use import frames_in_use, segments_using
 from framewell_service.objects.copied_crc import read_copied_crc
 from framewell_service.objects.reading import RUN_BYTES, next_run
 from framewell_service.objects.record import Frame, StoredObject
 from framewell_service.objects.restoring import Pace
-from framewell_service.objects.rows import uses_of
 from framewell_service.root import read_root
 from framewell_service.services import Services
-from framewell_service.timeline import rows
-from framewell_service.timeline.decoding import decode_order
-from framewell_service.timeline.timeline import Timeline
+from framewell_service.store import Stat
 
 _READS_AT_ONCE = 8
 _FRAMES_AT_ONCE = 4096
@@ -64,19 +62,15 @@ class MediaCheck:
         self._paid_until = 0.0
 
     async def check(self, stored: StoredObject, *, was_damaged: bool) -> Verdict:
-        key, fault, record = object_key(stored.name), None, stored
+        key, record = object_key(stored.name), stored
         if stored.crc32c is None and not stored.columns:
             crc = await read_copied_crc(self._services.store, self._services.root, stored)
             stored = replace(stored, crc32c=crc)
-        try:
-            stat = await self._services.store.stat(key)
-        except Unavailable:
-            await read_root(self._services.store)
-            stat = None
-        if stat is None or stat.size != stored.size:
-            fault = f"has {stat.size} bytes, not {stored.size}" if stat else "is missing or cannot be read"
-        elif (
-            self._quick
+        stat, fault = await self._stat(stored)
+        if (
+            stat
+            and not fault
+            and self._quick
             and not was_damaged
             and self._services.reader.etag_of(stored) in ("", stat.etag)
             # Another CRC proves nothing yet: an object that was mended has one, and its frames are right.
@@ -88,6 +82,8 @@ class MediaCheck:
             async with self._reads:
                 if await self._mend(record, self._pace):
                     return Verdict(True, set(), None)
+            # It may be back all the same, with damage only in frames that have been deleted.
+            _, fault = await self._stat(stored)
         suspects, has_crc, runs = set[int](), True, _runs(stored)
         while some := list(islice(runs, _READS_AT_ONCE)):
             for run, error in zip(some, await asyncio.gather(*map(self._read, some)), strict=True):
@@ -99,23 +95,28 @@ class MediaCheck:
 
     async def faults_in(self, flow: Reader, stored: StoredObject, verdict: Verdict) -> AsyncIterator[str]:
         """A damaged frame that the flow has deleted is no fault."""
-        named, is_used = set[int](), False
-        async for page in flow.pages(uses_of(stored.name, 256)):
-            for value in filter(None, await flow.get_many([rows.segment_key_of_use(key) for key, _ in page])):
-                segment, is_used = rows.decode_segment(value), True
-                async for frames in decode_order(Timeline(flow), segment.start, segment.end):
-                    for frame in frames:
-                        is_suspect = frame.object.name == stored.name and frame.offset in verdict.suspects
-                        if (
-                            is_suspect
-                            and frame.timestamp not in named
-                            and (error := await self._read([frame]))
-                        ):
-                            named.add(frame.timestamp)
-                            yield str(error)
+        named = set[int]()
+        async for frame in frames_in_use(flow, stored.name):
+            is_suspect = frame.offset in verdict.suspects and frame.timestamp not in named
+            if is_suspect and (error := await self._read([frame])):
+                named.add(frame.timestamp)
+                yield str(error)
         # No frame shows a lost initialisation object, or a file that is cut after its last frame.
-        if is_used and verdict.fault and not named:
-            yield verdict.fault
+        if verdict.fault and not named:
+            async for _ in segments_using(flow, stored.name):
+                yield verdict.fault
+                return
+
+    async def _stat(self, stored: StoredObject) -> tuple[Stat | None, str | None]:
+        """With what that alone shows to be wrong."""
+        try:
+            stat = await self._services.store.stat(object_key(stored.name))
+        except Unavailable:
+            await read_root(self._services.store)
+            stat = None
+        if stat is None:
+            return None, "is missing or cannot be read"
+        return stat, None if stat.size == stored.size else f"has {stat.size} bytes, not {stored.size}"
 
     async def _read(self, run: list[Frame]) -> Damaged | None:
         reader = self._services.reader
