@@ -12,6 +12,7 @@ _NOT_KEPT = {
     "palette": "palette",
     "encryption_info": "encryption parameters",
 }
+_HOLD_THEIR_PALETTE = {"png", "apng", "gif", "bmp", "tiff", "targa", "pcx", "mjpeg", "jpeg2000"}
 _PRIVATE_STREAM, _SOUND_AND_VIDEO = 0xBD, range(0xC0, 0xF0)
 UNNAMED_CURE = (
     "MPEG-TS cannot name G.711 or plain PCM. Send Matroska instead (ffmpeg -f matroska), "
@@ -38,7 +39,12 @@ def alpha_packet(packet: Any) -> Any | None:
 
 def not_kept(packet: Any, alpha_kept: bool) -> list[str]:
     kinds = (kind for kind in _NOT_KEPT if packet.has_sidedata(kind))
-    return [_NOT_KEPT[kind] for kind in kinds if not (alpha_kept and kind == _ADDITION)]
+    return [
+        _NOT_KEPT[kind]
+        for kind in kinds
+        if not (kind == _ADDITION and alpha_kept)
+        and not (kind == "palette" and codec_of(packet.stream) in _HOLD_THEIR_PALETTE)
+    ]
 
 
 def may_be_sound_or_video(packet: Any) -> bool:
