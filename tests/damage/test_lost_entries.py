@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from framewell_service.keys import object_key
 from framewell_service.log import Entry
+from framewell_service.maintenance.damage.rollback import roll_back
+from framewell_service.maintenance.damage.survey import Survey
 from tests.api.remote import TICK, numbered, ok
 from tests.damage.conftest import entry, is_refused, takes_more
 from tests.servers import wait_until
@@ -176,11 +178,29 @@ def test_follower_goes_on_from_its_cursor_after_a_rollback(scene):
     with flow.follow() as following:
         flow.write(numbered([4]))
         following.take(1)
-    scene.lose(entry(flow.log, 4))
+    with scene.unwitnessed():
+        scene.lose(entry(flow.log, 4))
     scene.run(f"rollback {flow.id}")
     with flow.follow(cursor=following.cursor) as resumed:
         ok(flow.put(4 * TICK, b"again"), 201)
         assert [frame.data for frame in resumed.take(1)] == [b"again"]
+
+
+def test_rollback_gives_way_when_the_service_saves_the_lost_entry_meanwhile(scene):
+    flow, said = scene.recorded(4), []
+    scene.lose(entry(flow.log, 4))
+
+    def say(line):
+        said.append(line)
+        if line.startswith("Waiting"):
+            is_refused(flow)
+
+    assert not scene.offline(
+        lambda services: roll_back(Survey(services, None, say), [flow.id], dry_run=False)
+    )
+    assert "gives up nothing" in said[-1]
+    scene.run("scrub --repair")
+    takes_more(flow, range(4))
 
 
 def test_deleted_flow_that_loses_entries_stays_deleted(scene):

@@ -64,7 +64,7 @@ async def collect(processes):
     horizon = Horizon(math.inf, math.inf, (await table.view()).position)
     floor, _ = await trimmer.raise_floor(table, horizon, ended=False)
     await asyncio.sleep(processes.root.floor_period)
-    await trimmer.sweep(table.log, floor)
+    await trimmer.sweep(table.log, floor, [])
 
 
 @pytest.mark.parametrize("seed", range(2))

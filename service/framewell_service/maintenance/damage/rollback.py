@@ -26,18 +26,15 @@ async def roll_back(survey: Survey, wanted: Sequence[str], *, dry_run: bool) -> 
     await survey.read_catalogue()
     if not survey.has_catalogue:
         raise Damaged("The catalogue is damaged. Run `framewell scrub --repair` first.")
-    reports: list[LogReport] = []
-    for name in await survey.find(wanted) if wanted else survey.flow_logs():
-        report = await survey.check(name)
-        if report.loss:
-            reports.append(report)
-        elif not report.is_sound:
-            survey.say(f"{survey.title(name)}: `framewell scrub --repair` mends it, and gives up nothing.")
+    names = await survey.find(wanted) if wanted else survey.flow_logs()
+    reports = [report for name in names if _needs_rollback(survey, report := await survey.check(name))]
     if not dry_run:
-        reports = await survey.stop_writers([(report, report.loss) for report in reports if report.loss])
+        # During this wait, an instance may save Redis's copy of the very entries that are lost.
+        checked = await survey.stop_writers([(report, report.loss) for report in reports if report.loss])
+        reports = [report for report in checked if _needs_rollback(survey, report)]
 
     kept_since: dict[str, float] = {}
-    for report in (report for report in reports if report.loss):
+    for report in reports:
         name, title = report.log.name, survey.title(report.log.name)
         state = await salvaged_rows(report, survey.services.tables.layout(name), may_write=not dry_run)
         before = await _frames(state)
@@ -55,6 +52,13 @@ async def roll_back(survey: Survey, wanted: Sequence[str], *, dry_run: bool) -> 
     if kept_since:
         await _name_unused_objects(survey, kept_since)
     return len(reports)
+
+
+def _needs_rollback(survey: Survey, report: LogReport) -> bool:
+    if not report.loss and not report.is_sound:
+        title = survey.title(report.log.name)
+        survey.say(f"{title}: `framewell scrub --repair` mends it, and gives up nothing.")
+    return bool(report.loss)
 
 
 async def _describe(survey: Survey, name: str, state: State) -> Incarnation:
