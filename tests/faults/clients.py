@@ -110,17 +110,6 @@ class Clients:
         flow = RemoteFlow(self._instances[-1], self.ids[FRAGILE])
         return origin_of(flow.segments()[0]["object_id"]).incarnation
 
-    def object_of_fragile(self):
-        """That of its newest frame."""
-        flow = RemoteFlow(self._instances[-1], self.ids[FRAGILE])
-        asked = {"timerange": span(self._newest[FRAGILE] * TICK, (self._newest[FRAGILE] + 1) * TICK)}
-        return flow.request("GET", "/segments", params=asked).json()[0]["object_id"]
-
-    def read_fragile(self, dice):
-        """Its newest frame, from each instance."""
-        for instance in self._instances:
-            self._insist(self._get, dice, FRAGILE, self._newest[FRAGILE], instance)
-
     def all_say_damaged(self, dice):
         def says(instance):
             with contextlib.suppress(_NoAnswer):

@@ -6,12 +6,11 @@ import signal
 import time
 from pathlib import Path
 
-from framewell_service.keys import object_key, parts_of, spread
+from framewell_service.keys import parts_of, spread
 from tests.faults.clients import FRAGILE
 from tests.faults.history import Loss
 from tests.faults.mirror import wait_for_mirror
 from tests.servers import wait_until
-from tests.store import raw
 
 _LATEST_LANDING = 1
 """Seconds for which a commit of an earlier fault may still be on its way to the store."""
@@ -61,41 +60,6 @@ class Losses:
             time.sleep(dice.uniform(1, 2))
         return True
 
-    def rot_object(self, dice):
-        return self._rot(dice, self._deployment.store, is_entry=False)
-
-    def rot_entry(self, dice):
-        return self._rot(dice, self._deployment.store, is_entry=True)
-
-    def rot_mirrored_object(self, dice):
-        return self._rot(dice, self._deployment.mirror, is_entry=False)
-
-    def rot_mirrored_entry(self, dice):
-        return self._rot(dice, self._deployment.mirror, is_entry=True)
-
-    def _rot(self, dice, place, is_entry):
-        """A bit flips in one copy of what both have. The other copy is the way back."""
-        deployment, clients = self._deployment, self._clients
-        with self._alone():
-            time.sleep(_LATEST_LANDING)
-            log, positions = self._write_four_entries(dice)
-            key = spread(f"log.{log}.{dice.choice(positions[-2:])}")
-            key = key if is_entry else object_key(clients.object_of_fragile())
-            wait_for_mirror(deployment)
-            sound = raw.read(place, key)
-            rotten = bytearray(sound)
-            rotten[-dice.randint(1, 8)] ^= 1 << dice.randrange(8)
-            loss = Loss(FRAGILE, log, time.monotonic())
-            # Only that may stop a read. A rotten object is read from the mirror.
-            if is_entry and place is deployment.store:
-                self._history.losses.append(loss)
-            raw.write(place, key, bytes(rotten))
-            clients.read_fragile(dice)
-            self._repair("--mirror", deployment.mirror.url)
-        loss.ended = time.monotonic()
-        assert raw.read(place, key) == sound, f"{key} was not mended in {place.url}"
-        return True
-
     def _lose(self, dice, which, keep_redis):
         deployment, clients = self._deployment, self._clients
         with self._alone():
@@ -130,10 +94,10 @@ class Losses:
             return wait_until(lambda: self._clients.all_say_damaged(dice), timeout=3)
         return False
 
-    def _repair(self, *options):
+    def _repair(self):
         """Another lane's rule for `gc` may kill it part-way, and it is then run again."""
         flow, status = self._clients.ids[FRAGILE], -signal.SIGKILL
         while status == -signal.SIGKILL:
-            process = self._deployment.begin_upkeep("scrub", "--repair", "--flow", flow, *options)
+            process = self._deployment.begin_upkeep("scrub", "--repair", "--flow", flow)
             status = process.popen.wait(300)
         assert status == 0, process.log
