@@ -113,13 +113,7 @@ class Search:
         while True:
             places = await self._best(view, after, expected)
             for at in range(0, len(places), 128):
-                some = places[at : at + 128]
-                records = await FLOWS.get_many(view, [place[-36:] for place in some])
-                yield [
-                    (place, record)
-                    for place, record in zip(some, records, strict=True)
-                    if record and selection.admits(record.document)
-                ]
+                yield await FLOWS.admitted(view, places[at : at + 128], selection)
             if len(places) < expected:
                 return
             after, expected = places[-1], min(8 * expected, _MOST_AT_ONCE)

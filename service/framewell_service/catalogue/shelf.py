@@ -124,15 +124,21 @@ class Shelf:
                 queries = [q.after(q.start + after.encode()) for q in queries]
             found = {key[len(prefixes[0]) :].decode() for page in await rows.read(queries) for key, _ in page}
             places = sorted(found, reverse=backwards)[:_BATCH]
-            records = await self.get_many(rows, [place[-36:] for place in places])
-            yield [
-                (place, record)
-                for place, record in zip(places, records, strict=True)
-                if record and selection.admits(record.document)
-            ]
+            yield await self.admitted(rows, places, selection)
             if len(places) < _BATCH:
                 return
             after = places[-1]
+
+    async def admitted(
+        self, rows: Reader, places: list[str], selection: Selection
+    ) -> list[tuple[str, Record]]:
+        """The records at these places that pass the selection. A place ends with its record's id."""
+        records = await self.get_many(rows, [place[-36:] for place in places])
+        return [
+            (place, record)
+            for place, record in zip(places, records, strict=True)
+            if record and selection.admits(record.document)
+        ]
 
     async def every(self, rows: Reader, selection: Selection | None = None) -> AsyncIterator[Record]:
         async for batch in self.select(rows, selection or Selection()):
