@@ -75,9 +75,14 @@ redis:
 replicaCount: 2
 # Processes in each pod.
 workers: 2
+# Child processes that decode pictures. They start on first use.
+decoders:
+  perWorker: 1
+  # For each. Kubernetes may kill the whole pod at its memory limit, so leave room there for them all.
+  memory: 1GiB
 resources:
   requests: {cpu: "1", memory: 1Gi}
-  limits: {memory: 2Gi}
+  limits: {memory: 4Gi}
 # The pod's only writable disk. gc sorts the store's listing there, at about 250 bytes for each key.
 tmpSize: 10Gi
 # Seconds that a stopping pod gives to requests in flight.

@@ -14,7 +14,7 @@ from framewell_service.api import health, snapshots, status, viewer
 from framewell_service.api.context import Context
 from framewell_service.api.errors import install_error_handlers
 from framewell_service.api.exchange import RawRouter, described
-from framewell_service.api.files import original
+from framewell_service.api.files import original, pictures
 from framewell_service.api.frames import (
     batch,
     bulk,
@@ -37,7 +37,14 @@ from framewell_service.services import Services, open_services
 from framewell_service.settings import Settings
 from framewell_service.telemetry import FASTAPI_TELEMETRY_OFF, Observed, add_metrics, announce
 
-RAW_ROUTES = [*frame.routes, *stream_in.routes, *stream_out.routes, *media.routes, *original.routes]
+RAW_ROUTES = [
+    *frame.routes,
+    *stream_in.routes,
+    *stream_out.routes,
+    *media.routes,
+    *original.routes,
+    *pictures.routes,
+]
 DOCUMENT_ROUTERS = [flows.router, sources.router, objects.router, service.router, webhooks.router]
 ROUTERS = [
     batch.router,

@@ -89,6 +89,12 @@ class RangeNotSatisfiable(ServiceError):
     status = 416
 
 
+class Undecodable(ServiceError):
+    """The bytes are as they were written, but a decoder refuses them, or passes its limits on them."""
+
+    status = 422
+
+
 class Damaged(ServiceError):
     """Stored bytes are missing, or are not what was written."""
 

@@ -20,6 +20,7 @@ from framewell_service.objects.restoring import Side
 from framewell_service.objects.uploads import Uploads
 from framewell_service.objects.urls import ObjectUrls
 from framewell_service.objects.writing import ObjectWriter
+from framewell_service.pool import Limits, Pool
 from framewell_service.root import Root, ensure_root, read_root
 from framewell_service.settings import MIB, Settings
 from framewell_service.store import Store, open_store
@@ -53,6 +54,11 @@ class Services:
         self.root = root
         self.redis = redis
         self.transfer = Transfer(store, settings)
+        self.pool = Pool(
+            Limits(
+                settings.decoders, settings.decoder_queue, settings.decoder_memory, settings.decoder_timeout
+            )
+        )
         self.tables = Tables(store, root, redis, settings, frames_in_row, may_write=may_write)
         self.catalogue = Catalogue(self.tables, is_behind=is_catalogue_behind)
         self.tables.before_flow_commit = partial(wake, self.catalogue)
@@ -81,6 +87,7 @@ class Services:
         return Side(self.store, self.root, self.transfer)
 
     async def close(self) -> None:
+        self.pool.close()
         self.reader.close()
         await self.tables.close()
         if self.mirror:

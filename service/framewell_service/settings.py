@@ -53,6 +53,12 @@ class Settings(BaseSettings):
     idle_timeout: float = Field(default=60, gt=0)
     drain_timeout: float = Field(default=25, ge=0)
 
+    # Decoders, the child processes of each worker
+    decoders: int = Field(default=2, ge=1)
+    decoder_queue: int = Field(default=64, ge=0)
+    decoder_memory: Size = Field(default=ByteSize(2 << 30), ge=256 * MIB, le=1 << 50)
+    decoder_timeout: float = Field(default=20, gt=0, le=86400)
+
     # Access
     admin_token: SecretStr | None = None
     tokens: SecretStr | None = None

@@ -73,9 +73,9 @@ def test_an_appended_flow_decodes_with_its_own_parameters(clip, stored):
 
 def test_each_gop_is_decoded_once_and_only_as_far_as_needed(stored, monkeypatch):
     flow, fed = stored("vp9.webm"), []
-    decode = decoding._decode_video
+    decode = decoding.decode_video
     monkeypatch.setattr(
-        decoding, "_decode_video", lambda h, packets, *a: fed.append(len(packets)) or decode(h, packets, *a)
+        decoding, "decode_video", lambda h, packets, *a: fed.append(len(packets)) or decode(h, packets, *a)
     )
     times = shown(flow)
     assert len(list(flow.pictures(times[n] for n in (64, 3, 61, 9, 3)))) == 5

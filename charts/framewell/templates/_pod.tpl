@@ -112,6 +112,7 @@ Helm would print a large number as 1e+06.
 {{- $url = printf "%s://%s" (ternary "http" "https" (empty .Values.ingress.tlsSecret)) .Values.ingress.host }}
 {{- end }}
 {{- include "framewell.variables" (dict "FRAMEWELL_WORKERS" .Values.workers "FRAMEWELL_DRAIN_TIMEOUT" .Values.drainSeconds "FRAMEWELL_PUBLIC_URL" $url "FRAMEWELL_CORS_ORIGINS" (join "," .Values.corsOrigins)) }}
+{{- include "framewell.variables" (dict "FRAMEWELL_DECODERS" .Values.decoders.perWorker "FRAMEWELL_DECODER_MEMORY" .Values.decoders.memory) }}
 {{- with .Values.mirror.url }}
 {{- include "framewell.variables" (dict "FRAMEWELL_MIRROR" . "FRAMEWELL_MIRROR_MAX_LAG" $.Values.mirror.maxLagSeconds) }}
 {{- end }}

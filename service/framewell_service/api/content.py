@@ -31,6 +31,11 @@ def is_rereading(exchange: Exchange) -> bool:
     return b"no-cache" in exchange.headers.get(b"cache-control", b"")
 
 
+def is_cached(exchange: Exchange, etag: bytes) -> bool:
+    known = exchange.headers.get(b"if-none-match")
+    return bool(known and {tag.strip().removeprefix(b"W/") for tag in known.split(b",")} & {etag, b"*"})
+
+
 async def send_content(
     exchange: Exchange,
     frame: Frame,
@@ -67,8 +72,7 @@ async def settle_range(
         (b"cache-control", b"private, no-cache"),
         *INERT,
     ]
-    known = exchange.headers.get(b"if-none-match")
-    if known and {tag.strip().removeprefix(b"W/") for tag in known.split(b",")} & {etag, b"*"}:
+    if is_cached(exchange, etag):
         await exchange.reply(304, headers)
         return None
     status, start, end = 200, 0, size

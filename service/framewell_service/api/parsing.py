@@ -4,14 +4,17 @@ import datetime
 import re
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast, get_args
 
 from framewell.media.timecodes import TimecodeRange
 from framewell.model.time import MAX_NS, MIN_NS, TimeRange, parse_ns
 from framewell_service.errors import BadRequest, NotFound
 from framewell_service.tams.shapes import UUID_PATTERN
+from framewell_service.timeline.lookup import Match
 
 T = TypeVar("T")
+_MATCHES = get_args(Match)
+MATCH_SCHEMA = {"type": "string", "enum": list(_MATCHES)}
 
 _is_uuid = re.compile(UUID_PATTERN).fullmatch
 _CLOCK_ERROR_SECONDS = 60
@@ -58,6 +61,12 @@ def boolean(name: str, text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise BadRequest(f"{name}: {text[:40]!r} is neither true nor false.")
     return text.lower() == "true"
+
+
+def match(text: str | None) -> Match | None:
+    if text is not None and text not in _MATCHES:
+        raise BadRequest(f"match: {text[:40]!r} is not one of {', '.join(_MATCHES)}.")
+    return cast(Match | None, text)
 
 
 def resumed(stretch: tuple[int, int], page: str | None, reverse: bool) -> tuple[int, int]:

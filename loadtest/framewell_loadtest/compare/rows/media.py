@@ -2,11 +2,14 @@
 
 import random
 import shutil
+import statistics
 import subprocess
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import urllib3
 
 from framewell_loadtest.compare.ingesting import ffmpeg, ingest, prores, remove_large_files
 from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_least, at_most, in_threads
@@ -108,6 +111,24 @@ def _random_pictures(rig: Rig, small: bool) -> Trial:
     return Trial(partial(side, True, random.Random(1)), partial(side, False, random.Random(1)))
 
 
+def _picture_steps(width: int | None, rig: Rig, small: bool) -> Trial:
+    source = prores(rig, 2_000_000, "320x180") if small else prores(rig, 50_000_000, "1920x1080")
+    service = rig.serve(rig.folder("store"))
+    flow = service.client().flow(ingest(service, source)[0]["id"])
+    query = f"?width={width}" if width else ""
+    urls = [f"{service.url}/flows/{flow.id}/pictures/{info.timestamp}.jpg{query}" for info in flow.frames()]
+    http = urllib3.PoolManager()
+
+    def step(url: str) -> float:
+        with Stopwatch() as watch:
+            reply = http.request("GET", url)
+        if not reply.data.startswith(b"\xff\xd8"):
+            raise Corrupt(f"A picture was answered with {reply.status}, and is no JPEG.")
+        return watch.seconds * 1000
+
+    return Trial(lambda: Measure(statistics.median(map(step, urls[:50]))))
+
+
 ROWS = [
     Row(
         "media-ingest",
@@ -140,5 +161,17 @@ ROWS = [
         "pictures/s",
         at_least(3),
         _random_pictures,
+    ),
+    *(
+        Row(
+            name,
+            "media",
+            f"Step through HD ProRes by `pictures/{{ts}}.jpg`, {size}, from a folder: the median step",
+            "",
+            "ms",
+            at_most(100),
+            partial(_picture_steps, width),
+        )
+        for name, width, size in (("media-step", None, "at full size"), ("media-step-960", 960, "960 wide"))
     ),
 ]

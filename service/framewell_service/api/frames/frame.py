@@ -1,7 +1,5 @@
 """PUT, GET and HEAD of one frame."""
 
-from typing import cast, get_args
-
 from framewell.model.crc import crc32c, digest_header
 from framewell.model.stream_format import HAS_CRC, HAS_DTS, HAS_DURATION, KEYFRAME, MEDIA_TYPE
 from framewell.model.time import format_ns
@@ -11,18 +9,16 @@ from framewell_service.api.digests import claimed_digests, verified
 from framewell_service.api.exchange import Exchange, Headers, RawRoute
 from framewell_service.api.frames.description import describe
 from framewell_service.api.openapi import takes_bytes
-from framewell_service.errors import BadRequest, FrameNotFound
+from framewell_service.errors import FrameNotFound
 from framewell_service.index.rows import Pair
 from framewell_service.objects.record import Frame
 from framewell_service.objects.writing import BUFFERED_BYTES, wrong_crc
 from framewell_service.timeline import lookup, rows
 from framewell_service.timeline.flow import Flow
-from framewell_service.timeline.lookup import Match
 from framewell_service.timeline.placing import place_new
 from framewell_service.timeline.segment import Window
 from framewell_service.timeline.timing import timing_at
 
-_MATCHES = get_args(Match)
 _LOADED_WHOLE = 1 << 20
 
 
@@ -67,9 +63,7 @@ async def put_frame(exchange: Exchange, flow_id: str, time: str) -> None:
 async def get_frame(exchange: Exchange, flow_id: str, time: str) -> None:
     services = exchange.services
     flow_id, timestamp = parsing.flow_id(flow_id), parsing.timestamp("timestamp", time)
-    match = cast(Match | None, exchange.query.get("match"))
-    if match is not None and match not in _MATCHES:
-        raise BadRequest(f"match: {match[:40]!r} is not one of {', '.join(_MATCHES)}.")
+    match = parsing.match(exchange.query.get("match"))
     budget, held = services.transfer.budget, 0
 
     async def find(flow: Flow, along: list[list[Pair]]) -> tuple[Flow, Frame, memoryview | None]:
@@ -116,7 +110,7 @@ def _headers(flow: Flow, frame: Frame) -> Headers:
 
 
 _PATH = "/flows/{flow_id}/frames/{timestamp}"
-_MATCH = {"match": {"type": "string", "enum": list(_MATCHES)}}
+_MATCH = {"match": parsing.MATCH_SCHEMA}
 _TIMING = {"duration": {"type": "string"}, "dts": {"type": "string"}, "keyframe": {"type": "boolean"}}
 
 routes = [

@@ -76,11 +76,17 @@ def orientation_of(picture: av.VideoFrame) -> Orientation:
 
 
 def as_shown(
-    picture: av.VideoFrame, layout: str = "rgb24", *, square_pixels: bool = False, srgb: bool = False
+    picture: av.VideoFrame,
+    layout: str = "rgb24",
+    *,
+    square_pixels: bool = False,
+    srgb: bool = False,
+    width: int | None = None,
 ) -> av.VideoFrame:
     """The picture cropped, mirrored and turned as a player shows it, in the pixel format `layout`.
 
     `square_pixels` stretches it to its shape. `srgb` gives linear light, as in EXR, the curve of a screen.
+    `width` scales it to that many square pixels across.
     """
     shape, orientation = Shape.of(picture), orientation_of(picture)
     ratio, curve = shape.pixel_ratio, int(picture.color_trc)
@@ -97,10 +103,17 @@ def as_shown(
     if srgb and curve == _LINEAR:
         steps += [("format", "rgba64le"), ("lutrgb", ":".join(f"{c}='{_TO_SRGB}'" for c in "rgb"))]
         curve = _SRGB
-    steps.append(("format", layout))  # before turning, which subsampled chroma does not survive
+    if shape.crop or not width:  # or else one pass both scales and converts
+        steps.append(("format", layout))  # before turning, which subsampled chroma does not survive
     if shape.crop:
         steps.append(("crop", ":".join(map(str, shape.crop))))
-    if ratio != 1 and (square_pixels or orientation.degrees % 90):
+    if width:
+        wide, high = shape.crop[:2] if shape.crop else (picture.width, picture.height)
+        aspect, is_on_its_side = wide * ratio / high, orientation.degrees in (90, 270)
+        size = (width * aspect, width) if is_on_its_side else (width, width / aspect)
+        steps += [("scale", ":".join(str(max(round(side), 1)) for side in size)), ("format", layout)]
+        ratio = Fraction(1)
+    elif ratio != 1 and (square_pixels or orientation.degrees % 90):
         steps.append(("scale", f"round(iw*{ratio}):ih" if ratio > 1 else f"iw:round(ih*{1 / ratio})"))
         ratio = Fraction(1)
     if orientation.mirrored:

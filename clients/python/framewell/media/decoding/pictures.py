@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
-from itertools import groupby, pairwise
+from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from threading import Semaphore
@@ -19,12 +19,11 @@ from framewell import Flow, FrameInfo, FrameNotFound, FramewellError, Timestamp
 from framewell._flow import tracks_at
 from framewell.media import _tags
 from framewell.media._stored_headers import headers
-from framewell.media.containers.header import open_mp4, packet_of
-from framewell.media.containers.pyav import fraction
 from framewell.media.containers.segment import header_of
 from framewell.media.decoding.alpha import with_alpha_plane
-from framewell.media.decoding.display import Shape, clean_aperture
-from framewell.media.decoding.stills import decode_still, save_still, still_decoder
+from framewell.media.decoding.sources import picture_tracks, still_decoder
+from framewell.media.decoding.stills import decode_still, save_still
+from framewell.media.decoding.video import LACKS_FRAMES, decode_video
 from framewell.model.buffers import KIB, MIB, Chunk
 from framewell.model.crc import crc32c
 from framewell.model.errors import Damaged
@@ -36,7 +35,6 @@ _MOST_AT_ONCE = 2000
 _LOOKUP = 32
 _MOST_SKIPPED_BYTES = 64 * KIB
 """A GOP that starts this early in its object is fetched in one request with the object's header."""
-_DEEPEST_REORDER = 16
 _NANOSECOND = Fraction(1, 1_000_000_000)
 
 
@@ -51,14 +49,15 @@ class _Gop:
 
 def pictures(flow: Flow, timestamps: Iterable[str | Timestamp]) -> Iterator[av.VideoFrame]:
     """The picture shown at each time, in the order asked. A multi flow means its first video that has one."""
-    tracks = [track for track in flow.tracks() if _has_pictures(track)]
-    if not tracks:
+    every = flow.tracks()
+    places = picture_tracks([track.metadata for track in every])
+    if not places:
         raise FramewellError(
             f"Flow {flow.id} holds neither video from `framewell ingest` nor images, so it has no pictures "
             "to decode. `get` gives a frame's bytes."
         )
-    alphas = {video: alpha for video, alpha in pairwise(tracks) if _tags.ALPHA in alpha.tags}
-    tracks, asked = [track for track in tracks if track not in alphas.values()], list(timestamps)
+    alphas = {every[video]: every[alpha[0]] for video, *alpha in places if alpha}
+    tracks, asked = [every[video] for video, *_ in places], list(timestamps)
     for track, run in groupby(zip(tracks_at(tracks, asked), asked, strict=True), key=itemgetter(0)):
         times = [timestamp for _, timestamp in run]
         found = _pictures_of(track, times)
@@ -98,10 +97,6 @@ def save_picture(
     Pixels that are not square are kept, and the file states their shape. `square_pixels` stretches them.
     """
     save_still(picture, Path(path), square_pixels)
-
-
-def _has_pictures(flow: Flow) -> bool:
-    return (_tags.CODEC in flow.tags and flow.format.endswith(":video")) or still_decoder(flow) is not None
 
 
 def _look_up_gops(flow: Flow, timestamps: list[str | Timestamp]) -> Iterator[list[FrameInfo] | None]:
@@ -151,13 +146,13 @@ def _decode(
     flow: Flow, frames: list[FrameInfo], wanted: set[int], cores: Semaphore
 ) -> dict[int, av.VideoFrame]:
     try:
-        if _tags.CODEC in flow.tags:
+        if decoder := still_decoder(flow.metadata):
+            stills = zip(sorted(wanted), flow.fetch(frames[index] for index in sorted(wanted)), strict=True)
+            found = {index: decode_still(decoder, frame.data) for index, frame in stills}
+        else:
             header, packets = _fetch(flow, frames)
             with cores:
-                found = _decode_video(header, packets, wanted, _reorder_depth(frames))
-        else:
-            stills = zip(sorted(wanted), flow.fetch(frames[index] for index in sorted(wanted)), strict=True)
-            found = {index: decode_still(flow, frame.data) for index, frame in stills}
+                found = decode_video(header, packets, wanted, [info.timestamp.ns for info in frames])
     except (av.FFmpegError, ValueError) as error:
         cause = error.strerror if isinstance(error, av.FFmpegError) else error
         raise FramewellError(
@@ -166,51 +161,7 @@ def _decode(
     for index in wanted:
         if index not in found:
             raise FramewellError(
-                f"The frame at {frames[index].timestamp} of flow {flow.id} gives no picture: "
-                "it depends on frames that were never stored, or have been deleted."
+                f"The frame at {frames[index].timestamp} of flow {flow.id} gives no picture: {LACKS_FRAMES}."
             )
         found[index].pts, found[index].time_base = frames[index].timestamp.ns, _NANOSECOND
-    return found
-
-
-def _reorder_depth(frames: list[FrameInfo]) -> int:
-    """The most pictures that are decoded before one and shown after it."""
-    times = [info.timestamp.ns for info in frames]
-    return max(
-        sum(earlier > time for earlier in times[max(n - _DEEPEST_REORDER, 0) : n])
-        for n, time in enumerate(times)
-    )
-
-
-def _decode_video(
-    header: bytes, packets: list[Chunk], wanted: set[int], reorder_depth: int
-) -> dict[int, av.VideoFrame]:
-    found: dict[Any, av.VideoFrame] = {}
-    with open_mp4(header) as template:
-        decoder = template.streams.video[0].codec_context
-        if len(packets) == 1:
-            decoder.thread_type = "SLICE"
-        else:
-            decoder.thread_count = 1  # GOPs are decoded side by side
-        skips = decoder.name in ("h264", "mpeg2video")
-        if decoder.name == "h264":
-            decoder.reorder_depth = reorder_depth  # or it drops pictures while it learns the depth
-        for index, data in enumerate([*packets, None]):
-            packet = None
-            if data is not None:
-                packet = packet_of(data)
-                packet.pts = index
-                if skips:
-                    decoder.skip_frame = "DEFAULT" if index in wanted else "NONREF"
-            try:
-                decoded = decoder.decode(packet)
-            except av.InvalidDataError:
-                if index in wanted:
-                    raise
-                continue  # an open GOP's leading pictures lack their references, and nothing needs them
-            found |= {picture.pts: picture for picture in decoded if picture.pts in wanted}
-        # The container's ratio overrides the codec's.
-        ratio = fraction(template.streams.video[0].sample_aspect_ratio or decoder.sample_aspect_ratio)
-    for picture in found.values():
-        Shape(ratio or Fraction(1), clean_aperture(header, picture.width, picture.height)).attach(picture)
     return found

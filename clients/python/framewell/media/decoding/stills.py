@@ -7,12 +7,10 @@ from typing import Any
 
 import av
 
-from framewell import Flow
 from framewell.media.containers.header import packet_of
 from framewell.media.containers.pyav import fraction
 from framewell.media.decoding.display import Shape, as_shown, is_deep
 from framewell.model.buffers import Chunk
-from framewell.sequences.formats import decoder_of
 
 # FFmpeg's encoder, and its pixel formats for 8 bits and for more, each without alpha and with.
 _PNG = ("png", "rgb24", "rgba", "rgb48be", "rgba64be")
@@ -33,13 +31,8 @@ _OTHER_READERS = ("exr", "tiff")
 """Modules of this package that read what FFmpeg's decoder of the same name cannot."""
 
 
-def still_decoder(flow: Flow) -> str | None:
-    return decoder_of(flow.metadata.get("codec"), flow.metadata.get("container"))
-
-
-def decode_still(flow: Flow, data: Chunk) -> av.VideoFrame:
-    """Raises ValueError or FFmpegError if it gives no picture."""
-    name = still_decoder(flow) or ""
+def decode_still(name: str, data: Chunk) -> av.VideoFrame:
+    """`name` is the decoder's. Raises ValueError or FFmpegError if it gives no picture."""
     # Their libraries are slow to import, and video needs neither.
     other = importlib.import_module(f"{__package__}.{name}") if name in _OTHER_READERS else None
     decoded: tuple[av.VideoFrame, Fraction | None] | None = None
@@ -65,15 +58,22 @@ def _decode(name: str, data: Chunk) -> tuple[av.VideoFrame, Fraction | None]:
 def save_still(picture: av.VideoFrame, path: Path, square_pixels: bool) -> None:
     if path.suffix.lower() not in _FORMATS:
         raise ValueError(f"A picture cannot be saved as {path.name}. End the name in {', '.join(_FORMATS)}.")
-    name, *layouts = _FORMATS[path.suffix.lower()]
+    path.write_bytes(encode_still(picture, path.suffix.lower(), square_pixels))
+
+
+def encode_still(
+    picture: av.VideoFrame, suffix: str, square_pixels: bool = False, width: int | None = None
+) -> bytes:
+    name, *layouts = _FORMATS[suffix]
     has_alpha = picture.format.has_palette or any(c.is_alpha for c in picture.format.components)
     layout = layouts[2 * is_deep(picture) + has_alpha]
     # FFmpeg states the pixels' shape in every format but BMP.
-    shown = as_shown(picture, layout, square_pixels=square_pixels or name == "bmp", srgb=name in _FOR_SCREENS)
+    square_pixels |= name == "bmp"
+    shown = as_shown(picture, layout, square_pixels=square_pixels, srgb=name in _FOR_SCREENS, width=width)
     shown.pts, ratio = None, Shape.of(shown).pixel_ratio
     encoder: Any = av.CodecContext.create(name, "w")
     encoder.width, encoder.height, encoder.pix_fmt = shown.width, shown.height, layout
     encoder.time_base, encoder.sample_aspect_ratio = Fraction(1), ratio
     if name == "mjpeg":
         encoder.qmin = encoder.qmax = 2
-    path.write_bytes(b"".join(map(bytes, encoder.encode(shown) + encoder.encode(None))))
+    return b"".join(map(bytes, encoder.encode(shown) + encoder.encode(None)))
