@@ -10,11 +10,12 @@ from fastapi import Depends, FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from framewell_service.access import Guard, ReadOnlyCopy, add_docs
+from framewell_service.access.links import Links
 from framewell_service.api import health, snapshots, status, viewer
 from framewell_service.api.context import Context
 from framewell_service.api.errors import install_error_handlers
 from framewell_service.api.exchange import RawRouter, described
-from framewell_service.api.files import original, pictures
+from framewell_service.api.files import link_page, links, original, pictures
 from framewell_service.api.frames import (
     batch,
     bulk,
@@ -44,12 +45,14 @@ RAW_ROUTES = [
     *media.routes,
     *original.routes,
     *pictures.routes,
+    *link_page.routes,
 ]
 DOCUMENT_ROUTERS = [flows.router, sources.router, objects.router, service.router, webhooks.router]
 ROUTERS = [
     batch.router,
     bulk.router,
     history.router,
+    links.router,
     uploads.router,
     replacements.router,
     segments.router,
@@ -99,7 +102,10 @@ class Application:
             self._services = services
             if services.root.is_copy:
                 self._app = Observed(Guard(ReadOnlyCopy(self._routes), self._settings))
-            yield {"context": Context(services, partial(read_status, services))}
+            yield {
+                "context": Context(services, partial(read_status, services)),
+                "links": Links(services.catalogue),
+            }
 
 
 def create_app(settings: Settings) -> Application:

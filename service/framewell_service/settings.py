@@ -68,6 +68,7 @@ class Settings(BaseSettings):
     webhook_allow_private: bool | None = None
     cors_origins: str = ""
     allowed_hosts: str = ""
+    max_link_lifetime: int = Field(default=365 * 86400, ge=1, le=100 * 365 * 86400)
 
     # Logs
     log_format: Annotated[Literal["text", "json"], BeforeValidator(str.lower)] = "text"

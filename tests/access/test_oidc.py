@@ -64,6 +64,15 @@ def test_a_token_with_a_wrong_claim_is_refused(site, ask, claims, cause):
     assert cause in reply.json()["summary"]
 
 
+def test_a_user_of_the_issuer_can_make_a_link(site, ask):
+    token = site.token(scope="tams-api/read tams-api/write")
+    created, headers = ask(token), {"Authorization": f"Bearer {token}"}
+    flow = f"{created.url}/{created.json()['id']}"
+    httpx.put(f"{flow}/frames/0:0", content=b"frame", headers=headers, timeout=60)
+    link = httpx.post(f"{flow}/links", json={"as": "viewer"}, headers=headers, timeout=60).json()["url"]
+    assert httpx.get(link, timeout=60).status_code == 200
+
+
 def test_a_token_that_the_issuer_did_not_sign_is_refused(site, ask):
     def encoded(value):
         return base64.urlsafe_b64encode(json.dumps(value).encode()).decode().rstrip("=")

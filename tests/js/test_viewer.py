@@ -69,6 +69,10 @@ def test_in_chromium(stocked, start_service, chromium):
     run_tests("viewer", chromium=chromium, locked_url=locked.url, token=TOKEN, **stocked)
 
 
+def test_links_in_chromium(stocked, chromium):
+    run_tests("links", chromium=chromium, **stocked)
+
+
 def test_the_committed_files_match_their_source(tmp_path):
     run("node", PACKAGE / "viewer" / "build.js", tmp_path)
     fresh, committed = (

@@ -67,6 +67,7 @@ def test_with_the_sdk_disabled_the_service_works_and_has_no_metrics(start_servic
         "url='https://bucket/key?X-Amz-Credential=SECRET%2Fs3&X-Amz-Signature=SECRET'",
         "GET /flows?access_token=SECRET",
         "http://host/media/lKNHRVTZJDAwMDAwMDAwMDAw.SECRET failed",
+        "http://host/links/lKNHRVTZJDAwMDAwMDAwMDAw-SECRET/file.mp4 failed",
         "{'Authorization': 'Bearer 0123456789SECRET'}",
         "bad token eyJhbGciOiJub25lIn0.eyJzdWIiOiJ4In0.SECRET",
     ],

@@ -31,6 +31,13 @@ export interface GetOptions extends Abortable {
   match?: "exact" | "before" | "after" | "nearest";
 }
 
+export interface UrlOptions extends Abortable {
+  /** What the link opens. The default is "file". */
+  kind?: "file" | "hls" | "viewer" | "original";
+  /** In seconds. The default is a day. */
+  expiresIn?: number;
+}
+
 interface SummaryReply {
   frames: number;
   bytes: number;
@@ -207,6 +214,16 @@ export class Flow {
     const { connection, store } = this.#context;
     const clip = await makeClip(connection, this, formatTimerange(range), options);
     return Flow.open(connection, store, clip, options.signal);
+  }
+
+  /** A link that needs no token, and opens `range` of this flow and its tracks, and nothing else. */
+  async url(range: Range = "_", { kind, expiresIn, signal }: UrlOptions = {}): Promise<string> {
+    const { connection, path } = this.#context;
+    if (expiresIn !== undefined && !(Number.isFinite(expiresIn) && expiresIn > 0)) {
+      throw new RangeError(`expiresIn must be a number of seconds above 0, not ${expiresIn}.`);
+    }
+    const json = { timerange: formatTimerange(range), as: kind, expires_in: expiresIn };
+    return (await connection.json<{ url: string }>({ method: "POST", path: `${path}/links`, json, signal })).url;
   }
 
   #lookup(timestamps: string[], presigned: boolean, { match, signal }: GetOptions) {

@@ -17,7 +17,7 @@ export {
   WriteFailed,
   type FailedFrame,
 } from "./errors.ts";
-export { Flow, type GetOptions, type Summary } from "./flow.ts";
+export { Flow, type GetOptions, type Summary, type UrlOptions } from "./flow.ts";
 export type { Frame, FrameData, FrameInfo, WriteOptions } from "./frame.ts";
 export type { FlowMetadata } from "./metadata.ts";
 export type { Rate } from "./rate.ts";

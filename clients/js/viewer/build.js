@@ -7,7 +7,14 @@ const here = fileURLToPath(new URL(".", import.meta.url));
 
 await build({
   absWorkingDir: here,
-  entryPoints: { viewer: "main.ts", style: "style.css", index: "index.html", icon: "icon.svg" },
+  entryPoints: [
+    { in: "main.ts", out: "viewer" },
+    { in: "style.css", out: "style" },
+    { in: "index.html", out: "index" },
+    { in: "icon.svg", out: "icon" },
+    { in: "linked/main.ts", out: "linked" },
+    { in: "linked/style.css", out: "linked" },
+  ],
   outdir: process.argv[2] ? resolve(process.argv[2]) : "../../../service/framewell_service/ui",
   loader: { ".html": "copy", ".svg": "copy" },
   banner: { js: "// Built from clients/js/viewer by `npm run build:viewer`." },

@@ -370,6 +370,7 @@ class AsyncFlow(_AsyncEntry):
     history = _awaited(Flow.history)
     undo = _awaited(Flow.undo)
     clip = _converted(Flow.clip, _flow)
+    url = _awaited(Flow.url)
     get = _awaited(Flow.get)
     nth = _awaited(Flow.nth)
     get_many = _awaited(Flow.get_many)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import importlib
 import itertools
+import math
 import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, cast
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from framewell import _editing, _history
 from framewell._flow_entry import FlowEntry
@@ -17,6 +19,7 @@ from framewell.model.frame import Frame, FrameInfo
 from framewell.model.rate import frame_start_ns, nearest_frame, required_rate
 from framewell.model.removal import Removal, Undone
 from framewell.model.time import Time, TimeRange, Timestamp, to_ns
+from framewell.model.units import parse_duration
 from framewell.reading import streaming
 from framewell.reading.download import get_through_service
 from framewell.reading.fetch import Fetch
@@ -29,6 +32,8 @@ from framewell.writing.writer import Writer
 
 if TYPE_CHECKING:
     import av
+
+LinkKind = Literal["file", "hls", "viewer", "original"]
 
 _TINY = 16 * KIB
 """Below this, a frame's description costs more than its passage through the service."""
@@ -254,6 +259,26 @@ class Flow(FlowEntry):
     def fetch_ranges(self, ranges: Iterable[tuple[FrameInfo, int, int | None]]) -> Reader[memoryview]:
         """For each (frame, offset, size), those bytes of the frame's object. No size means to its end."""
         return Reader(Fetch(self._lookup).ranges(ranges))
+
+    def url(
+        self,
+        timerange: str | TimeRange = "_",
+        *,
+        kind: LinkKind = "file",
+        expires: str | float | timedelta | None = None,
+    ) -> str:
+        """A link that needs no token, and opens `timerange` of this flow and its tracks, and nothing else.
+
+        It `expires` after a text such as "12h", a number of seconds or a `timedelta`: by default, a day.
+        """
+        if isinstance(expires, str):
+            expires = parse_duration(expires)
+        elif isinstance(expires, timedelta):
+            expires = expires.total_seconds()
+        if expires is not None and not 0 < expires < math.inf:
+            raise ValueError("A link must last for some time. Give one such as 90s, 12h or 7d.")
+        body = {"timerange": str(TimeRange.parse(timerange)), "as": kind, "expires_in": expires}
+        return str(self._service.call("POST", f"{self._path}/links", json=body)["url"])
 
     def picture(self, timestamp: Time) -> av.VideoFrame:
         """The decoded picture at `timestamp`, for a flow of ingested media."""

@@ -9,26 +9,31 @@ from urllib.parse import unquote_to_bytes
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from framewell_service.access.links import Links
 from framewell_service.access.oidc import Issuer
-from framewell_service.access.origins import Headers, Origins
+from framewell_service.access.origins import LINK_HEADERS, Headers, Origins, allowing
 from framewell_service.access.policy import digest, read_policy
 from framewell_service.access.principal import Principal
 from framewell_service.access.rules import need_of
 from framewell_service.error_reply import error_response
-from framewell_service.errors import ServiceError, Unauthorized
+from framewell_service.errors import Forbidden, ServiceError, Unauthorized
 from framewell_service.settings import Settings
 
 _access_token = re.compile(rb"(?:^|&)access_token=([^&]+)").search
 
 
 class Guard:
-    """Puts `caller` and its name, `principal`, in the request's state: None with no authentication."""
+    """Puts `caller` and its name, `principal`, in the request's state: None with no authentication.
+
+    A request by a link becomes one for the link's flow, from the link's maker, and also gets `link` there.
+    """
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         policy = read_policy(settings)
         self._app = app
         self._authenticates = policy.authenticates
         self._tokens = policy.tokens
+        self._readers = {caller.as_reader() for caller in policy.tokens.values()}
         self._issuer = Issuer(*policy.oidc) if policy.oidc else None
         self._origins = Origins(policy)
 
@@ -43,7 +48,10 @@ class Guard:
         need = need_of(scope["method"], scope["path"])
         origin = headers.get(b"origin")
         from_browser = origin is not None or headers.get(b"user-agent", b"").startswith(b"Mozilla/")
-        if from_browser:
+        by_link = scope["path"].startswith("/links/")
+        if by_link:
+            send = _adding(LINK_HEADERS, send)
+        elif from_browser:
             added = [(b"vary", b"Origin"), *self._origins.reply_headers(origin)]
             if need and not (self._authenticates and _access_token(scope["query_string"])):
                 # Over plain HTTP another site's <img> sends no Sec-Fetch-Site, so the browser must refuse.
@@ -53,17 +61,35 @@ class Guard:
         try:
             if origin is not None and scope["method"] == "OPTIONS":
                 app = Response(status_code=204)
-                app.raw_headers += self._origins.preflight_headers(headers)
+                app.raw_headers += allowing(headers) if by_link else self._origins.preflight_headers(headers)
             else:
-                caller = await self._identify(headers, scope["query_string"]) if need else None
                 state = scope.setdefault("state", {})
+                if by_link:
+                    caller = await self._follow_link(scope)
+                    need = need_of(scope["method"], scope["path"])
+                    state["principal"] = f"link:{caller.name if caller else '-'}"
+                else:
+                    caller = await self._identify(headers, scope["query_string"]) if need else None
+                    state["principal"] = caller and caller.name
                 state["caller"] = caller
-                state["principal"] = caller and caller.name
                 if need and caller:
                     need.check(caller)
         except ServiceError as error:
             app = _refusal(error, from_browser)
         await app(scope, receive, send)
+
+    async def _follow_link(self, scope: Scope) -> Principal | None:
+        token, _, name = scope["path"].removeprefix("/links/").partition("/")
+        links: Links = scope["state"]["links"]
+        link = await links.open(token)
+        maker = link.maker
+        # An issuer cannot be asked what its users may do now, so their links last while it is trusted.
+        is_known = maker and (maker in self._readers if maker.is_static else self._issuer)
+        if self._authenticates and not is_known:
+            raise Forbidden("Whoever made this link may no longer read from this service. Ask for a new one.")
+        # In place, so that the log and the trace have this path, and not the token.
+        scope["path"], scope["state"]["link"] = link.flow_path(scope["method"], name), link
+        return maker
 
     async def _identify(self, headers: Mapping[bytes, bytes], query: bytes) -> Principal | None:
         if not self._authenticates:

@@ -133,4 +133,4 @@ def _principal(claims: dict[str, Any]) -> Principal:
         granted += value.split() if isinstance(value, str) else value if isinstance(value, list) else []
     names = (claims.get(name) for name in ("preferred_username", "username", "sub", "client_id"))
     name = next((name for name in names if name and isinstance(name, str)), "unnamed")
-    return Principal(name, frozenset(scope for scope in SCOPES if scope in granted))
+    return Principal(name, frozenset(scope for scope in SCOPES if scope in granted), is_static=False)

@@ -25,6 +25,8 @@ _EXPOSED = (
     b"X-Paging-NextKey, X-Paging-Count, X-Paging-Timerange, X-Paging-Reverse-Order, Flow-Cursor, Pack-Delay, "
     b"Undo-Until"
 )
+LINK_HEADERS: Headers = [(b"access-control-allow-origin", b"*"), (b"access-control-expose-headers", _EXPOSED)]
+"""A link is its own credential, so any page that has one may use it."""
 
 
 class Origins:
@@ -43,11 +45,7 @@ class Origins:
     def preflight_headers(self, headers: Mapping[bytes, bytes]) -> Headers:
         if not self.reply_headers(headers[b"origin"]):
             raise _foreign()
-        return [
-            (b"access-control-allow-methods", b"GET, HEAD, POST, PUT, DELETE"),
-            (b"access-control-allow-headers", headers.get(b"access-control-request-headers", b"")),
-            (b"access-control-max-age", b"600"),
-        ]
+        return allowing(headers)
 
     def check_page(self, headers: Mapping[bytes, bytes]) -> None:
         origin, site = headers.get(b"origin"), headers.get(b"sec-fetch-site")
@@ -78,6 +76,15 @@ class Origins:
         except ValueError:
             return "." not in name or name.endswith(_PRIVATE_NAMES) or not self._hosts.isdisjoint((name, "*"))
         return True
+
+
+def allowing(headers: Mapping[bytes, bytes]) -> Headers:
+    """The reply to a preflight request."""
+    return [
+        (b"access-control-allow-methods", b"GET, HEAD, POST, PUT, DELETE"),
+        (b"access-control-allow-headers", headers.get(b"access-control-request-headers", b"")),
+        (b"access-control-max-age", b"600"),
+    ]
 
 
 def _foreign() -> Forbidden:

@@ -1,6 +1,6 @@
 """A caller, and the scopes it holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 READ = "tams-api/read"
 WRITE = "tams-api/write"
@@ -13,6 +13,12 @@ SCOPES = frozenset((READ, WRITE, DELETE, ADMIN))
 class Principal:
     name: str
     scopes: frozenset[str]
+    is_static: bool = True
+    """The settings list its token. Any other comes from the OIDC issuer."""
 
     def may(self, scope: str) -> bool:
         return scope in self.scopes or ADMIN in self.scopes
+
+    def as_reader(self) -> "Principal":
+        """What the bearer of one of its links acts as."""
+        return replace(self, scopes=frozenset((READ,) if self.may(READ) else ()))

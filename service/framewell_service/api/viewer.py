@@ -11,8 +11,14 @@ from framewell_service.errors import NotFound
 
 router = APIRouter(include_in_schema=False)
 
-_ASSETS = {"viewer.js": "text/javascript", "style.css": "text/css", "icon.svg": "image/svg+xml"}
-_HEADERS = {
+_ASSETS = {
+    "viewer.js": "text/javascript",
+    "style.css": "text/css",
+    "icon.svg": "image/svg+xml",
+    "linked.js": "text/javascript",
+    "linked.css": "text/css",
+}
+PAGE_HEADERS = {
     # The page holds a token, so the browser itself is told to run nothing else and to send nothing elsewhere.
     "content-security-policy": "default-src 'self'; base-uri 'none'; form-action 'none'; "
     "frame-ancestors 'none'; require-trusted-types-for 'script'",
@@ -30,7 +36,7 @@ def _load(name: str) -> tuple[bytes, str]:
 
 def _send(request: Request, name: str, media_type: str) -> Response:
     content, etag = _load(name)
-    headers = _HEADERS | {"etag": etag}
+    headers = PAGE_HEADERS | {"etag": etag}
     if etag in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers=headers)
     return Response(content, media_type=media_type, headers=headers)

@@ -19,6 +19,8 @@ from framewell_service.keys import is_flow_log, parts_of
 from framewell_service.store import Store
 
 LOG = "catalogue"
+LINK_KEY = b"link-key"
+"""The row with the secret that seals links."""
 
 
 class Incarnation(msgspec.Struct):

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 
 import msgspec
 
-from framewell_service.catalogue.catalogue import Incarnation, incarnation_key, reference_key, replace_flow
+from framewell_service.catalogue.catalogue import (
+    LINK_KEY,
+    Incarnation,
+    incarnation_key,
+    reference_key,
+    replace_flow,
+)
 from framewell_service.catalogue.shelf import DELETIONS, PROFILES, SOURCES, WEBHOOKS, Record
 from framewell_service.index import Transaction
 
@@ -21,6 +27,7 @@ _WRITTEN_ANEW = (
     b"counts",
     b"snapshot",
     b"pin",
+    LINK_KEY,  # The entry that ended all links may be among those lost.
 )
 """Summaries are left to upkeep, since the entry that withdrew one may be among those lost.
 Snapshots and their pins are left to the caller, which can read the flows' logs."""

@@ -7,6 +7,9 @@ from framewell_service.timeline.flow import Document, Flow
 from framewell_service.timeline.flows import Flows
 from framewell_service.timeline.tracks import open_tracks, track_ids
 
+Opened = list[tuple[Flow, Document]]
+"""A flow, and then the tracks that it collects."""
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -20,9 +23,12 @@ class Selection:
     end: int
 
 
-async def open_selection(flows: Flows, flow_id: str, start: int, end: int) -> Selection:
+async def open_with_tracks(flows: Flows, flow_id: str) -> Opened:
     flow = await flows.open(flow_id)
     document = await flow.document()
-    async with aclosing(open_tracks(flows, flow_id, track_ids(document))) as opened:
-        tracks = [track async for track in opened]
-    return Selection(flow, document, tracks or [(flow, document)], start, end)
+    async with aclosing(open_tracks(flows, flow_id, track_ids(document))) as tracks:
+        return [(flow, document), *[track async for track in tracks]]
+
+
+async def selection_of(opened: Opened, start: int, end: int) -> Selection:
+    return Selection(*opened[0], opened[1:] or opened, start, end)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 import threading
 from collections.abc import Awaitable
 from random import random
@@ -19,6 +20,7 @@ from framewell_service.telemetry.requests import RequestMetrics
 FASTAPI_TELEMETRY_OFF: Any = dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)
 
 _METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS"))
+_TOKEN = re.compile(r"(/(?:media|links)/).*", re.DOTALL | re.IGNORECASE)
 _CLIENT_LEFT = 499
 _FLUSH_SECONDS = 3
 
@@ -135,9 +137,8 @@ class Observed:
 
 
 def _safe_path(scope: Scope) -> str:
-    path: str = scope["path"]
-    before, media, _ = path.partition("/media/")
-    return f"{before[:500]}{media}REDACTED" if media else path[:500]
+    """Without the token of a signed URL or a link, wherever in the path it stands."""
+    return _TOKEN.sub(r"\1REDACTED", scope["path"][:500])
 
 
 def _describe(span: trace.Span, scope: Scope, traffic: _Traffic) -> None:

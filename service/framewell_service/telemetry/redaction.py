@@ -5,7 +5,7 @@ import re
 _CREDENTIALS = re.compile(
     r"""
       (?P<kept>
-          /media/(?=[\w.~%=-]{24})
+          /(?:media|links)/(?=[\w.~%=-]{24})
         | \b(?:X-Amz-(?:Signature|Credential|Security-Token)|Signature|AWSAccessKeyId|\w*token|\w*password)=
         | \b(?:Bearer|Basic)\ (?=[^\s"']{16})
       ) [^\s&"']+

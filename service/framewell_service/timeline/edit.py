@@ -54,6 +54,7 @@ async def edit_segments(
 
     if arrived:
         _record_arrival(transaction, totals, arrived)
+    totals.removals += bool(loosened)
     totals.updated = now
     transaction.put(rows.TOTALS, rows.encode(totals))
 

@@ -9,7 +9,7 @@ import msgspec
 from framewell_service.errors import BadRequest, FlowNotFound, ReadOnly
 from framewell_service.index import Reader, Table, Transaction, View
 from framewell_service.timeline import rows
-from framewell_service.timeline.timeline import Timeline
+from framewell_service.timeline.timeline import Newest, Timeline
 
 T = TypeVar("T")
 Document = dict[str, Any]
@@ -21,6 +21,8 @@ class Flow:
     table: Table
     view: View
     head: rows.Head
+    newest: Newest | None = None
+    """Set for a link, whose `timeline` hides what was written after it was made."""
 
     @property
     def id(self) -> str:
@@ -37,7 +39,7 @@ class Flow:
 
     @property
     def timeline(self) -> Timeline:
-        return Timeline(self.view)
+        return Timeline(self.view, self.newest)
 
     async def document(self) -> Document:
         return await read_document(self.view, self.id)

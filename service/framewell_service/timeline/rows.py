@@ -62,6 +62,8 @@ class Totals(msgspec.Struct, array_like=True):
     """No segment ends after this, so a write that starts here needs no search for overlaps."""
     arrival: tuple[int, int, int] = (0, 0, 0)
     """The latest position that placed frames, and the stretch of time that holds them."""
+    removals: int = 0
+    """Rises whenever segments are removed or cut."""
 
 
 class RemovalNote(msgspec.Struct, array_like=True):

@@ -1,6 +1,7 @@
 """Searching one flow's segments and frames."""
 
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
@@ -25,11 +26,21 @@ def _weight(stored: StoredObject, encoded: int) -> int:
 _objects: LRUCache[str, tuple[StoredObject, int]] = LRUCache(48 << 20, lambda kept: _weight(*kept))
 
 
+class Newest(NamedTuple):
+    """The last that is to be seen of a flow that may since have grown."""
+
+    position: int
+    """Segments placed by later log entries are hidden."""
+    end: int
+    """No other segment ends after this time, so a search need not pass over all that has been added."""
+
+
 class Timeline:
     """Times are nanoseconds, and a stretch includes its start but not its end."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, newest: Newest | None = None) -> None:
         self.reader = reader
+        self.newest = newest
 
     async def head(self) -> rows.Head | None:
         value = await self.reader.get(rows.HEAD)
@@ -40,6 +51,9 @@ class Timeline:
         return rows.Totals() if value is None else rows.decode_totals(value)
 
     async def extent(self) -> TimeRange:
+        if self.newest:
+            head, tail = [await anext(self.segments(reverse=back, page=8), []) for back in (False, True)]
+            return TimeRange.from_ns(head[0].start, tail[0].end) if head and tail else TimeRange.from_ns(0, 0)
         first, last = await self.reader.read([rows.every(rows.SEGMENTS, 1, back) for back in (False, True)])
         if not first:
             return TimeRange.from_ns(0, 0)
@@ -52,6 +66,8 @@ class Timeline:
 
         Each page resumes by time, so a segment that is split meanwhile hides none of its frames.
         """
+        if newest := self.newest:
+            end = min(end, newest.end)
         while start < end:
             if reverse:
                 found = await self.reader.scan(rows.starting_before(end, page))
@@ -62,8 +78,8 @@ class Timeline:
                 )
                 found, more = before + within, len(within) == page
             segments = [s for _, value in found if (s := rows.decode_segment(value)).end > start]
-            if segments:
-                yield segments
+            if shown := [s for s in segments if s.position <= newest.position] if newest else segments:
+                yield shown
             if not (more and segments):
                 return
             start, end = (start, segments[-1].start) if reverse else (segments[-1].end, end)

@@ -27,6 +27,7 @@ _BUILT_IN = (
     "status",
     "tail",
     "undo",
+    "url",
 )
 _is_negative = re.compile(r"-[0-9]").match
 

@@ -6,6 +6,7 @@ from urllib.parse import quote
 from framewell_service.api import parsing
 from framewell_service.api.content import content_type
 from framewell_service.api.exchange import Exchange, RawRoute
+from framewell_service.api.files.selecting import link_of, select
 from framewell_service.api.files.sending import send_file
 from framewell_service.files.original import open_original
 
@@ -14,6 +15,8 @@ _TYPES = mimetypes.MimeTypes().types_map[True]
 
 
 async def get_original(exchange: Exchange, flow_id: str) -> None:
+    if link_of(exchange):
+        await select(exchange, flow_id)  # It refuses a link whose frames are gone.
     file = await open_original(exchange.services.flows, exchange.services.reader, parsing.flow_id(flow_id))
     name = quote(file.description.name[:1024], safe="")
     headers = [

@@ -60,7 +60,7 @@ async def reconcile(state: State) -> None:
     """After pages were lost: keep each segment whose objects are still known, and derive the other rows."""
     now = time.time()
     old = rows.decode_totals(value) if (value := await state.get(rows.TOTALS)) else rows.Totals()
-    totals = rows.Totals(updated=now, horizon=old.horizon, arrival=old.arrival)
+    totals = rows.Totals(updated=now, horizon=old.horizon, arrival=old.arrival, removals=old.removals + 1)
     async for page in state.pages(rows.every(rows.SEGMENTS, _ROWS_AT_ONCE)):
         for key, row in page:
             segment = rows.decode_segment(row)

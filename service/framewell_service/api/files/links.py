@@ -1,0 +1,108 @@
+"""Making a link, and ending them all. The guard lets their bearers in."""
+
+import math
+import time
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+
+from framewell.model.time import MIN_NS, TimeRange
+from framewell.model.units import duration_text
+from framewell_service.access.links import Kind, Link, Links
+from framewell_service.api import parsing
+from framewell_service.api.body import json_response, read_json
+from framewell_service.api.context import TheServices, base_url
+from framewell_service.api.openapi import gives_json, takes_json
+from framewell_service.dates import date_time
+from framewell_service.errors import BadRequest, FrameNotFound, TooLarge
+from framewell_service.files.original import open_original
+from framewell_service.files.selection import Opened, open_with_tracks
+from framewell_service.files.versions import take_version
+from framewell_service.services import Services
+from framewell_service.timeline.timeline import END_OF_TIME
+
+router = APIRouter(tags=["Links"])
+_USUAL_LIFETIME = 86400
+_MOST_TRACKS = 100
+"""Each adds up to 60 characters to the URL, and proxies take about 8,000."""
+
+
+class NewLink(msgspec.Struct, forbid_unknown_fields=True):
+    timerange: str = "_"
+    kind: Kind = msgspec.field(name="as", default="viewer")
+    expires_in: Annotated[float, msgspec.Meta(gt=0)] | None = None
+
+
+class MadeLink(msgspec.Struct):
+    url: str
+    expires: str
+    live: bool
+
+
+@router.post(
+    "/flows/{flow_id}/links",
+    summary="Make a link to a range, which needs no token",
+    status_code=201,
+    openapi_extra=takes_json(NewLink, required=False),
+    responses=gives_json(MadeLink, 201),
+)
+async def make_link(request: Request, flow_id: str, services: TheServices) -> Response:
+    asked = await read_json(request, NewLink, empty=b"{}")
+    start, end = parsing.bounds(asked.timerange)
+    expires = _expiry(asked.expires_in, services.settings.max_link_lifetime)
+    opened = await open_with_tracks(services.flows, parsing.flow_id(flow_id))
+    if len(opened) > _MOST_TRACKS + 1:
+        raise TooLarge(
+            f"A link covers at most {_MOST_TRACKS} tracks. Make one for each track that is needed."
+        )
+    maker = request.state.caller and request.state.caller.as_reader()
+    link = Link(asked.kind, flow_id, start, end, expires, maker, [])
+    for at, (flow, document) in enumerate(opened):
+        flow, version = await take_version(flow, start, end)
+        opened[at] = flow, document
+        link.versions.append(version)
+    name = await _complete(services, link, opened)
+    links: Links = request.state.links
+    url = f"{base_url(request.scope)}/links/{await links.seal(link)}/{name}"
+    return json_response(MadeLink(url, date_time(expires), link.is_live), 201, {"cache-control": "no-store"})
+
+
+@router.delete("/links", summary="End every link that has been made so far", status_code=204)
+async def end_links(request: Request) -> Response:
+    links: Links = request.state.links
+    await links.end_all()
+    return Response(status_code=204)
+
+
+def _expiry(seconds: float | None, most: int) -> int:
+    if seconds and seconds > most:
+        raise BadRequest(
+            f"A link lasts at most {duration_text(most)} (FRAMEWELL_MAX_LINK_LIFETIME). Give a shorter time."
+        )
+    return math.ceil(time.time() + (seconds or min(_USUAL_LIFETIME, most)))
+
+
+async def _complete(services: Services, link: Link, opened: Opened) -> str:
+    """The name that its URL ends in. What the link's own route would refuse is refused now, to its maker."""
+    if link.kind == "original":
+        link.etag = await _original_etag(services, link, opened)
+        return "original"
+    if not any(version.frames for version in link.versions):
+        raise FrameNotFound(
+            f"Flow {link.flow_id} has no frames in {TimeRange.from_ns(link.start, link.end)}. "
+            "`framewell ls` shows its range."
+        )
+    return "viewer"
+
+
+async def _original_etag(services: Services, link: Link, opened: Opened) -> str:
+    if (link.start, link.end) != (MIN_NS, END_OF_TIME):
+        raise BadRequest("An original is the whole ingested file. Leave the range out, or link to a file.")
+    original = await open_original(services.flows, services.reader, link.flow_id)
+    if not {track.id for track in original.tracks} <= {flow.id for flow, _ in opened}:
+        raise BadRequest(
+            f"The original holds more than flow {link.flow_id}. "
+            f"Link to that of the whole flow, {original.tracks[0].id}, or to this one as a file."
+        )
+    return original.etag
