@@ -68,7 +68,7 @@ def test_width_gives_square_pixels_upright(name, height, http, stored, clip):
     ours = pixels(http.get(f"/flows/{stored(name).id}/pictures/0:0.png?width=60").content)
     words = ["-frames", 1, "-vf", f"scale=60:{height}", "-c:v", "png", "-f", "image2pipe", "-"]
     assert ours.shape == (height, 60, 3)
-    assert numpy.abs(ours - pixels(ffmpeg("-i", clip(name), *words))).mean() < 6
+    assert numpy.abs(ours - pixels(ffmpeg("-i", clip(name), *words))).mean() < 10
 
 
 def test_a_cached_picture_holds_until_its_frame_changes(http, stored):

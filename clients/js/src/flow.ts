@@ -223,7 +223,8 @@ export class Flow {
       throw new RangeError(`expiresIn must be a number of seconds above 0, not ${expiresIn}.`);
     }
     const json = { timerange: formatTimerange(range), as: kind, expires_in: expiresIn };
-    return (await connection.json<{ url: string }>({ method: "POST", path: `${path}/links`, json, signal })).url;
+    return (await connection.json<{ url: string }>({ method: "POST", path: `${path}/links`, json, signal }))
+      .url;
   }
 
   #lookup(timestamps: string[], presigned: boolean, { match, signal }: GetOptions) {

@@ -18,7 +18,10 @@ async function open(test, name, range) {
   const [problems, allowed] = [[], [new URL(".", link).href, `${given.url}/ui/`, "data:"]];
   page.setDefaultTimeout(90_000);
   page.on("pageerror", (error) => problems.push(error.stack));
-  page.on("request", (one) => allowed.some((start) => one.url().startsWith(start)) || problems.push(one.url()));
+  page.on(
+    "request",
+    (one) => allowed.some((start) => one.url().startsWith(start)) || problems.push(one.url()),
+  );
   test.after(() => page.close().then(() => assert.deepEqual(problems, [])));
   await page.addInitScript(() => {
     window.numberIn = (selector) => {

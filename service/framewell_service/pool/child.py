@@ -48,7 +48,7 @@ def _answer(worker: BufferedIOBase, seconds: float) -> Reply:
     except av.FFmpegError as error:
         return Refusal(error.strerror or str(error))
     except (ValueError, FramewellError) as error:
-        return Refusal(str(error))
+        return OutOfMemory() if isinstance(error.__context__, MemoryError) else Refusal(str(error))
     except Exception:
         return Bug(traceback.format_exc())
     finally:

@@ -60,7 +60,7 @@ class _Child:
             self.process = subprocess.Popen(
                 [sys.executable, *command],
                 env=inherited | _ENVIRONMENT,
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
             )

@@ -63,7 +63,9 @@ export class PicturePlayer {
     this.#want(async () => {
       const { start, end } = this.#shown;
       // Half a frame back, since the service takes a time just short of a frame's start for that frame.
-      await (direction > 0 ? this.#show(end, "after") : this.#show(start - (end - start + 1n) / 2n, "before"));
+      await (direction > 0
+        ? this.#show(end, "after")
+        : this.#show(start - (end - start + 1n) / 2n, "before"));
     });
   }
 
@@ -105,7 +107,7 @@ export class PicturePlayer {
 
   async #work(): Promise<void> {
     this.#isBusy = true;
-    for (let work; (work = this.#wanted); ) {
+    for (let work; (work = this.#wanted);) {
       this.#wanted = undefined;
       await work().catch((error: Error) => {
         this.#pause();

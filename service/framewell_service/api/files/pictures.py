@@ -1,6 +1,7 @@
 """GET and HEAD of one decoded picture."""
 
 import re
+from typing import Any
 
 from framewell.model.time import format_ns
 from framewell_service.api import parsing
@@ -63,7 +64,10 @@ async def get_picture(exchange: Exchange, flow_id: str, name: str) -> None:
 
 
 _PATH = "/flows/{flow_id}/pictures/{name}"
-_QUERY = {"width": {"type": "integer", "minimum": 1, "maximum": _WIDEST}, "match": parsing.MATCH_SCHEMA}
+_QUERY: dict[str, dict[str, Any]] = {
+    "width": {"type": "integer", "minimum": 1, "maximum": _WIDEST},
+    "match": parsing.MATCH_SCHEMA,
+}
 routes = [
     RawRoute("GET", _PATH, get_picture, "Decode the picture named TIMESTAMP.jpg or TIMESTAMP.png", _QUERY),
     RawRoute("HEAD", _PATH, get_picture, "Describe a decoded picture", _QUERY),
