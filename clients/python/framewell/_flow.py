@@ -33,7 +33,7 @@ from framewell.writing.writer import Writer
 if TYPE_CHECKING:
     import av
 
-LinkKind = Literal["file", "hls", "viewer", "original"]
+LinkKind = Literal["viewer", "original"]
 
 _TINY = 16 * KIB
 """Below this, a frame's description costs more than its passage through the service."""
@@ -264,7 +264,7 @@ class Flow(FlowEntry):
         self,
         timerange: str | TimeRange = "_",
         *,
-        kind: LinkKind = "file",
+        kind: LinkKind = "viewer",
         expires: str | float | timedelta | None = None,
     ) -> str:
         """A link that needs no token, and opens `timerange` of this flow and its tracks, and nothing else.
