@@ -31,6 +31,10 @@ class SegmentOverlap(BadRequest):
     """A `Conflict`, with the status that TAMS gives it."""
 
 
+def unknown_page() -> BadRequest:
+    return BadRequest("page is not a page key of this list. Give the X-Paging-NextKey of the previous page.")
+
+
 class Unauthorized(ServiceError):
     status = 401
 

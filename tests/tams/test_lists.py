@@ -26,7 +26,7 @@ class Library:
             for tag, value in given["tags"].items():
                 tams.put(f"{flow.source_path}/tags/{tag}", value)
         self.flows["a"].add(second(0))
-        self.flows["b"].add(second(5))
+        self.flows["b"].add(second(5), init_object_id=self.flows["b"].upload())
         for path in (self.flows["c"].path, self.flows["c"].source_path):
             tams.put(f"{path}/description", "changed last")
 

@@ -218,7 +218,7 @@ class Flow(FlowEntry):
             yield from batches
         else:
             pages = itertools.chain([first], self._lookup.later_pages(more))
-            yield from fetch.frames(itertools.chain.from_iterable(pages))
+            yield from fetch.those_here(itertools.chain.from_iterable(pages))
 
     def follow(self, timerange: str | TimeRange | None = None) -> Reader[Frame]:
         """The frames in `timerange`, then new ones as they are committed, each exactly once.

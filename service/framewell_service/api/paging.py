@@ -13,12 +13,11 @@ from framewell_service.api.body import json_response
 from framewell_service.api.context import base_url, context_of
 from framewell_service.api.memory import DOCUMENT_BYTES, reserve
 from framewell_service.catalogue import Document, Record, TagFilter
-from framewell_service.errors import BadRequest
+from framewell_service.errors import unknown_page
 
 DEFAULT_LIMIT = 100
 _LARGEST_LIMIT = 1000
 _PAGE_BYTES = 8 << 20
-_is_place = re.compile(r"[!-~]{1,500}").fullmatch
 
 Limit = Annotated[int, Query(ge=1)]
 Show = Callable[[list[Record]], Awaitable[Sequence[Document | None]]]
@@ -29,10 +28,10 @@ def limit_for(request: Request, asked: int) -> int:
     return min(asked, _LARGEST_LIMIT, context_of(request.scope).services.settings.max_page)
 
 
-def place(page: str | None) -> str | None:
-    """The page key, checked: the position in a list after which to go on."""
-    if page is not None and not _is_place(page):
-        raise BadRequest("page is not a page key. Give the X-Paging-NextKey of the previous page.")
+def place(page: str | None, form: str = "[!-~]{1,500}") -> str | None:
+    """The page key, checked: the position in a list after which to go on. A `Shelf` checks its own form."""
+    if page is not None and not re.fullmatch(form, page):
+        raise unknown_page()
     return page
 
 

@@ -1,6 +1,7 @@
 """Documents of one kind, with the rows that list them in order and by what they hold."""
 
 import hashlib
+import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import msgspec
 
 from framewell.model.spelling import composed, spellings
+from framewell_service.errors import unknown_page
 from framewell_service.index import Query, Reader, Transaction, prefix_end
 
 Document = dict[str, Any]
@@ -118,6 +120,8 @@ class Shelf:
         order = selection.sort_by or self._orders[0]
         backwards = (order in _DATES) != selection.reverse
         prefixes, after = self._lists_for(order, selection), selection.after
+        if after is not None and not _is_place(after, order):
+            raise unknown_page()
         while True:
             queries = [Query(prefix, prefix_end(prefix), _BATCH, backwards) for prefix in prefixes]
             if after is not None:
@@ -198,6 +202,11 @@ def _place(document: Document, order: str) -> bytes:
     elif order not in _DATES:
         value = value.casefold().encode()[:_SORTED_BYTES].hex()
     return f"{value}-{document['id']}".encode()
+
+
+def _is_place(text: str, order: str) -> bool:
+    value = "[0-9-]{10}T[0-9:.]{15}Z" if order in _DATES else "(?:[0-9a-f]{2})*"
+    return bool(re.fullmatch(f"(?:~|{value})-[0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}", text))
 
 
 FLOWS = Shelf("flow", ["created", "metadata_updated", "label"], ["source_id", "label", "profile_id"])

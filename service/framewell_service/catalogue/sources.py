@@ -37,6 +37,9 @@ async def provide_source(rows: Transaction, flow: Document) -> bool:
     old, now = await SOURCES.get(rows, flow["source_id"]), date_time()
     if old is None:
         inherited = {name: flow[name] for name in _FROM_FIRST_FLOW if name in flow}
+        # Framewell's own tags describe one encoding of the source, and may be large.
+        if tags := {k: v for k, v in flow.get("tags", {}).items() if not k.startswith("framewell_")}:
+            inherited["tags"] = tags
         await write_source(rows, None, {"id": flow["source_id"], **inherited, "created": now, "updated": now})
     elif old.document["format"] != flow["format"] and not await _has_other_flows(rows, flow):
         await write_source(rows, old, old.document | {"format": flow["format"], "updated": now})

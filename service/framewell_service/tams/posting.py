@@ -26,7 +26,7 @@ from framewell_service.tams.frame_table import FrameRow, parse_table
 from framewell_service.tams.posted_objects import PostedObject, PostedObjects
 from framewell_service.tams.shapes import Integer, Timerange, Timestamp
 from framewell_service.tams.showing import key_frame_count
-from framewell_service.timeline.flow import Flow
+from framewell_service.timeline.flow import Flow, check_init_object
 from framewell_service.timeline.registering import Registrar, Registration
 from framewell_service.timeline.segment import NO_SEGMENT_FIELDS, SegmentFields, Window
 from framewell_service.timeline.timing import check_times
@@ -152,6 +152,7 @@ class Posting:
             self._check_unchanged(post, posted.reference.object, ts_offset)
         reference = posted.reference or Reference(self._new_record(post, posted, bounds, ts_offset))
         window = _window(post, reference.object, bounds, ts_offset)
+        check_init_object(self._flow.head, reference.object)
         references = [reference]
         if init := reference.object.tams.init:
             window.segment.also = [init]

@@ -13,7 +13,7 @@ from framewell_service.objects.record import StoredObject
 from framewell_service.objects.references import Reference
 from framewell_service.timeline import rows
 from framewell_service.timeline.decoding import lead_of, tail_of
-from framewell_service.timeline.flow import Flow
+from framewell_service.timeline.flow import Flow, check_init_object
 from framewell_service.timeline.horizon import collected
 from framewell_service.timeline.past import PastHold
 from framewell_service.timeline.registering import Registrar, Registration
@@ -62,6 +62,8 @@ async def add_clip(
     frames, low, high = 0, 0, 0
     try:
         async for batch, is_last in batches():
+            for registration in batch:
+                check_init_object(flow.head, registration.window.object)
             if not frames and not is_last:
                 await _check(registrar, flow, batches())
             if origin.hold:

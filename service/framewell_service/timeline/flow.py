@@ -8,6 +8,7 @@ import msgspec
 
 from framewell_service.errors import BadRequest, FlowNotFound, ReadOnly
 from framewell_service.index import Reader, Table, Transaction, View
+from framewell_service.objects.record import StoredObject
 from framewell_service.timeline import rows
 from framewell_service.timeline.timeline import Newest, Timeline
 
@@ -68,6 +69,20 @@ def check_writable(head: rows.Head) -> None:
         raise snapshot_error(head.flow_id)
     if head.read_only:
         raise read_only_error(head.flow_id)
+
+
+def check_init_object(head: rows.Head, stored: StoredObject) -> None:
+    """Refuse an object that contradicts the flow's `init_segments`."""
+    if head.init_segments and not stored.tams.init:
+        raise BadRequest(
+            f"Flow {head.flow_id} has init_segments set to true, so each of its objects needs an "
+            "init_object_id. Register the segment with one, or change the flow."
+        )
+    if head.init_segments is False and stored.tams.init:
+        raise BadRequest(
+            f"Flow {head.flow_id} has init_segments set to false, so none of its objects may have an "
+            "init_object_id. Set it to true in the flow's essence_parameters."
+        )
 
 
 def read_only_error(flow_id: str) -> ReadOnly:

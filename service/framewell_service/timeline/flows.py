@@ -274,6 +274,7 @@ def write_document(
         rate_text=str(rate) if rate else None,
         read_only=document.get("read_only", False),
         shares_retention=shares_retention or bool(previous and previous.shares_retention),
+        init_segments=document.get("essence_parameters", {}).get("init_segments"),
     )
     transaction.put(rows.HEAD, rows.encode(head))
     transaction.put(rows.DOCUMENT, msgspec.json.encode(document))

@@ -14,7 +14,7 @@ from framewell_service.objects.allocation import check_deadline
 from framewell_service.objects.mending import Mender
 from framewell_service.objects.record import Frame, StoredObject
 from framewell_service.timeline.edit import edit_segments
-from framewell_service.timeline.flow import Flow
+from framewell_service.timeline.flow import Flow, check_init_object
 from framewell_service.timeline.segment import Segment, Window
 from framewell_service.timeline.timeline import Timeline
 
@@ -155,6 +155,7 @@ class Placement:
 
 def place_new(flow: Flow, stored: StoredObject, *, whole: bool) -> Placement:
     """Place all the frames of an object that this process has just stored."""
+    check_init_object(flow.head, stored)
 
     async def admit(_: Transaction) -> Mapping[str, StoredObject]:
         check_deadline(stored.name)

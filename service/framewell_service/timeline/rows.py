@@ -44,6 +44,8 @@ class Head(msgspec.Struct, array_like=True):
     """Whether a track that joins this multi flow gets its retention tag. Never so for a tag of format 1."""
     deleted_position: int = 0
     """The entry that deleted the flow. 0 if format 1 or a repair did, and then it cannot come back."""
+    init_segments: bool | None = None
+    """Whether each segment has an initialisation object. None if the document does not say."""
 
     @property
     def rate(self) -> Fraction | None:

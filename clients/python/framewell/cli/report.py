@@ -82,6 +82,11 @@ def frame_fields(layout: Layout | None, frame: Frame | FrameInfo) -> dict[str, A
         "duration": str(frame.duration),
         "size": len(frame.data) if isinstance(frame, Frame) else frame.size,
         "keyframe": frame.keyframe,
+        **(
+            {"size": None, "elsewhere": frame.object_id}
+            if isinstance(frame, FrameInfo) and frame.elsewhere
+            else {}
+        ),
     }
 
 
@@ -94,5 +99,7 @@ def frame_line(fields: dict[str, Any]) -> str:
     """A line under `frame_headings`. The widths are fixed, since frames are printed as they arrive."""
     number = "-" if fields["number"] is None else fields["number"]
     key = "key" if fields["keyframe"] else "-"
-    cells = fields["timestamp"], number, fields["duration"], fields["size"], key, fields.get("time", "")
-    return _FRAME_COLUMNS.format(*cells).rstrip()
+    size = "-" if fields["size"] is None else fields["size"]
+    cells = fields["timestamp"], number, fields["duration"], size, key, fields.get("time", "")
+    line = _FRAME_COLUMNS.format(*cells).rstrip()
+    return f"{line}  held elsewhere: {plain(fields['elsewhere'])}" if "elsewhere" in fields else line

@@ -72,6 +72,8 @@ class FrameInfo(msgspec.Struct, gc=False):
     _needed_by: str | None = None
     """The timestamp of the frame whose decoding needs this one. This one may be off the timeline, so a new
     URL for it is asked for by that timestamp."""
+    elsewhere: bool = False
+    """A TAMS client registered only URLs for its object. The store has no bytes, and does not know `size`."""
 
     @property
     def timestamp(self) -> Timestamp:

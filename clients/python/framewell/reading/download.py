@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from framewell.model.buffers import MIB, Buffers
 from framewell.model.crc import RunningCrc, as_base64, crc32c
-from framewell.model.errors import Damaged, FramewellError, NotFound, Unavailable
+from framewell.model.elsewhere import HeldElsewhere
+from framewell.model.errors import Conflict, Damaged, FramewellError, NotFound, Unavailable
 from framewell.model.frame import Frame, FrameInfo
 from framewell.reading.lookup import Lookup, Match
 from framewell.reading.records import damaged
@@ -90,6 +91,9 @@ class Download:
         cached: bool = True,
     ) -> str:
         """Fill `view` from `offset` of the frame's object, and feed `crc`. Returns the last Content-Range."""
+        if info.elsewhere:
+            (absent := HeldElsewhere()).add(info.object_id, info.timestamp.ns)
+            raise Conflict(str(absent), 409)
         service = self._service
         object_id, url = self._renewed
         url = url if object_id == info.object_id else info._url

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from framewell.model.buffers import KIB, MIB
 from framewell.model.crc import RunningCrc, crc32c
-from framewell.model.errors import FramewellError
+from framewell.model.elsewhere import HeldElsewhere
+from framewell.model.errors import Conflict, FramewellError
 from framewell.model.frame import Frame, FrameInfo
 from framewell.model.time import SECOND
 from framewell.reading.download import Download
@@ -81,6 +82,21 @@ class Fetch:
                     Frame(info._timestamp, info._duration, info._dts, info.keyframe, info.discard, data)
                 )
             yield batch
+
+    def those_here(self, frames: Iterable[FrameInfo]) -> Batches[Frame]:
+        """`frames`, for a range. Any that are held elsewhere raise Conflict once the rest is delivered."""
+        absent = HeldElsewhere()
+
+        def here() -> Iterator[FrameInfo]:
+            for info in frames:
+                if info.elsewhere:
+                    absent.add(info.object_id, info.timestamp.ns)
+                else:
+                    yield info
+
+        yield from self.frames(here())
+        if absent.count:
+            raise Conflict(str(absent), 409)
 
     def ranges(self, ranges: Iterable[tuple[FrameInfo, int, int | None]]) -> Batches[memoryview]:
         def spans() -> Iterator[_Span]:

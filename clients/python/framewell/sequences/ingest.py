@@ -6,10 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
 from framewell import Client, Damaged, Flow, FlowNotFound, FrameInfo, TimeRange, Timestamp
+from framewell.model.bit_rates import BitRates
 from framewell.model.crc import crc32c
-from framewell.model.time import MAX_NS, MIN_NS
+from framewell.model.time import MAX_NS, MIN_NS, SECOND
 from framewell.sequences.dpx import header_tags
 from framewell.sequences.formats import media_type, picture_size
 from framewell.sequences.layout import Layout
@@ -103,6 +105,12 @@ class SequenceIngest:
         if flow is None:
             size, path = self.picture_size, self.sequence.folder.resolve() / str(self.sequence.pattern)
             tags[_PATH_TAG] = str(path).encode(errors="replace").decode()
+            bit_rates = BitRates(0)
+            for file in self.sequence.files:
+                bit_rates.add(file.size, round(SECOND / self.layout.rate))
+            fields: dict[str, Any] = bit_rates.state() | (
+                {"width": size[0], "height": size[1]} if size else {}
+            )
             flow = client.create_flow(
                 id=self.flow_id,
                 label=self.label,
@@ -110,7 +118,7 @@ class SequenceIngest:
                 codec=self.media_type,
                 container=self.media_type,
                 tags=header_tags(self.sequence.files[0], self.sequence.files[-1], self.layout) | tags,
-                **({"width": size[0], "height": size[1]} if size else {}),
+                **fields,
             )
         elif remainder.missing and flow.tags.get(_LISTING_TAG) != tags[_LISTING_TAG]:
             flow.update(tags={**flow.tags, **tags})

@@ -24,6 +24,7 @@ class FrameDescription(msgspec.Struct, omit_defaults=True, gc=False):
     url: str | None = None
     offset: int | None = None
     etag: str | None = None
+    elsewhere: bool = False
 
 
 def describe(frame: Frame) -> FrameDescription:
@@ -37,6 +38,7 @@ def describe(frame: Frame) -> FrameDescription:
         frame.object.id,
         format_ns(frame.dts) if flags & HAS_DTS else None,
         bool(flags & DISCARD),
+        elsewhere=frame.object.tams.elsewhere,
     )
 
 
@@ -59,13 +61,17 @@ class Describer:
             descriptions.append(description := describe(frame))
             if self._signer:
                 stored = frame.object
+                proxy = self._proxy or description.elsewhere
                 if stored.name not in self._urls:
                     signed = await self._signer.for_get(
-                        self._base_url, stored.name, self._container, stored.size, proxy=self._proxy
+                        self._base_url, stored.name, self._container, stored.size, proxy=proxy
                     )
                     self._urls[stored.name] = signed.url
                     self.headers.setdefault("url-expires-in", str(signed.expires_in))
                 description.url, description.offset = self._urls[stored.name], frame.offset
-                etag = self._reader.etag_of(stored)
-                description.etag = "" if self._proxy else etag
+                description.etag = "" if proxy else self._reader.etag_of(stored)
+                if description.elsewhere:
+                    # A client that does not know the flag would take 0 for an empty frame. This way it asks
+                    # for the URL, and is refused.
+                    description.size = 1
         return descriptions

@@ -184,5 +184,6 @@ async def list_deleted_flows(
         return [await shown(record) for record in records]
 
     flow_id = None if id is None else parsing.flow_id(id)
-    records: AsyncIterator[list[tuple[str, Record]]] = services.catalogue.deleted(flow_id, paging.place(page))
+    after = paging.place(page, "deleted/[0-9a-f-]{36}/[0-9a-f]{16}")
+    records: AsyncIterator[list[tuple[str, Record]]] = services.catalogue.deleted(flow_id, after)
     return await paging.page_of(request, records, limit, show=show)

@@ -8,11 +8,12 @@ from typing import Any
 import msgspec
 
 from framewell.model import stream_format
+from framewell.model.elsewhere import HeldElsewhere
 from framewell.model.stream_format import record
 from framewell_service.api import parsing
 from framewell_service.api.content import INERT
 from framewell_service.api.exchange import Exchange, RawRoute
-from framewell_service.errors import BadRequest, ServiceError, Unavailable, error_body
+from framewell_service.errors import BadRequest, Conflict, ServiceError, Unavailable, error_body
 from framewell_service.objects.reading import FrameReader, Run
 from framewell_service.objects.record import Frame
 from framewell_service.services import Services
@@ -51,15 +52,27 @@ async def read_stream(exchange: Exchange, flow_id: str) -> None:
         parts = _follow(services, flow, cursor, start, end)
     else:
         frames = decode_order(flow.timeline, start, end) if decodable else flow.timeline.frames(start, end)
-        parts = services.reader.runs(_untagged(flow, frames))
+        parts = _read(services.reader, flow, frames)
     await exchange.stream(200, _HEADERS, _encode(services.reader, parts))
 
 
+async def _read(reader: FrameReader, flow: Flow, batches: AsyncIterator[list[Frame]]) -> _Parts:
+    elsewhere = HeldElsewhere()
+    async with aclosing(reader.runs(_untagged(flow, batches, elsewhere))) as runs:
+        async for run in runs:
+            yield run
+    if elsewhere.count:
+        raise Conflict(str(elsewhere))
+
+
 async def _untagged(
-    flow: Flow, batches: AsyncIterator[list[Frame]]
+    flow: Flow, batches: AsyncIterator[list[Frame]], elsewhere: HeldElsewhere
 ) -> AsyncIterator[tuple[None, list[Frame]]]:
     async for frames in batches:
-        yield None, frames
+        absent = [frame for frame in frames if not frame.size and frame.object.tams.elsewhere]
+        for frame in absent:
+            elsewhere.add(frame.object.id, frame.timestamp)
+        yield None, [frame for frame in frames if not frame.object.tams.elsewhere] if absent else frames
     # A flow that is deleted meanwhile runs out of frames, which must not pass for its end.
     await read_head(flow.view, flow.id)
 

@@ -121,7 +121,7 @@ async def get_object(
 ) -> Response:
     tags, after, limit = (
         paging.tag_filter(request, "flow_tag"),
-        paging.place(page),
+        paging.place(page, shapes.UUID_PATTERN),
         paging.limit_for(request, limit),
     )
     stored, flows = await _users(services, object_id)

@@ -16,7 +16,7 @@ from framewell_service.api.tams.routing import Router
 from framewell_service.catalogue import Document, Record, Selection
 from framewell_service.catalogue.shelf import PROFILES
 from framewell_service.dates import date_time
-from framewell_service.errors import BadRequest, NotFound
+from framewell_service.errors import BadRequest, NotFound, unknown_page
 from framewell_service.index import Reader, Transaction
 from framewell_service.tams import shapes
 
@@ -76,6 +76,8 @@ async def list_backends(
     page: str | None = None,
     limit: paging.Limit = paging.DEFAULT_LIMIT,
 ) -> Response:
+    if page is not None:  # The list has one page.
+        raise unknown_page()
     backend = services.backend.document
     shown = [backend] if paging.tag_filter(request).admits(backend) else []
     limit = paging.limit_for(request, limit)

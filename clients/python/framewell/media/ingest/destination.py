@@ -34,10 +34,20 @@ class Destination:
             if held and held == [(ns, crc32c(data)) for ns, data in segment.frames]:
                 self.already_stored += 0 if ORIGINAL_OF in flow.tags else len(held)
                 return
+        self._state_bit_rates(flow, delivery.documents[flow.id])
         if flow.id not in self._writers:
             self._writers[flow.id] = segment_writer(flow)
         segment.write_to(self._writers[flow.id])
         self._heap.note_written(segment.size)
+
+    def _state_bit_rates(self, flow: Flow, document: dict[str, Any]) -> None:
+        """A flow that is resumed, or recorded to again, keeps its peak."""
+        if "avg_bit_rate" in document:
+            peak = max(document["max_bit_rate"], flow.metadata.get("max_bit_rate", 0))
+            for name, value in (("max_bit_rate", peak), ("avg_bit_rate", document["avg_bit_rate"])):
+                if flow.metadata.get(name) != value:
+                    flow._set_field(name, value)
+                    flow.metadata[name] = value
 
     def _ensure(self, id: str, document: dict[str, Any]) -> None:
         flow, tags = self.flows.get(id), dict(self._tags.get(id, {}))

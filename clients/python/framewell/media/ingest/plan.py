@@ -19,6 +19,7 @@ from framewell.media.ingest.input import lacks_timestamps
 from framewell.media.ingest.placement import Placement, Segment
 from framewell.media.ingest.timecode import timecode_tags
 from framewell.media.ingest.track import Track
+from framewell.model.bit_rates import BitRates
 from framewell.model.rate import frame_start_ns, nearest_frame
 from framewell.model.time import SECOND, format_ns
 from framewell.model.words import counted
@@ -41,6 +42,7 @@ class Delivery:
 class _PlannedFlow:
     id: str
     placement: Placement
+    bit_rates: BitRates
     frames: int = 0
     start: int = 0
     end: int = 0
@@ -115,6 +117,11 @@ class Plan:
         segment = planned.placement.segment(cut)
         start, planned.end = segment.timerange.bounds_ns()
         planned.start = planned.start if planned.frames else start
+        planned.bit_rates.add(segment.size, planned.end - start)
+        is_due = cut.final or (not self._demuxer.path and planned.bit_rates.is_due)
+        if is_due and track.kind != "data":
+            stated = self._documents[planned.id] | planned.bit_rates.state()
+            self._documents = self._documents | {planned.id: stated}
         planned.frames += len(segment.frames)
         return Delivery(planned.id, segment, self._documents)
 
@@ -123,7 +130,9 @@ class Plan:
         alone = len(self._tracks) == 1
         placement = Placement(track.timescale, self._shift)
         planned = self._flows[track] = _PlannedFlow(
-            self.id if alone else _track_flow_id(self.id, track), placement
+            self.id if alone else _track_flow_id(self.id, track),
+            placement,
+            BitRates(track.cutter.length * SECOND // (2 * track.timescale)),
         )
         document = describe(track, track.rate(samples))
         document["tags"][_tags.START] = format_ns(placement.ns(_shown_from(track, samples)))
