@@ -73,6 +73,7 @@ def test_timecode_runs_past_midnight_and_a_sequence_has_its_frame_numbers(framew
     for timecode in ("00:00:00:10", "23:59:59:10", "23:00:00:00-00:00:00:00"):
         assert listed(framewell, "--timecode", timecode) == ["midnight"]
     assert listed(framewell, "--timecode", "01:00:00:01") == ["plate"]
+    assert "give --from and --to" in framewell("ls", "--timecode", "17:00:00:00").stderr
     assert "ends before it starts" in framewell.fails("ls", "--timecode", "02:00:00:00-01:00:00:00")
     assert "HH:MM:SS:FF" in framewell.fails("ls", "--timecode", "1001")
 

@@ -98,6 +98,27 @@ def test_from_and_to_work_wherever_a_range_does(framewell, client):
     assert "2026-07-01T12:00:00+02:00/" in framewell("history", flow.id).stdout
 
 
+@pytest.mark.parametrize(
+    ("rate", "tags", "timecode", "first", "count"),
+    [
+        (25, {}, "23:59:59:23-00:00:00:01", 23, 4),
+        (25, {}, "00:00:00:20-", 45, 5),
+        (25, {}, "23:59:58:00-23:59:59:01", 0, 2),
+        (30, {}, "00:00:00:01", 31, 1),
+        (25, {"framewell_timecode": "03:00:00:00"}, "01:00:36:24-01:00:37:00", 24, 2),
+    ],
+)
+def test_a_recordings_timecode_is_the_one_that_its_export_has(
+    framewell, client, rate, tags, timecode, first, count
+):
+    flow = client.create_flow(rate=rate, tags=tags)
+    start = flow.number_of(datetime.fromisoformat("2026-07-01T23:59:59+02:00"))
+    fill(flow, range(start, start + 50))
+    listed = framewell.json("ls", flow.id, "--timecode", timecode)
+    assert [frame["number"] - start for frame in listed] == list(range(first, first + count))
+    assert not first or framewell("get", flow.id, timecode[:11]).stdout_bytes == flow.nth(first).data
+
+
 def test_a_time_ago_is_a_separate_argument(framewell, client):
     flow = recording(client, datetime.now(UTC) - timedelta(minutes=10), 600)
     assert len(framewell.json("ls", flow.id, "--from", "-5m", "--to", "-270s")) in (30, 31)

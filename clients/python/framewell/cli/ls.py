@@ -112,6 +112,8 @@ def ls(
         known = client.flows(timerange=timerange)
         flows = without_tracks(_with_collectors(known) if timerange else known)
     _list_flows(flows[:limit], as_json, known)
+    if selection.timecode is not None and not flows:
+        click.echo("Recordings are found by the time of day: give --from and --to, or a FLOW.", err=True)
     if limit and len(flows) > limit:
         click.echo(f"There are more than these {limit:,}. --limit sets how many are listed.", err=True)
 

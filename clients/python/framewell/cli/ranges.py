@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from framewell.media.timecodes import TimecodeRange
 from framewell.model.moments import local_text, parse_moment
 from framewell.model.rate import frame_start_ns, parse_rate
 from framewell.model.time import TimeRange, Timestamp
-from framewell.model.timecode import parse_timecode
+from framewell.model.timecode import frames_a_day, parse_timecode
 from framewell.sequences.layout import Layout
 
 if TYPE_CHECKING:
@@ -62,6 +63,33 @@ class _Clock:
         rate = self._layout.rate
         return self._layout.number_at(frame_start_ns(_number_at(timecode, rate, self._origin), rate))
 
+    @functools.cached_property
+    def recorded_until(self) -> int | None:
+        """The last nanosecond of a recording. None for other footage."""
+        end = self._track.summary().timerange.end
+        return end.ns - 1 if end and end.is_wall_clock else None
+
+    def in_recording(self, text: str) -> TimeRange:
+        """The latest day's frames with this timecode, which by default is the time of day."""
+        assert self.recorded_until
+        wanted, rate = TimecodeRange.parse(text), self._layout.rate
+        opening, dash, closing = text.partition("-")
+        if self._origin:
+            day, first = frames_a_day(rate, ";" in self._origin), self.number_at(opening)
+            first += (self._layout.number_at(self.recorded_until) - first) // day * day
+            last = first + (self.number_at(closing or opening) - first) % day
+            start, end = self.extent(first)[0], self.extent(last)[1]
+        else:
+            base = Fraction(max(round(rate), 1))
+            first, last = (
+                parse_timecode(one.replace(";", ":"), base) for one in (opening, closing or opening)
+            )
+            now = Timestamp.from_ns(self.recorded_until).to_datetime()
+            second = Timestamp(parse_moment("{:02}:{:02}:{:02}".format(*wanted.first), now)).ns
+            frames = wanted.first[3], wanted.first[3] + (last - first) % frames_a_day(base, False) + 1
+            start, end = (second + frame_start_ns(number, base) for number in frames)
+        return TimeRange.from_ns(start, None if dash and not closing else end)
+
     def extent(self, number: int) -> tuple[int, int]:
         """A frame's own start and end, if it exists: a file's clock may leave it a little off the grid."""
         start = self._layout.time_of(number)
@@ -87,7 +115,7 @@ def _number_at(timecode: str, rate: Fraction, origin: str | None) -> int:
         timecode = ";".join(timecode.rsplit(":", 1))
     elif ";" in timecode and ";" not in origin:
         raise ValueError(f"The flow's timecode is not drop-frame: it starts at {origin}. Write : for the ;")
-    day = parse_timecode("24:00:00;00" if ";" in origin else "24:00:00:00", rate)
+    day = frames_a_day(rate, ";" in origin)
     number = parse_timecode(timecode, rate) - parse_timecode(origin, rate)
     # A recording that runs past midnight starts again at 00:00:00:00.
     return number + day if number < -day // 2 else number
@@ -101,6 +129,8 @@ def resolve_time(flow: Flow, text: str) -> Timestamp:
     if not _is_number(text) and text.count(":") < 2:
         return Timestamp(text)
     clock = _Clock(flow)
+    if not _is_number(text) and clock.recorded_until:
+        return Timestamp.from_ns(clock.in_recording(text).bounds_ns()[0])
     return Timestamp.from_ns(clock.extent(int(text) if _is_number(text) else clock.number_at(text))[0])
 
 
@@ -128,6 +158,8 @@ class Selection:
             last = int(match[3]) if match[3] else None if match[2] else first
         elif self.timecode is not None:
             clock = _Clock(flow)
+            if clock.recorded_until:
+                return clock.in_recording(self.timecode)
             opening, dash, closing = self.timecode.partition("-")
             first = clock.number_at(opening)
             last = clock.number_at(closing) if closing else None if dash else first

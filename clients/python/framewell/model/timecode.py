@@ -42,6 +42,10 @@ def parse_timecode(text: str, rate: Fraction) -> int:
     return number - dropped * (minutes - minutes // 10)
 
 
+def frames_a_day(rate: Fraction, drop: bool) -> int:
+    return parse_timecode("24:00:00;00" if drop else "24:00:00:00", rate)
+
+
 def format_timecode(number: int, rate: Fraction, drop: bool = False) -> str:
     """The timecode of frame `number`, on a 24-hour clock."""
     base = max(round(rate), 1)

@@ -11,10 +11,10 @@ from framewell._editing import traits
 from framewell.media import _tags
 from framewell.media.conform.events import Edit, Event, Position, not_a_cut
 from framewell.media.conform.finding import Finder, Found, source_count
-from framewell.media.conform.source import Source, frames_a_day
+from framewell.media.conform.source import Source
 from framewell.media.joining.grid import end_of
 from framewell.model.time import SECOND
-from framewell.model.timecode import format_timecode, parse_timecode
+from framewell.model.timecode import format_timecode, frames_a_day, parse_timecode
 from framewell.model.words import counted
 
 TrackKey = tuple[str, int]

@@ -12,12 +12,8 @@ from framewell.media.joining.grid import Grid, shown_extent, source_start
 from framewell.media.timecodes import FlowTimecode
 from framewell.model.rate import nearest_frame
 from framewell.model.time import SECOND
-from framewell.model.timecode import format_timecode, parse_timecode
+from framewell.model.timecode import format_timecode, frames_a_day
 from framewell.sequences.layout import NAMES_TAG
-
-
-def frames_a_day(rate: Fraction, drop: bool) -> int:
-    return parse_timecode("24:00:00;00" if drop else "24:00:00:00", rate)
 
 
 class Source:
