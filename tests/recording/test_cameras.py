@@ -67,9 +67,7 @@ def test_every_kind_of_feed_is_recorded_beside_bad_ones(
         assert recorder.log.count(said) == 1
     assert secret not in recorder.log + json.dumps([flow.metadata for flow in client.flows()])
     assert "Warning" not in recorder.log
-    # A busy machine may use up the few seconds of a stop before a bad feed's empty flow is deleted.
-    left = [flow for name in bad for flow in client.flows(label=f"{label} {name}")]
-    assert not any(flow.metadata.get("flow_collection") for flow in left)
+    assert not any(client.flows(label=f"{label} {name}") for name in bad)
     for name, tracks in before.items():
         for track in tracks:
             held = track.summary().timerange

@@ -1,19 +1,24 @@
 """Recording from pipes, where the test decides what arrives."""
 
+import contextlib
 import os
 import re
 import sys
 import threading
+import time
 from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 
-from framewell import Client, Frame, Timestamp
+from framewell import Client, Frame, FrameRow, FramewellError, TimeRange, Timestamp
 from framewell.media.export.pcm import gapless_pcm
+from framewell.media.ingest.placement import Segment
+from framewell.media.ingest.plan import Delivery
 from framewell.media.recording import claim
 from framewell.media.recording.claim import Claim, Refused
 from framewell.media.recording.feeds import Feed
+from framewell.media.recording.flows import RecordingFlows
 from framewell.media.recording.recorder import Recorder
 from framewell.media.recording.spool import Spool
 from tests.media.clips import ffmpeg, hashes
@@ -169,6 +174,39 @@ def test_a_recorder_that_does_not_answer_is_replaced_and_then_stops(client, tmp_
     assert not silent.release()
     successor.keep()
     assert successor.release()
+
+
+def test_a_feed_with_no_frames_leaves_no_flow_even_if_the_service_is_slow(piped, client, label, monkeypatch):
+    release = Claim.release
+    monkeypatch.setattr("framewell.media.recording.recorder._RELEASE_SECONDS", 0)
+    monkeypatch.setattr(Claim, "release", lambda claim: time.sleep(0.2) or release(claim))
+    with pytest.raises(FramewellError, match="is empty"):
+        piped(client, b"")
+    assert not client.flows(label=label)
+
+
+def test_a_recorder_with_no_frames_leaves_those_of_another(
+    piped, client, footage, label, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(claim, "_ASK_SECONDS", 0)
+    cut_off = RecordingFlows(client, label, None, tmp_path, print)
+    cut_off.open()
+    assert piped(client, footage("small.ts").read_bytes())
+    cut_off.keep_claim()
+    cut_off.close()
+    assert counts(client, label)["(video)"] == 50
+
+
+def test_a_segment_leaves_the_spool_as_it_went_in(tmp_path):
+    at, spool = Timestamp.from_ns, Spool(tmp_path, "service", "label", 10**6)
+    rows = [
+        FrameRow(at(0), 0, 1, at(1), True, at(-1), False, True),
+        FrameRow(at(1), 1, 1, None, False, None, True),
+    ]
+    segment = Segment([b"ab"], rows, TimeRange.from_ns(5, 7), at(5), [(5, b"a"), (6, b"b")])
+    delivery = Delivery("id", segment, {"id": {"label": "label"}})
+    with contextlib.closing(spool):
+        assert spool.get(spool.put(delivery)) == delivery
 
 
 def test_the_sound_of_a_fast_camera_is_exported_no_longer_than_its_recording():

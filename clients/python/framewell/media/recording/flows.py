@@ -47,7 +47,7 @@ class RecordingFlows:
         self._client, self._label, self._folder, self._note = client, label, folder, note
         self._retention = {} if keep is None else {_RETENTION: format_ns(round(keep * SECOND))}
         self._destination = Destination(client)
-        self._opening = threading.Lock()
+        self._opening = threading.RLock()
         self._multi: Flow | None = None
         self._claim: Claim | None = None
         self._labels: dict[str, str | None] = {}
@@ -94,11 +94,16 @@ class RecordingFlows:
                     return made
         raise AssertionError
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether there is a multi flow that has no track."""
+        return self.found and not self._labels
+
     def keep_claim(self) -> None:
-        if not self._closed:
-            self.open()
         with self._opening:
-            if self._claim and not self._closed:
+            if not self._closed:
+                self.open()
+                assert self._claim
                 self._claim.keep()
 
     def write(self, delivery: Delivery) -> None:
@@ -149,5 +154,8 @@ class RecordingFlows:
         """Give up the claim. A feed that never gave a frame leaves no flow."""
         with self._opening, contextlib.suppress(FramewellError):
             self._closed = True
-            if self._claim and self._claim.release() and self._multi and not self._labels:
-                self._multi.destroy()
+            if self._claim and self._claim.release() and self._multi and self.is_empty:
+                # Another recorder may have filled it, and left, while this one was cut off.
+                self._multi.refresh()
+                if not self._multi.metadata.get("flow_collection"):
+                    self._multi.destroy()

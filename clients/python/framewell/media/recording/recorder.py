@@ -34,6 +34,8 @@ _MOST_AHEAD = 60 * SECOND
 """A URL that gives a file is read no further ahead of the wall clock than this."""
 _STOP_SECONDS, _PIPE_END_SECONDS = 5.0, 120.0
 """How long the service gets to store what waits, after a signal and at the end of standard input."""
+_RELEASE_SECONDS, _REMOVE_SECONDS = 2.5, 15.0
+"""For giving up the label, and for removing a flow that got no frame, which nobody else would do."""
 _ANSWER_SECONDS = 3.0
 _SETTLE_SECONDS = 0.5
 _FIRST_SEGMENT = 1.0
@@ -93,7 +95,7 @@ class Recorder:
         finally:
             self._done = True
             self._flows.abandon()
-            _start(self._flows.close).join(_STOP_SECONDS / 2)
+            _start(self._flows.close).join(_REMOVE_SECONDS if self._flows.is_empty else _RELEASE_SECONDS)
             self._spool.close()
 
     def _open(self) -> None:

@@ -36,7 +36,7 @@ class _Description(msgspec.Struct):
     documents: dict[str, dict[str, Any]]
     timerange: str
     ts_offset: int
-    rows: list[tuple[int, int, int, int | None, bool, int | None, bool]]
+    rows: list[tuple[int, int, int, int | None, bool, int | None, bool, bool]]
     """The fields of a FrameRow, with times in nanoseconds."""
 
 
@@ -80,7 +80,16 @@ class Spool:
     def put(self, delivery: Delivery) -> Path:
         segment = delivery.segment
         rows = [
-            (to_ns(r.timestamp), r.offset, r.size, _ns(r.duration), r.keyframe, _ns(r.dts), r.discard)
+            (
+                to_ns(r.timestamp),
+                r.offset,
+                r.size,
+                _ns(r.duration),
+                r.keyframe,
+                _ns(r.dts),
+                r.discard,
+                r.gradual,
+            )
             for r in segment.rows
         ]
         description = msgspec.msgpack.encode(
@@ -113,8 +122,8 @@ class Spool:
         media, timerange = body[length:], TimeRange.parse(held.timerange)
         start, end = timerange.bounds_ns()
         rows = [
-            FrameRow(Timestamp.from_ns(at), offset, size, _stamp(duration), keyframe, _stamp(dts), discard)
-            for at, offset, size, duration, keyframe, dts, discard in held.rows
+            FrameRow(Timestamp.from_ns(at), offset, size, _stamp(duration), keyframe, _stamp(dts), *flags)
+            for at, offset, size, duration, keyframe, dts, *flags in held.rows
         ]
         frames: list[tuple[int, Chunk]] = [
             (at + held.ts_offset, media[offset : offset + size])
