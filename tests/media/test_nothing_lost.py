@@ -35,6 +35,8 @@ RECIPES = {
     "bgr.avi": f"{PICTURES} -frames 2 -c:v rawvideo -pix_fmt bgr24",
     "both.mkv": f"{PICTURES} {NOISE} -c:v mpeg2video -c:a pcm_s16le",
     "full.mkv": f"{PICTURES} -frames 2 -c:v jpeg2000 -color_range pc -color_trc arib-std-b67",
+    "cover.png": f"{PICTURES} -frames 1",
+    "cover.mp3": "-i {lame.mp3} -i {cover.png} -map 0 -map 1 -c copy",
     "long.mp4": "-f lavfi -i testsrc2=s=64x48:r=25:d=4 -f lavfi -i sine=d=4 -c:v mpeg4 -g 25 -c:a aac",
 }
 
@@ -157,6 +159,12 @@ def test_a_range_of_mp3_is_exact_to_the_sample(clip, stored, tmp_path):
 def test_what_cannot_be_kept_is_named_and_is_not_verified(name, words, clip, framewell):
     result = framewell.run("ingest", clip(name, RECIPES), "--verify")
     assert (result.exit_code, words in result.stderr, "Verified" in result.output) == (1, True, False)
+
+
+def test_cover_art_is_a_loss_unless_the_original_has_it(clip, framewell):
+    path = clip("cover.mp3", RECIPES)
+    assert "was not kept" in framewell.fails("ingest", path, "--no-original")
+    assert "was not kept" in framewell("ingest", path).stderr
 
 
 WRITTEN_TO_A_PIPE = {

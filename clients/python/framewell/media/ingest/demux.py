@@ -41,7 +41,10 @@ _BARE_FORMATS = ("mpeg", "aac", "ac3", "eac3", "mp3", "flac", "h264", "hevc", "m
 
 
 class Demuxer:
-    """Harmless oddities of the input are passed to `note`. Each loss of media is added to `problems`."""
+    """Harmless oddities of the input are passed to `note`. Each loss of media is added to `problems`.
+
+    With `is_only_copy`, so is anything else that is left out, such as cover art.
+    """
 
     def __init__(
         self,
@@ -50,8 +53,10 @@ class Demuxer:
         rate: Fraction | None,
         note: Callable[[str], object],
         live_clock: LiveClock | None = None,
+        *,
+        is_only_copy: bool = False,
     ) -> None:
-        self.live_clock = live_clock
+        self.live_clock, self._is_only_copy = live_clock, is_only_copy
         self._origin, self.name, self._rate, self._note = origin, name, rate, note
         live = not isinstance(origin, Path)
         self.path = origin if isinstance(origin, Path) else None
@@ -106,9 +111,8 @@ class Demuxer:
 
     def _leave_out(self, stream: Stream, reason: str) -> None:
         essence = stream.type in ("video", "audio") and not _is_cover(stream)
-        (self.problems.append if essence else self._note)(
-            f"{name_of(stream)} of {self.name} was not kept: {reason}."
-        )
+        say = self.problems.append if essence else self._lose if self._is_only_copy else self._note
+        say(f"{name_of(stream)} of {self.name} was not kept: {reason}.")
 
     def _restarted(self, seconds: float) -> None:
         self._note(f"{self.name}: the timestamps began again. It goes on after a gap of {seconds:.1f} s.")

@@ -107,7 +107,7 @@ class Job:
         )
         id = id or str(uuid.UUID(bytes=hashlib.sha256(os.fsencode(identity)).digest()[:16], version=4))
         destination = Destination(self.client, {id: self.tags})
-        demuxer = Demuxer(path, str(path), self.rate, self.note)
+        demuxer = Demuxer(path, str(path), self.rate, self.note, is_only_copy=not original)
         with demuxer.container, path.open("rb", buffering=0) as file:
             plan = Plan(demuxer, id, label, self.start, by_clock=False)
             splitter = Splitter(path, file, id) if original else None
@@ -171,7 +171,7 @@ class Job:
         destination = Destination(self.client, {id: self.tags})
         with pipe.stopping_on_signals():
             clock = LiveClock(lambda text: self.note(f"{name}: {text}")) if self.start is None else None
-            demuxer = Demuxer(pipe, name, self.rate, self.note, clock)
+            demuxer = Demuxer(pipe, name, self.rate, self.note, clock, is_only_copy=True)
             label = self.label or f"recording {id[:8]}"
             plan = Plan(demuxer, id, label, self.start, by_clock=self.start is None)
             backlog = Backlog(destination, self.note, lambda: self.note(f"Recording to flow {id} ({label})."))
