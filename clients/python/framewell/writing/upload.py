@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -98,11 +99,15 @@ class NewObject:
         new = cls(chunks, [], sum(map(len, chunks)))
         if not rows:
             raise ValueError("An object needs at least one row in its frame table.")
+        # Most often each frame is a chunk, and slicing would pass over all the chunks for each.
+        starting_at = dict(zip(accumulate(map(len, chunks), initial=0), chunks, strict=False))
         for given in rows:
             if not 0 <= given.offset <= given.offset + given.size <= new.size:
                 raise ValueError(f"The row at {given.timestamp} lies outside the object's {new.size} bytes.")
-            crc = 0
-            for piece in slice_chunks(chunks, given.offset, given.size):
+            crc, chunk = 0, starting_at.get(given.offset, b"")
+            for piece in (
+                [chunk] if len(chunk) == given.size else slice_chunks(chunks, given.offset, given.size)
+            ):
                 crc = crc32c(piece, crc)
             row, _ = describe(given.timestamp, given.size, crc, given.duration, given.keyframe, given.dts)
             row.offset, row.discard, row.gradual = given.offset, bool(given.discard), bool(given.gradual)

@@ -38,6 +38,8 @@ def alpha_packet(packet: Any) -> Any | None:
 
 
 def not_kept(packet: Any, alpha_kept: bool) -> list[str]:
+    if next(packet.iter_sidedata(), None) is None:  # as for most, and one look is quicker than four
+        return []
     kinds = (kind for kind in _NOT_KEPT if packet.has_sidedata(kind))
     return [
         _NOT_KEPT[kind]
