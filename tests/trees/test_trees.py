@@ -15,7 +15,7 @@ from xxhash import xxh64
 from framewell import Client
 from framewell.model.original import ORIGINAL_OF
 from framewell.trees import index, ingest, walk
-from framewell.trees.index import Entry, Index, members
+from framewell.trees.index import Entry, Index
 from tests.cli.running import Command
 from tests.maintenance.conftest import make_site, site
 from tests.servers import wait_until
@@ -91,7 +91,7 @@ def test_a_card_comes_back_as_it_was_from_every_store(any_service, card, tmp_pat
     assert state(exported(framewell, card.name, tmp_path)) == state(card)
     with Client(any_service.url) as client:
         [tree] = client.flows(label=card.name)
-        labels = sorted(flow.label for flow in members(tree))
+        labels = sorted(flow.label for flow in tree._in_tree())
     assert labels == sorted(["?", "C0001", "C0004", f"{card.name}/SOUND/{card.name}.wav", "shot"])
     listed = ElementTree.parse(tmp_path / "card.mhl").findall("hash")
     files = [path for path in card.rglob("*") if path.is_file() and not path.is_symlink()]
@@ -140,7 +140,7 @@ def test_ls_shows_a_tree_as_one_row_and_lists_its_files(framewell, root):
 
 def test_a_second_run_restores_what_was_removed_from_the_store(framewell, client, card, tmp_path):
     tree = client.flow(framewell.json("ingest", card, "--recursive")["id"])
-    for flow in members(tree):
+    for flow in tree._in_tree():
         if flow.label in ("C0001", "shot"):
             flow.delete("[0:0_0:90000000)")
     said = framewell.fails("export", tree.id, tmp_path / "out", "--original")
@@ -160,6 +160,10 @@ def test_rm_frees_a_whole_tree_but_not_its_clips_and_undo_brings_it_back(site, c
         framewell("rm", card.name, "--all")
         assert client.flows() + client.flows(tags={ORIGINAL_OF: None}) == [part]
         framewell("undo", card.name)
+        [tree] = client.flows(label=card.name)
+        tree.destroy()
+        assert client.flows() + client.flows(tags={ORIGINAL_OF: None}) == [part]
+        tree.undo()
         assert state(exported(framewell, card.name, tmp_path)) == state(card)
         snapshot = client.create_snapshot("v1", flows=client.flows(label=card.name))
         framewell("rm", card.name, "--all")
@@ -193,6 +197,43 @@ def test_damage_in_the_store_is_never_called_safe(site, root, clip):
 def test_what_is_unread_partial_or_due_to_expire_is_not_safe(framewell, root, clip, words):
     put(root, {"a.wav": clip("sound.wav").read_bytes()})
     assert last_line(framewell.run("ingest", root, "--recursive", *words)).startswith("NOT safe to format")
+
+
+def test_retention_on_one_track_of_a_movie_is_not_safe(framewell, client, root, clip):
+    words = "ingest", put(root, {"a.mp4": clip("h264.mp4").read_bytes()}), "--recursive", "--verify"
+    track = client.flow(framewell.json(*words)["flows"][1]["id"])
+    track.set_tag("flow_retention_offset", "86400:0")
+    assert last_line(framewell(*words)).startswith(
+        f"NOT safe to format: the tag flow_retention_offset of flow {track.id}"
+    )
+    track.delete_tag("flow_retention_offset")
+    assert last_line(framewell(*words)).startswith("Safe to format")
+
+
+def test_with_no_original_a_tree_is_verified_by_its_frames_and_a_loss_is_an_error(framewell, root, clip):
+    words = "ingest", put(root, {"a.mp4": clip("h264.mp4").read_bytes()}), "--recursive", "--verify"
+    assert "with --no-original" in last_line(framewell(*words, "--no-original"))
+    put(root, {"cut.mp4": clip("faststart.mp4").read_bytes()[:60_000]})
+    for _ in range(2):
+        assert "cut.mp4 is truncated" in framewell.fails(*words, "--no-original")
+    assert last_line(framewell(*words)).startswith("Safe to format")
+
+
+def test_a_still_whose_frame_was_fixed_is_stored_again(framewell, root, tmp_path):
+    put(root, {f"{root.name}-shot.{number}.dpx": b"frame %d" % number for number in (1, 2, 3)})
+    framewell("ingest", root, "--recursive")
+    fix = put(tmp_path / "fix", {"shot.1.dpx": b"longer frame", "shot.2.dpx": b"FRAME 2"})
+    framewell("ingest", fix, "--into", f"{root.name}-shot", "--replace")
+    assert last_line(framewell("ingest", root, "--recursive", "--verify")).startswith("Safe to format")
+    assert state(exported(framewell, root.name, tmp_path)) == state(root)
+
+
+def test_locking_a_tree_locks_its_movies_and_sequences(framewell, client, root, clip):
+    put(root, {"a.mp4": clip("h264.mp4").read_bytes(), "1.png": b"1", "2.png": b"2"})
+    tracks = [track["id"] for track in framewell.json("ingest", root, "--recursive")["flows"]]
+    for flag, locked in (("--read-only", True), ("--writable", False)):
+        framewell("edit", root.name, flag)
+        assert [client.flow(id).metadata["read_only"] for id in tracks] == [locked] * 3
 
 
 def test_no_service_and_an_empty_mount_point_are_not_safe(framewell, root):

@@ -81,8 +81,7 @@ def _as_it_stands(flow: FlowEntry) -> list[FlowEntry]:
 def update(flow: FlowEntry, fields: dict[str, Any]) -> None:
     read_only = fields.pop("read_only", None)
     if read_only is False:
-        for one in _as_it_stands(flow):
-            one._set_field("read_only", False)
+        _set_read_only(flow, False)
     # Retention spares a track's last keyframe by the track's own status.
     tracks = _as_it_stands(flow)[:-1] if "status" in fields else []
     refuse_read_only(tracks)
@@ -90,9 +89,14 @@ def update(flow: FlowEntry, fields: dict[str, Any]) -> None:
     for track in tracks:
         _set_fields(track, {"status": fields["status"]})
     if read_only:
-        for one in _as_it_stands(flow):
-            one._set_field("read_only", True)
+        _set_read_only(flow, True)
     flow.refresh()
+
+
+def _set_read_only(flow: FlowEntry, value: bool) -> None:
+    for whole in (*flow._in_tree(), flow):
+        for one in _as_it_stands(whole):
+            one._set_field("read_only", value)
 
 
 def _set_fields(flow: FlowEntry, fields: dict[str, Any]) -> None:
@@ -130,6 +134,28 @@ def destroy(flow: FlowEntry, removal: str | None = None) -> datetime | None:
         return _history.undo_until(flow._service.exchange("DELETE", flow._path, {"removal": removal})[1])
     except NotFound:  # a try whose reply was lost may have done it
         return None
+
+
+def removal_plan(flow: F) -> list[tuple[list[F], list[F]]]:
+    """For a tree's movies and sequences and then the flow: what goes, and the tracks that others collect too.
+
+    In that order, a repeat finds what is left to do.
+    """
+    plan = []
+    for whole in (*flow._in_tree(), flow):
+        tracks = [track for track in whole._members() if track and track != whole]
+        shared = [track for track in tracks if set(track.metadata.get("collected_by") or ()) - {whole.id}]
+        doomed = [*(track for track in tracks if track not in shared), whole]
+        refuse_read_only(doomed)
+        plan.append((doomed, shared))
+    return plan
+
+
+def destroy_tree(tree: FlowEntry) -> None:
+    removal = _history.new_removal_id()
+    for doomed, _ in removal_plan(tree):
+        for flow in doomed:
+            destroy(flow, removal)
 
 
 def _first_start(flow: FlowEntry, timerange: TimeRange) -> int | None:

@@ -19,6 +19,7 @@ from framewell.model.frame import Frame, FrameInfo
 from framewell.model.rate import frame_start_ns, nearest_frame, required_rate
 from framewell.model.removal import Removal, Undone
 from framewell.model.time import Time, TimeRange, Timestamp, to_ns
+from framewell.model.tree import TREE
 from framewell.model.units import parse_duration
 from framewell.reading import streaming
 from framewell.reading.download import get_through_service
@@ -129,8 +130,14 @@ class Flow(FlowEntry):
         _editing.delete(self, TimeRange.parse(timerange))
 
     def destroy(self) -> None:
-        """Remove the flow and all its frames. Its clips, and the tracks that it collects, stay."""
-        _editing.destroy(self)
+        """Remove the flow and all its frames. Its clips, and the tracks that it collects, stay.
+
+        A tree takes its movies and sequences with it, and their tracks.
+        """
+        if TREE in self.tags:
+            _editing.destroy_tree(self)
+        else:
+            _editing.destroy(self)
 
     def history(self, *, limit: int = 100) -> list[Removal]:
         """The latest removals from this flow and its tracks, newest first, until `gc` collects them."""

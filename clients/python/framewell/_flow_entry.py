@@ -14,6 +14,7 @@ from framewell.model.frame import FlowSummary
 from framewell.model.rate import parse_rate
 from framewell.model.snapshot import id_in_snapshot
 from framewell.model.time import TimeRange
+from framewell.model.tree import IN_TREE, TREE
 from framewell.reading.lookup import Lookup
 
 _logger = logging.getLogger("framewell")
@@ -65,6 +66,13 @@ class FlowEntry(Entry):
         """A multi flow's tracks, with None in the place of each that is missing."""
         members = self.metadata.get("flow_collection") if self.format.endswith(":multi") else None
         return [self._member(member) for member in members or ()]
+
+    def _in_tree(self, *, deleted: bool = False) -> list[Self]:
+        """A tree's movies and sequences, also those of a run that was killed before it could index them."""
+        if TREE not in self.tags:
+            return []
+        flows = self.client.deleted_flows() if deleted else self.client.flows(tags={IN_TREE: self.id})
+        return [cast(Self, flow) for flow in flows if flow.tags.get(IN_TREE) == [self.id, flow.id]]
 
     def _member(self, member: dict[str, Any]) -> Self | None:
         try:

@@ -47,6 +47,15 @@ def grace(flow: FlowEntry) -> float:
 
 
 def undo(flow: FlowEntry, removal: str | None, drop_retention: bool) -> Undone:
+    """A tree brings back the movies and sequences that went with it."""
+    undone = _undo(flow, removal, drop_retention)
+    for member in flow._in_tree(deleted=True):
+        if history(member, 1)[0].id == undone.removal:
+            undone.flows.extend(_undo(member, undone.removal, drop_retention).flows)
+    return undone
+
+
+def _undo(flow: FlowEntry, removal: str | None, drop_retention: bool) -> Undone:
     # With the key, a try that follows a lost reply does not go on to the removal before.
     headers = {"Idempotency-Key": secrets.token_hex(16)}
     while True:

@@ -98,6 +98,8 @@ def ingest(
         raise click.UsageError(
             "--mhl takes a name such as card.mhl, in a folder that exists, for one --recursive folder."
         )
+    if mhl and no_original:
+        raise click.UsageError("A manifest is of whole files. Leave out either --mhl or --no-original.")
     if sources.trees and options["start"]:
         raise click.UsageError("The files of a tree keep their own times. Leave out --start.")
     report, original = IngestReport(as_json), not no_original

@@ -13,7 +13,7 @@ from framewell.cli.report import plain
 from framewell.files.original import find_original
 from framewell.model.moments import local_text, range_text
 from framewell.model.words import counted
-from framewell.trees.index import is_tree, members
+from framewell.trees.index import is_tree
 
 
 @click.command()
@@ -70,18 +70,8 @@ def _remove_frames(flow: Flow, timerange: TimeRange, dry_run: bool) -> datetime 
 
 
 def _remove_flow(flow: Flow, dry_run: bool) -> datetime | None:
-    # A tree goes last, so that the same command finds what is left if this one stops half-way.
-    flows = [*(members(flow) if is_tree(flow) else ()), flow]
-    plans, removal = list(map(_doomed_and_shared, flows)), new_removal_id()
+    plans, removal = _editing.removal_plan(flow), new_removal_id()
     return min(filter(None, [_remove_planned(*plan, removal, dry_run) for plan in plans]), default=None)
-
-
-def _doomed_and_shared(flow: Flow) -> tuple[list[Flow], list[Flow]]:
-    tracks = [track for track in flow.tracks() if track != flow]
-    shared = [track for track in tracks if set(track.metadata.get("collected_by") or ()) - {flow.id}]
-    doomed = [*(track for track in tracks if track not in shared), flow]
-    _editing.refuse_read_only(doomed)
-    return doomed, shared
 
 
 def _remove_planned(doomed: list[Flow], shared: list[Flow], removal: str, dry_run: bool) -> datetime | None:

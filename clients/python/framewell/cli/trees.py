@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from framewell.media.ingest import Ingested
     from framewell.trees.ingest import TreeIngest
 
-_RETENTION_TAGS = ("segment_retention_offset", "flow_retention_offset")
-
 
 def ingest_tree(
     root: Path,
@@ -91,16 +89,17 @@ def ingest_tree(
         report.doubts.append(
             f"the store lacks a sound copy of {counted(len(failed), 'file')} of {plain(root)}, named above."
         )
-    elif not original and any(
-        entry.kind == "movie" and not entry.xxh64 for entry in job.index.entries.values()
-    ):
+    elif not all(job.index.entries[file.path].xxh64 for file in listing.files):
         report.doubts.append("with --no-original, the movies cannot come back as the files that they are.")
     elif not verifies:
         report.doubts.append(
             f"{plain(root)} is stored, but was not read back. Run the same command with --verify."
         )
-    elif retention := [name for name in _RETENTION_TAGS if name in tags or name in tree.tags]:
-        report.doubts.append(f"the tag {retention[0]} will delete what was stored.")
+    elif retention := verify.retention_tag(tree, entries):
+        tag, flow = retention
+        report.doubts.append(
+            f"the tag {tag} of flow {flow.id} ({plain(flow.label)}) will delete what was stored."
+        )
     else:
         report.verdicts.append(
             f"every file in {plain(root)} is stored and reads back the same ({_count(entries)})"

@@ -3,11 +3,10 @@
 import click
 import msgspec
 
-from framewell import Client, Flow, RestoredFlow, Undone
+from framewell import Client, RestoredFlow
 from framewell.cli.connection import with_client
 from framewell.cli.past_flows import find_last_to_lose
 from framewell.model.words import counted
-from framewell.trees.index import is_tree, members
 
 
 @click.command()
@@ -26,8 +25,6 @@ def undo(name: str, removal: str | None, drop_retention: bool, as_json: bool, cl
     """
     flow = find_last_to_lose(client, name, removal)
     undone = flow.undo(removal, drop_retention=drop_retention)
-    if is_tree(flow):
-        undone = _with_members(flow, undone, drop_retention)
     if as_json:
         click.echo(msgspec.json.encode(undone).decode())
     for one in undone.flows:
@@ -43,15 +40,6 @@ def undo(name: str, removal: str | None, drop_retention: bool, as_json: bool, cl
         click.echo("Brought back the original file too")
     if lost := sum(one.lost for one in undone.flows):
         raise click.ClickException(f"{counted(lost, 'frame')} cannot come back: the store lacks the bytes.")
-
-
-def _with_members(tree: Flow, undone: Undone, drop_retention: bool) -> Undone:
-    """Bring back the movies and sequences that went with a tree."""
-    for member in members(tree, deleted=True):
-        if member.history(limit=1)[0].id == undone.removal:
-            more = member.undo(undone.removal, drop_retention=drop_retention)
-            undone.flows.extend(more.flows)
-    return undone
 
 
 def _describe(flow: RestoredFlow) -> None:

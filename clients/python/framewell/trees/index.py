@@ -79,12 +79,6 @@ def tree_of(flow: Flow) -> str | None:
     return None
 
 
-def members(tree: Flow, *, deleted: bool = False) -> list[Flow]:
-    """Its movies and sequences, also those of a run that was killed before it could index them."""
-    flows = tree.client.deleted_flows() if deleted else tree.client.flows(tags={IN_TREE: tree.id})
-    return [flow for flow in flows if flow.tags.get(IN_TREE) == [tree.id, flow.id]]
-
-
 def run_of(moment: datetime) -> int:
     return (moment - _EPOCH) // _MICROSECOND
 

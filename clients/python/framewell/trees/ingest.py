@@ -247,11 +247,17 @@ class TreeIngest:
                 self._as_bytes.append(file)
                 return
             check_unchanged(file, path.lstat())
-            kept = result.original
-            for problem in result.problems:
-                self.note(problem + (" The original has every byte of the file." if kept else ""))
-            fields = {"xxh64": kept.xxh64, "is_second_copy": kept.is_second_copy} if kept else {}
-            self._record([self._entry(file, "movie", flow=id, **fields)])
+            if kept := result.original:
+                for problem in result.problems:
+                    self.note(f"{problem} The original has every byte of the file.")
+                fields = {"xxh64": kept.xxh64, "is_second_copy": kept.is_second_copy}
+                self._record([self._entry(file, "movie", flow=id, **fields)])
+            elif result.problems:
+                # It gets no entry, so every run says this again.
+                cure = [] if self.original else ["Without --no-original, all of it is kept."]
+                self.failed[file.path] = " ".join([*result.problems, *cure])
+            else:
+                self._record([self._entry(file, "movie", flow=id)])
             self.on_movie(path, result)
 
     def _has_movie(self, flow: Flow, entry: Entry) -> bool:
@@ -270,16 +276,26 @@ class TreeIngest:
             return
         held = {info.timestamp.ns: (info.size, info.crc32c) for info in flow.frames()}
 
+        def read(file: Found) -> bytes:
+            return b"".join(read_chunks(self.root, file, file.size))
+
+        def holds(start: int, file: Found) -> bool:
+            """A fix may have replaced the frame since."""
+            size, crc = held.get(start, (None, None))
+            return size == file.size and (not self.rehash or crc == crc32c(read(file)))
+
         def entries() -> Iterator[Entry]:
             for name, file in stills:
                 start, end = job.layout.time_of(name.number), job.layout.time_of(name.number + 1)
                 with self._reading(file):
                     old = self._same_as_before(file)
                     is_here = old and (old.flow, old.at) == (flow.id, start)
-                    if old and (start in held if is_here else old.kind == "bytes" or self._has_frame(old)):
+                    if old and (
+                        holds(start, file) if is_here else old.kind == "bytes" or self._has_frame(old)
+                    ):
                         self._keep(old, file)
                         continue
-                    data = b"".join(read_chunks(self.root, file, file.size))
+                    data = read(file)
                     if start not in held:
                         writer.write(Timestamp.from_ns(start), data, duration=Timestamp.from_ns(end - start))
                     elif held[start] != (len(data), crc32c(data)):
