@@ -23,7 +23,7 @@ MEMBERS = {
     "Flow": """
         append clip delete delete_tag destroy fetch fetch_ranges follow format frame_count frames get get_many
         label lookup lookup_decodable nth number_of picture pictures put rate read refresh set_tag summary
-        tags history timestamp_of tracks undo update url writer original_id""",
+        tags history timestamp_of tracks undo update url writer original_id array arrays track""",
     "Snapshot": "flow flows remove",
     "Source": "delete_tag format label refresh set_tag tags update",
     "Writer": "close flush write write_object written",

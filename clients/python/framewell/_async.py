@@ -195,6 +195,8 @@ class AsyncWriter(_Face):
         dts: Time | None = None,
     ) -> None:
         """See `Writer.write`."""
+        if array_type := self._sync._array_type:
+            data = array_type.encode(data)
         size = len(data) if isinstance(data, bytes | str) else memoryview(data).nbytes
         write = functools.partial(self._sync.write, timestamp, duration=duration, keyframe=keyframe, dts=dts)
         # Quicker than a change of thread. The lock keeps another thread from taking the room meanwhile.
@@ -339,7 +341,7 @@ class AsyncFlow(_AsyncEntry):
     ) -> None:
         """See `Flow.put`. If it is cancelled, the whole frame is stored or none, and `data` is free."""
         put = functools.partial(self._sync.put, timestamp, duration=duration, keyframe=keyframe, dts=dts)
-        await self._write_copy([data], put)
+        await self._write_copy([self._sync._encoded(data)], put)
 
     def writer(self, *, pack_size: int | None = None, pack_delay: float | None = None) -> AsyncWriter:
         return AsyncWriter(self._sync.writer(pack_size=pack_size, pack_delay=pack_delay))
@@ -363,6 +365,7 @@ class AsyncFlow(_AsyncEntry):
     set_tag = _refreshing(Flow.set_tag)
     delete_tag = _refreshing(Flow.delete_tag)
     tracks = _converted(Flow.tracks, _flows)
+    track = _converted(Flow.track, _flow)
     summary = _awaited(Flow.summary)
     frame_count = _awaited(Flow.frame_count)
     delete = _awaited(Flow.delete)
@@ -376,6 +379,8 @@ class AsyncFlow(_AsyncEntry):
     get_many = _awaited(Flow.get_many)
     lookup = _awaited(Flow.lookup)
     lookup_decodable = _awaited(Flow.lookup_decodable)
+    array = _awaited(Flow.array)
+    arrays = _awaited(Flow.arrays)
     picture = _awaited(Flow.picture)
     read = _iterated(Flow.read)
     frames = _iterated(Flow.frames)

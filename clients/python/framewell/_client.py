@@ -9,6 +9,7 @@ from typing import Any, Self
 from framewell._catalogue import Source, TagFilter, filters, format_urn, has_tags, without_tracks
 from framewell._flow import Flow
 from framewell._snapshot import Snapshot
+from framewell.model.arrays import ArrayType
 from framewell.model.errors import FlowNotFound, NotFound, WriteFailed
 from framewell.model.rate import parse_rate
 from framewell.model.time import TimeRange
@@ -58,9 +59,25 @@ class Client:
         id: str | None = None,
         label: str | None = None,
         rate: str | int | float | Fraction | None = None,
+        dtype: Any = None,
+        tracks: Mapping[str, Flow | str] | None = None,
         **fields: Any,
     ) -> Flow:
-        """`fields` are `codec`, `width`, `height`, `container`, `tags`, or any other field of a TAMS flow."""
+        """`fields` are `codec`, `width`, `height`, `container`, `tags`, or any other field of a TAMS flow.
+
+        With a numpy `dtype`, each frame is an array of that type and of `shape`, by default one number.
+        With `tracks`, it is a multi flow that collects those flows, each under its role.
+        """
+        if dtype is not None:
+            if tracks is not None or format_urn(fields.get("format") or "data") != format_urn("data"):
+                raise ValueError("Only a data flow has a dtype. Leave out tracks and format.")
+            essence = {"data_type": ArrayType.of(dtype, fields.pop("shape", ())).urn}
+            fields |= {"format": "data", "essence_parameters": fields.get("essence_parameters", {}) | essence}
+        if tracks is not None:
+            if not isinstance(tracks, Mapping):
+                raise TypeError('tracks gives each flow a role, as in {"top": camera, "state": joints}.')
+            members = [{"id": str(getattr(flow, "id", flow)), "role": role} for role, flow in tracks.items()]
+            fields |= {"format": "multi", "flow_collection": members}
         # An id chosen here makes a retry safe.
         fields |= {"id": str(id or uuid.uuid4()), "label": label}
         fields["rate"] = None if rate is None else str(parse_rate(rate))

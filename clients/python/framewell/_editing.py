@@ -14,6 +14,7 @@ import msgspec
 
 from framewell import _history
 from framewell._flow_entry import FlowEntry
+from framewell.model.arrays import ArrayType
 from framewell.model.cut import Cut, Ending
 from framewell.model.errors import (
     BadRequest,
@@ -259,6 +260,7 @@ def traits(flow: FlowEntry) -> dict[str, object]:
         **{name: flow.metadata.get(name) for name in ("format", "codec", "container")},
         "rate": flow.rate,
         **{name: essence.get(name) for name in ("frame_width", "frame_height", "sample_rate", "channels")},
+        "array type": ArrayType.stated_in(flow.metadata),
         "encoding": flow.tags.get(_CODEC_TAG),
     }
 

@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 from framewell import _editing, _history
 from framewell._flow_entry import FlowEntry
 from framewell.model import stream_format
+from framewell.model.arrays import ArrayType
 from framewell.model.buffers import KIB, MIB, BytesLike, byte_view
 from framewell.model.crc import ObjectCrc, crc32c, digest_header
+from framewell.model.errors import FlowNotFound
 from framewell.model.frame import Frame, FrameInfo
 from framewell.model.rate import frame_start_ns, nearest_frame, required_rate
 from framewell.model.removal import Removal, Undone
@@ -33,6 +35,7 @@ from framewell.writing.writer import Writer
 
 if TYPE_CHECKING:
     import av
+    from numpy.typing import NDArray
 
 LinkKind = Literal["viewer", "original"]
 
@@ -68,6 +71,16 @@ class Flow(FlowEntry):
         """
         return [track for track in self._members() if track] or [self]
 
+    def track(self, role: str) -> Flow:
+        """The first track of a multi flow that has this role, such as "video" or "audio" for a movie."""
+        members = self.metadata.get("flow_collection", ()) if self.format.endswith(":multi") else ()
+        for member in members:
+            if member.get("role") == role:
+                return self.client.flow(member["id"])
+        roles = ", ".join(repr(member["role"]) for member in members if "role" in member)
+        cure = f"Its roles are {roles}." if roles else "It has no tracks with roles."
+        raise FlowNotFound(f"Flow {self.id} has no track with the role {role!r}. {cure}", 404)
+
     def frame_count(self) -> int:
         return self.summary().frames
 
@@ -85,6 +98,10 @@ class Flow(FlowEntry):
     def _packed(self) -> bool:
         return bool(self.metadata.get("container", stream_format.MEDIA_TYPE) == stream_format.MEDIA_TYPE)
 
+    def _encoded(self, data: BytesLike) -> BytesLike:
+        array_type = ArrayType.stated_in(self.metadata)
+        return array_type.encode(data) if array_type else data
+
     def _puts_directly(self, size: int) -> bool:
         service = self._service
         if service.options.transfer != "auto" or service.proxied or size < _LARGE:
@@ -101,7 +118,7 @@ class Flow(FlowEntry):
         dts: Time | None = None,
     ) -> None:
         """Store one frame durably. A repeat is harmless; other bytes at that time raise Conflict."""
-        view = byte_view(data)
+        view = byte_view(self._encoded(data))
         row, _ = describe(timestamp, len(view), 0, duration, keyframe, dts)
         with span("framewell.put", None, flow=self.id):
             if self._puts_directly(len(view)):
@@ -123,7 +140,8 @@ class Flow(FlowEntry):
 
         By default that is 0.1 s, or 2 s on S3 while nobody follows the flow.
         """
-        return Writer(self._service, self._path, self._packed, pack_size, pack_delay)
+        array_type = ArrayType.stated_in(self.metadata)
+        return Writer(self._service, self._path, self._packed, pack_size, pack_delay, array_type=array_type)
 
     def delete(self, timerange: str | TimeRange) -> None:
         """Remove the frames that lie wholly inside `timerange`. A multi flow's are in its tracks."""
@@ -286,6 +304,21 @@ class Flow(FlowEntry):
             raise ValueError("A link must last for some time. Give one such as 90s, 12h or 7d.")
         body = {"timerange": str(TimeRange.parse(timerange)), "as": kind, "expires_in": expires}
         return str(self._service.call("POST", f"{self._path}/links", json=body)["url"])
+
+    def array(self, timestamp: Time, *, match: Match | None = None) -> NDArray[Any]:
+        """`get`, for a flow that was created with a `dtype`."""
+        return self._array_type().decode([self.get(timestamp, match=match).data])[0, ...]
+
+    def arrays(self, timerange: str | TimeRange = "_") -> NDArray[Any]:
+        """`read`, for a flow that was created with a `dtype`: one array, with a row for each frame."""
+        return self._array_type().decode([frame.data for frame in self.read(timerange)])
+
+    def _array_type(self) -> ArrayType:
+        if array_type := ArrayType.stated_in(self.metadata):
+            return array_type
+        raise ValueError(
+            f"Flow {self.id} was not created with a dtype, so it has no arrays. `get` gives bytes."
+        )
 
     def picture(self, timestamp: Time) -> av.VideoFrame:
         """The decoded picture at `timestamp`, for a flow of ingested media."""

@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Self
 
+from framewell.model.arrays import ArrayType
 from framewell.model.buffers import MIB, BytesLike, byte_view
 from framewell.model.crc import ObjectCrc, crc32c
 from framewell.model.errors import FailedFrame, FramewellError, WriteFailed
@@ -85,6 +86,7 @@ class Writer:
         *,
         max_held: int | None = None,
         copy: bool = True,
+        array_type: ArrayType | None = None,
     ) -> None:
         """Made by `Flow.writer`. `copy=False` is for a caller that never changes what it has written."""
         if (pack_size is not None and pack_size < 1) or not (pack_delay is None or pack_delay >= 0):
@@ -100,6 +102,7 @@ class Writer:
         self._lanes = Lanes(service.tuning.concurrency)
         self._keep = service.buffers.keep if copy else byte_view
         self._max_held = max_held
+        self._array_type = array_type
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
@@ -125,6 +128,8 @@ class Writer:
         dts: Time | None = None,
     ) -> None:
         """Queue a frame. The caller may change `data` as soon as this returns."""
+        if self._array_type:
+            data = self._array_type.encode(data)
         if type(data) is not bytes:
             data = self._keep(data)
         size = len(data)
