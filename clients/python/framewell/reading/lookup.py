@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
+from framewell.model.compact_lookup import CompactFrame, CompactReply
 from framewell.model.errors import FrameNotFound
 from framewell.model.frame import FrameInfo
+from framewell.model.stream_format import DISCARD, KEYFRAME
 from framewell.model.time import Time, TimeRange, Timestamp
 from framewell.transport.service import Params, Service
 
@@ -16,6 +18,23 @@ def texts(timestamps: Iterable[Time]) -> list[str]:
     if isinstance(timestamps, str):
         raise TypeError(f"Give a list of timestamps, such as [{timestamps!r}], not one string.")
     return [str(Timestamp(timestamp)) for timestamp in timestamps]
+
+
+def _info(reply: CompactReply, row: CompactFrame, hidden: bool = False) -> FrameInfo:
+    stored, keyframe, discard = reply.objects[row.object], row.flags & KEYFRAME > 0, row.flags & DISCARD > 0
+    return FrameInfo(
+        *(row.timestamp, row.duration, row.size, stored.id, keyframe, row.crc32c, hidden or discard),
+        *(row.offset, row.dts, stored.url, stored.etag, None, stored.elsewhere),
+    )
+
+
+def _groups(reply: CompactReply) -> list[list[FrameInfo] | None]:
+    """Groups that begin alike share their descriptions."""
+    runs = [[_info(reply, row, hidden=True) for row in run] for run in reply.runs]
+    for run in runs:
+        for info in run:
+            info._needed_by = run[-1]._timestamp
+    return [one and [*runs[one[1]][: one[2]], _info(reply, one[0])] for one in reply.found]
 
 
 class Lookup:
@@ -30,8 +49,15 @@ class Lookup:
         return {"presigned": True, "proxy": self.service.proxied or None}
 
     def _ask(self, question: dict[str, Any], shape: Any) -> Any:
+        """A service of release 0.1.0 has no compact form, and answers in `shape`."""
         asked = {key: value for key, value in question.items() if value is not None}
-        return self.service.call("POST", f"{self.path}/frames/lookup", self._signing(), asked, shape)
+        query = self._signing() | {"compact": True}
+        reply = self.service.call("POST", f"{self.path}/frames/lookup", query, asked, shape | CompactReply)
+        if not isinstance(reply, CompactReply):
+            return reply
+        return (
+            _groups(reply) if "decodable" in asked else [one and _info(reply, one[0]) for one in reply.found]
+        )
 
     def missing(self, where: str) -> FrameNotFound:
         return FrameNotFound(f"Flow {self.flow_id} has no frame {where}.", 404)
@@ -63,8 +89,9 @@ class Lookup:
             question = {"timestamps": timestamps[start : start + step], "match": match, "decodable": True}
             found += self._ask(question, list[list[FrameInfo] | None])
         for needs in filter(None, found):
-            for info in needs:
-                info._needed_by = needs[-1]._timestamp
+            if not needs[0]._needed_by:
+                for info in needs:
+                    info._needed_by = needs[-1]._timestamp
         return found
 
     def again(self, info: FrameInfo) -> FrameInfo:

@@ -6,10 +6,12 @@ from typing import Annotated
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
 
+from framewell.model.compact_lookup import CompactReply
 from framewell.model.time import format_ns
 from framewell_service.api import parsing
 from framewell_service.api.body import check_batch, json_response, read_json
 from framewell_service.api.context import TheFlow, TheServices
+from framewell_service.api.frames.compact import compact_reply
 from framewell_service.api.frames.description import Describer, FrameDescription
 from framewell_service.api.frames.history import RemovalId, cause_of, undo_headers
 from framewell_service.api.memory import ITEM_BYTES, reservation_of, reserve
@@ -17,6 +19,7 @@ from framewell_service.api.openapi import gives_json, takes_json
 from framewell_service.api.paging import paging_headers
 from framewell_service.errors import BadRequest, TooLarge
 from framewell_service.history.clipping import add_past_clip, open_past
+from framewell_service.objects.record import Frame
 from framewell_service.tams.shapes import Uuid
 from framewell_service.timeline import lookup
 from framewell_service.timeline.clipping import Origin, add_clip
@@ -105,10 +108,15 @@ async def list_frames(
     "/flows/{flow_id}/frames/lookup",
     summary="Describe the frames at many timestamps or indexes",
     openapi_extra=takes_json(Lookup),
-    responses=gives_json(list[FrameDescription | list[FrameDescription] | None]),
+    responses=gives_json(list[FrameDescription | list[FrameDescription] | None] | CompactReply),
 )
 async def look_up_frames(
-    request: Request, flow: TheFlow, services: TheServices, presigned: bool = False, proxy: bool = False
+    request: Request,
+    flow: TheFlow,
+    services: TheServices,
+    presigned: bool = False,
+    proxy: bool = False,
+    compact: bool = False,
 ) -> Response:
     asked, most = await read_json(request, Lookup), services.settings.max_batch
     if (asked.timestamps is None) == (asked.indexes is None):
@@ -125,22 +133,27 @@ async def look_up_frames(
         found = await lookup.nth(flow, asked.indexes or ())
 
     describer = Describer(request.scope, flow, presigned=presigned or asked.presigned, proxy=proxy)
+    count = 0
+
+    async def needed_for(frame: Frame) -> list[Frame]:
+        nonlocal count
+        needed: list[Frame] = []
+        async for frames in decode_order(flow.timeline, frame.timestamp, frame.timestamp + 1):
+            if (count := count + len(frames)) > most * _DESCRIPTIONS_PER_BATCH_ITEM:
+                raise TooLarge(
+                    "Decoding these frames needs too many others for one reply. Ask for fewer at a time."
+                )
+            reservation_of(request).grow_to(count * ITEM_BYTES)
+            needed += frames
+        return needed
+
+    if compact:
+        reply = await compact_reply(describer, found, needed_for if asked.decodable else None)
+        return json_response(reply, headers=describer.headers)
     if not asked.decodable:
         described = iter(await describer.describe(filter(None, found)))
         return json_response([frame and next(described) for frame in found], headers=describer.headers)
-    groups: list[list[FrameDescription] | None] = []
-    count = 0
-    for frame in found:
-        needed: list[FrameDescription] = []
-        if frame:
-            async for frames in decode_order(flow.timeline, frame.timestamp, frame.timestamp + 1):
-                if (count := count + len(frames)) > most * _DESCRIPTIONS_PER_BATCH_ITEM:
-                    raise TooLarge(
-                        "Decoding these frames needs too many others for one reply. Ask for fewer at a time."
-                    )
-                reservation_of(request).grow_to(count * ITEM_BYTES)
-                needed += await describer.describe(frames)
-        groups.append(needed or None)
+    groups = [(frame and await describer.describe(await needed_for(frame))) or None for frame in found]
     return json_response(groups, headers=describer.headers)
 
 
