@@ -21,6 +21,9 @@ from framewell_service.objects.uploads import Uploads
 from framewell_service.objects.urls import ObjectUrls
 from framewell_service.objects.writing import ObjectWriter
 from framewell_service.pool import Limits, Pool
+from framewell_service.remuxing.reading import RemuxingReader
+from framewell_service.remuxing.results import Results
+from framewell_service.remuxing.tracks import RemuxedTracks
 from framewell_service.root import Root, ensure_root, read_root
 from framewell_service.settings import MIB, Settings
 from framewell_service.store import Store, open_store
@@ -75,6 +78,12 @@ class Services:
         if self.mirror and redis and not root.is_copy:
             self.reader = RepairingReader(self.side, self.mirror, settings, self.references.to)
         self.follower = Follower(self.reader)
+        may_keep = may_write and not root.is_copy
+        results = Results(
+            store, self.transfer, self.reader, self.references.to, self.pool, settings.decoders, may_keep
+        )
+        self.reader = RemuxingReader(self.reader, results, self.transfer)
+        self.remuxed = RemuxedTracks(self.flows, results)
         self.backend = Backend(store, root)
         self.object_directory = ObjectDirectory(self.tables, self.catalogue)
         self.flow_documents = FlowDocuments(self.flows)

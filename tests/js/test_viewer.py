@@ -4,8 +4,10 @@ import httpx
 import pytest
 from click.testing import CliRunner
 
+from framewell import Client
 from framewell.cli import main
 from tests.js.node import PACKAGE, run, run_tests
+from tests.media import stock
 from tests.servers import ROOT, Service
 
 BUILT = ROOT / "service" / "framewell_service" / "ui"
@@ -19,6 +21,7 @@ TONE = ("-f", "lavfi", "-i", "sine=r=48000")
 X264 = ("-c:v", "libx264", "-g", 12, "-bf", 2, "-sc_threshold", 0)
 SOURCES = {
     "h264.mp4": ("30000/1001", *TONE, *X264, "-c:a", "aac", "-timecode", "00:00:59;20"),
+    "stock.mp4": ("25", *TONE, *X264, "-g", 25, "-c:a", "aac"),
     "open-gop.ts": ("25", *X264, "-x264-params", "open-gop=1:b-adapt=0"),
     "vp9.webm": ("25", *TONE, "-c:v", "libvpx-vp9", "-g", 12, "-deadline", "realtime", "-c:a", "libopus"),
     "av1.mp4": ("25", "-c:v", "libaom-av1", "-g", 12, "-usage", "realtime", "-cpu-used", 8),
@@ -54,12 +57,16 @@ def stocked(tmp_path_factory):
     )
     with Service() as service:
         flows = {}
-        for name in [*SOURCES, "cut.mp4"]:
+        for name in [*(name for name in SOURCES if name != "stock.mp4"), "cut.mp4"]:
             name = name.partition("/")[0]
             rate = () if "." in name else ("--rate", "25")
             words = ["ingest", str(folder / name), "--json", *rate]
             done = CliRunner().invoke(main, words, env={"FRAMEWELL_URL": service.url}, catch_exceptions=False)
             flows[name] = json.loads(done.stdout)["id"]
+        (cuts := folder / "stock").mkdir()
+        with Client(service.url) as client:
+            paths = stock.cut_up(folder / "stock.mp4", "-f segment -segment_time 0.9 FOLDER/%03d.ts", cuts)
+            flows["stock.mp4"] = stock.muxed(client, paths, "video/mp2t").id
         yield {"url": service.url, "flows": flows, "folder": str(folder)}
 
 

@@ -4,6 +4,7 @@ import { newUuid } from "./ids.ts";
 import type { FlowMetadata } from "./metadata.ts";
 import type { Abortable } from "./options.ts";
 import type { Rate } from "./rate.ts";
+import { MEDIA_TYPE } from "./stream.ts";
 
 /** The part of a `Flow` that a clip is made from. */
 interface ClipSource {
@@ -70,6 +71,11 @@ export async function makeClip(
     inherited.tags = Object.fromEntries(tags);
     const rate = like.rate && `${like.rate.numerator}/${like.rate.denominator}`;
     made.push(id);
+    // Such a track's media is in its multi flow's segments, and POST would give it a container.
+    if (!like.metadata.container && !like.metadata.format.endsWith(":multi")) {
+      const json = { ...inherited, id, source_id: newUuid(), ...fields };
+      return connection.json({ method: "PUT", path: `/flows/${id}`, json, signal });
+    }
     return connection.json({
       method: "POST",
       path: "/flows",
@@ -78,9 +84,14 @@ export async function makeClip(
     });
   }
 
-  async function copy(track: ClipSource, label: string | undefined): Promise<FlowMetadata> {
-    const clip = await create(track, { label });
-    const json = { flow_id: track.id, timerange };
+  async function copy(track: ClipSource, fields: object): Promise<FlowMetadata> {
+    const clip = await create(track, fields);
+    if (!track.metadata.container) return clip;
+    const json = {
+      flow_id: track.id,
+      timerange,
+      exact: track.metadata.container !== MEDIA_TYPE || undefined,
+    };
     const call = { method: "POST", path: `/flows/${clip.id}/references`, json, signal };
     frames += (await connection.json<{ frames: number }>(call)).frames;
     return clip;
@@ -93,12 +104,10 @@ export async function makeClip(
     for (const member of members) {
       const track = tracks.find(({ id }) => id === member.id);
       if (!track) continue;
-      const clip = await copy(track, undefined);
+      const clip = await copy(track, {});
       collection.push({ ...member, id: clip.id });
     }
-    const clip = await (members.length
-      ? create(flow, { label, flow_collection: collection })
-      : copy(flow, label));
+    const clip = await copy(flow, members.length ? { label, flow_collection: collection } : { label });
     if (!frames)
       throw new FrameNotFound(`Flow ${flow.id} has no frames in ${timerange}, so no clip was made.`);
     return clip;

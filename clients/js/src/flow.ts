@@ -209,6 +209,14 @@ export class Flow {
     return tracks.length ? tracks : [this];
   }
 
+  /** @internal `tracks`, with the service's remuxed ones in place of segments that have no frame table. */
+  async mediaTracks({ signal }: Abortable = {}): Promise<Flow[]> {
+    const { connection, store, path } = this.#context;
+    const listed = await connection.json<FlowMetadata[]>({ path: `${path}/tracks`, signal });
+    if (!listed.some(({ id }) => id.includes("~"))) return this.tracks({ signal });
+    return Promise.all(listed.map((track) => Flow.open(connection, store, track, signal)));
+  }
+
   /** A new flow with the frames of every track that overlap `range`, at the same times. No media is copied. */
   async clip(range: Range, options: Abortable & { label?: string } = {}): Promise<Flow> {
     const { connection, store } = this.#context;

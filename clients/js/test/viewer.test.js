@@ -81,7 +81,7 @@ async function pngFlow(numbers, fields = {}) {
   return flow;
 }
 
-for (const name of ["png", "jpeg", "dpx", "h264.mp4", "open-gop.ts", "vp9.webm", "av1.mp4"]) {
+for (const name of ["png", "jpeg", "dpx", "h264.mp4", "open-gop.ts", "vp9.webm", "av1.mp4", "stock.mp4"]) {
   test(`${name} steps frame by frame, and plays to its end`, async (test) => {
     const page = await open(test, `#flow=${given.flows[name]}`);
     const last = name === "h264.mp4" ? 59 : 49;
@@ -102,7 +102,7 @@ for (const name of ["png", "jpeg", "dpx", "h264.mp4", "open-gop.ts", "vp9.webm",
   });
 }
 
-for (const name of ["h264.mp4", "vp9.webm", "prores.mov"]) {
+for (const name of ["h264.mp4", "vp9.webm", "prores.mov", "stock.mp4"]) {
   test(`${name} plays its sound`, async (test) => {
     const page = await open(test, `#flow=${given.flows[name]}`);
     await page.click("#play");
@@ -134,6 +134,15 @@ test("playing shows every frame, in order, and no faster than the rate; J plays 
   assert.ok(drawn[49][1] - drawn[0][1] > 1500);
   await press(page, "j j j");
   await shows(page, 0);
+});
+
+test("a clip of a stock client's muxed segments has just its frames", async (test) => {
+  const flow = await client.flow(given.flows["stock.mp4"]);
+  const clip = await flow.clip({ start: 400_000_000n, end: 1_400_000_000n });
+  const page = await open(test, `#flow=${clip.id}`);
+  await shows(page, 10);
+  await press(page, "End");
+  await shows(page, 34);
 });
 
 test("video plays across a cut in the middle of an open GOP", async (test) => {

@@ -26,9 +26,9 @@ export function showDetails(
     ["Start", extent && timecode.format(extent.start)],
     ["Date", extent && dateOf(extent.start)],
     ["Duration", extent && timecode.formatLength(extent.end - extent.start)],
-    ["Frames", track.frames.toLocaleString("en")],
+    [track.remuxed ? "Segments" : "Frames", track.frames.toLocaleString("en")],
     ["Size", byteSize(track.bytes)],
-    ["Id", track.flow.id],
+    ["Id", track.flow.id.split("~")[0]],
   ];
   const gapRows = gaps.slice(0, MOST_GAPS_LISTED).map(({ start, end }) => {
     const missing = timecode.numberOf(end) - timecode.numberOf(start);

@@ -1,6 +1,13 @@
 /** One open flow: its controls, and what they do. */
 
-import { FlowNotFound, formatTimestamp, type Flow, type FlowMetadata, type TimeRange } from "../src/index.ts";
+import {
+  FlowNotFound,
+  FramewellError,
+  formatTimestamp,
+  type Flow,
+  type FlowMetadata,
+  type TimeRange,
+} from "../src/index.ts";
 import { sleep } from "../src/retry.ts";
 import { endOf, SECOND } from "../src/time.ts";
 import type { Span } from "./coverage.ts";
@@ -37,7 +44,13 @@ export class Page {
   #addressing: number | undefined;
 
   static async open(flow: Flow, signal: AbortSignal, host: Host): Promise<Page> {
-    const tracks = (await flow.tracks({ signal })).map((track) => new Track(track, signal));
+    const flows = await flow.mediaTracks({ signal }).catch((error: unknown) => {
+      // Segments that cannot be remuxed can still be listed, clipped and downloaded.
+      if (!(error instanceof FramewellError && [409, 422].includes(error.status ?? 0))) throw error;
+      report(error);
+      return flow.tracks({ signal });
+    });
+    const tracks = flows.map((track) => new Track(track, signal));
     await Promise.all(tracks.map((track) => track.refresh()));
     signal.throwIfAborted();
     byId("page").replaceChildren(byId<HTMLTemplateElement>("flow-page").content.cloneNode(true));
@@ -291,6 +304,9 @@ export class Page {
         this.signal.throwIfAborted();
         byId("recording").hidden = byId("live").hidden = !this.tracks.some((track) => track.recording);
         if (!changes.includes(true)) continue;
+        // A stock TAMS client's first segment says what tracks the flow has.
+        if (wasEmpty && segmentExtension(player.track) && !player.track.tag("framewell_codec"))
+          return this.host.tracksChanged();
         if (wasEmpty) {
           this.#timecode = timecodeOf(this.flow, this.#pictureTrack);
           player.seek(player.track.extent?.start ?? 0n);

@@ -14,6 +14,8 @@ const FRAMES_IN_A_STRETCH = 500;
 
 export class Track {
   readonly kind: string;
+  /** The service makes it from a stock TAMS client's segments. `frames` and indexes then count those. */
+  readonly remuxed: boolean;
   frames = 0;
   bytes = 0;
   coverage: Coverage = { runs: [], exact: true };
@@ -29,6 +31,7 @@ export class Track {
     private readonly signal: AbortSignal,
   ) {
     this.kind = kindOf(flow.metadata);
+    this.remuxed = flow.id.includes("~");
   }
 
   get extent(): Span | undefined {
@@ -56,7 +59,7 @@ export class Track {
     const sameStart = old?.start === timerange.start;
     if (!added && bytes === this.bytes && sameStart && old?.end === timerange.end) return false;
     if (old && frames && (!this.frames || timerange.end! > old.end!)) this.#grew = performance.now();
-    const mayBeAppended = this.frames && sameStart && added > 0 && added <= MOST_APPENDED;
+    const mayBeAppended = this.frames && !this.remuxed && sameStart && added > 0 && added <= MOST_APPENDED;
     const appended = mayBeAppended ? await this.list({ start: old?.end, end: timerange.end }, added) : [];
     if (mayBeAppended && appended.length === added) {
       for (const frame of appended) extend(this.coverage.runs, frame);
@@ -115,7 +118,7 @@ export class Track {
 
   async #survey(frames: number): Promise<void> {
     const [coverage, [first]] = await Promise.all([
-      survey(frames, this.flow.rate, (indexes) => this.#nth(indexes)),
+      survey(frames, this.remuxed ? undefined : this.flow.rate, (indexes) => this.#nth(indexes)),
       this.#nth([0]),
     ]);
     const stated = first?.discard ? this.tag("framewell_start") : undefined;

@@ -15,6 +15,7 @@ import msgspec
 from framewell import _history
 from framewell._flow_entry import FlowEntry
 from framewell.model.arrays import ArrayType
+from framewell.model.containers import is_media_file
 from framewell.model.cut import Cut, Ending
 from framewell.model.errors import (
     BadRequest,
@@ -164,6 +165,10 @@ def _first_start(flow: FlowEntry, timerange: TimeRange) -> int | None:
     return page[0].timestamp.ns if page else None
 
 
+def _holds_media_files(flow: FlowEntry) -> bool:
+    return is_media_file(flow.metadata.get("container"))
+
+
 def refer(
     target: FlowEntry,
     origin: FlowEntry,
@@ -179,6 +184,7 @@ def refer(
     }
     wish |= {"as_of": as_of} if as_of else {}
     wish |= {"trim": True} if trim else {}
+    wish |= {"exact": True} if _holds_media_files(origin) else {}
     return TimeRange.parse(target._service.call("POST", f"{target._path}/references", json=wish)["timerange"])
 
 
@@ -233,7 +239,12 @@ def clip(flow: FlowEntry, timerange: TimeRange, label: str | None, as_of: str | 
             if item["id"] not in made:
                 copy(item["id"], f"{label} ({role})" if label and role else None)
             fields.setdefault("flow_collection", []).append(item | {"id": made[item["id"]]})
-        target = client.create_flow(id=clip_id, label=label, **fields)
+        if "container" in fields or origin.format.endswith(":multi"):
+            target = client.create_flow(id=clip_id, label=label, **fields)
+        else:  # Its media is in its multi flow's segments, and `create_flow` would give it a container.
+            fields |= {"id": clip_id, "source_id": str(uuid.uuid4())} | ({"label": label} if label else {})
+            client.request("PUT", f"/flows/{clip_id}", json=fields)
+            target = client.flow(clip_id)
         if has_frames and not refer(target, origin, timerange, as_of=as_of).is_empty:
             filled.append(clip_id)
         return target
@@ -286,6 +297,8 @@ class _Append(msgspec.Struct):
     cuts: dict[str, Cut] = {}
     """Ingested media has these instead."""
     endings: dict[str, Ending] = {}
+    trimmed: list[str] = []
+    """The tracks that get a stock TAMS client's segments, which are cut where a frame would go whole."""
 
 
 def append(flow: FlowEntry, other: FlowEntry, timerange: TimeRange) -> TimeRange:
@@ -318,7 +331,8 @@ def append(flow: FlowEntry, other: FlowEntry, timerange: TimeRange) -> TimeRange
                 placed.append(TimeRange.from_ns(cut.at, cut.at + cut.end - cut.start))
                 _joining().mark_joined(target)
             if stretch := plan.stretches.get(target.id):
-                placed.append(refer(target, origin, TimeRange.parse(stretch), plan.offset))
+                trim = target.id in plan.trimmed
+                placed.append(refer(target, origin, TimeRange.parse(stretch), plan.offset, trim=trim))
     except Unavailable:
         raise
     except FramewellError as error:
@@ -342,7 +356,9 @@ def append(flow: FlowEntry, other: FlowEntry, timerange: TimeRange) -> TimeRange
 
 def _pairs(flow: FlowEntry, other: FlowEntry) -> list[tuple[FlowEntry, FlowEntry]]:
     """Each track with the one that it is to get frames from. A missing track keeps its place in the order."""
-    targets, origins = flow._members() or [flow], other._members() or [other]
+    targets, origins = (
+        [one] if _holds_media_files(one) else one._members() or [one] for one in (flow, other)
+    )
     if len(targets) != len(origins):
         targets, origins = list(filter(None, targets)), list(filter(None, origins))
     if len(targets) != len(origins):
@@ -381,10 +397,14 @@ def _plan(
         if not cuts:
             raise _nothing_there(other, timerange)
         return _Append(other.id, str(timerange), 0, {}, cuts, endings)
-    stretches, offsets = {}, []
+    stretches, offsets, trimmed = {}, [], []
     low, high = timerange.bounds_ns()
     for target, origin in pairs:
-        if (start := _first_start(origin, timerange)) is not None:
+        for first in origin._lookup.first_page(timerange, 1)[0]:
+            start = first.timestamp.ns
+            if first.crc32c is None and _holds_media_files(origin):
+                start = max(start, low)
+                trimmed.append(target.id)
             end = min(high, origin.summary().timerange.bounds_ns()[1])
             stretches[target.id] = str(TimeRange.from_ns(max(low, start), end))
             extent = target.summary().timerange
@@ -392,4 +412,4 @@ def _plan(
     if not offsets:
         raise _nothing_there(other, timerange)
     # One offset keeps the tracks in sync, and the largest lets none overlap.
-    return _Append(other.id, str(timerange), max(offsets), stretches)
+    return _Append(other.id, str(timerange), max(offsets), stretches, trimmed=trimmed)

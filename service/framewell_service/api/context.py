@@ -10,6 +10,7 @@ from starlette.types import Scope
 from framewell_service.api import parsing
 from framewell_service.api.reservations import Reservations
 from framewell_service.errors import Unavailable
+from framewell_service.remuxing.tracks import split_track_id
 from framewell_service.services import Services
 from framewell_service.status import Status
 from framewell_service.timeline.flow import Flow
@@ -66,5 +67,18 @@ async def _flow(request: Request, flow_id: str) -> Flow:
     return await context_of(request.scope).services.flows.open(parsing.flow_id(flow_id))
 
 
+async def open_track(services: Services, text: str) -> Flow:
+    """A flow, or a remuxed track of one. Only for the routes that read frames."""
+    flow_id, name = split_track_id(text)
+    if name:
+        return await services.remuxed.open(parsing.flow_id(flow_id), name)
+    return await services.flows.open(parsing.flow_id(flow_id))
+
+
+async def _track(request: Request, flow_id: str) -> Flow:
+    return await open_track(context_of(request.scope).services, flow_id)
+
+
 TheServices = Annotated[Services, Depends(_services)]
 TheFlow = Annotated[Flow, Depends(_flow)]
+TheTrack = Annotated[Flow, Depends(_track)]

@@ -3,12 +3,10 @@
 from contextlib import aclosing
 from dataclasses import dataclass
 
+from framewell_service.remuxing.tracks import Opened, RemuxedTracks
 from framewell_service.timeline.flow import Document, Flow
 from framewell_service.timeline.flows import Flows
 from framewell_service.timeline.tracks import open_tracks, track_ids
-
-Opened = list[tuple[Flow, Document]]
-"""A flow, and then the tracks that it collects."""
 
 
 @dataclass(frozen=True)
@@ -18,17 +16,19 @@ class Selection:
     flow: Flow
     document: Document
     tracks: list[tuple[Flow, Document]]
-    """A flow that collects none is its own only track."""
+    """A flow that collects none is its own only track. A stock TAMS client's are remuxed."""
     start: int
     end: int
 
 
-async def open_with_tracks(flows: Flows, flow_id: str) -> Opened:
+async def open_with_tracks(flows: Flows, remuxed: RemuxedTracks, flow_id: str) -> Opened:
     flow = await flows.open(flow_id)
     document = await flow.document()
+    if holder := await remuxed.holder_of(flow, document):
+        return [(flow, document), *holder]
     async with aclosing(open_tracks(flows, flow_id, track_ids(document))) as tracks:
         return [(flow, document), *[track async for track in tracks]]
 
 
-async def selection_of(opened: Opened, start: int, end: int) -> Selection:
-    return Selection(*opened[0], opened[1:] or opened, start, end)
+async def selection_of(remuxed: RemuxedTracks, opened: Opened, start: int, end: int) -> Selection:
+    return Selection(*opened[0], await remuxed.tracks(opened), start, end)

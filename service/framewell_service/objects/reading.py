@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Sequence
 from contextlib import aclosing
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from framewell.model.crc import crc32c
 from framewell.model.stream_format import HAS_CRC
@@ -13,7 +13,7 @@ from framewell_service.errors import Damaged, Unavailable
 from framewell_service.keys import object_key
 from framewell_service.objects.record import Frame, StoredObject
 from framewell_service.store import Bytes, Changed, FileRange, Missing
-from framewell_service.transfer import Transfer
+from framewell_service.transfer.budget import Budget
 
 Tag = TypeVar("Tag")
 
@@ -34,8 +34,28 @@ class Run(NamedTuple, Generic[Tag]):
     """None for one large frame, whose bytes `chunks` gives."""
 
 
+class ObjectBytes(Protocol):
+    """The part of `Transfer` that reads."""
+
+    budget: Budget
+
+    def read(
+        self, key: str, offset: int, length: int, etag: str = "", *, cached: bool = True
+    ) -> AsyncGenerator[Bytes]: ...
+
+    def read_or_open(
+        self, key: str, offset: int, length: int, etag: str = ""
+    ) -> AsyncGenerator[Bytes | FileRange]: ...
+
+    async def fetch(
+        self, key: str, offset: int, length: int, etag: str = "", *, cached: bool = True
+    ) -> Bytes: ...
+
+    def forget(self, key: str) -> None: ...
+
+
 class FrameReader:
-    def __init__(self, transfer: Transfer, generation: int, *, check_etags: bool = True) -> None:
+    def __init__(self, transfer: ObjectBytes, generation: int, *, check_etags: bool = True) -> None:
         self._generation = generation
         self._transfer = transfer
         self._check_etags = check_etags

@@ -12,6 +12,7 @@ from framewell_service.objects.copied_crc import read_copied_crc, write_copied_c
 from framewell_service.objects.frame_check import FrameCheck, Span
 from framewell_service.objects.mending import lease
 from framewell_service.objects.record import StoredObject
+from framewell_service.objects.remux_names import remux_key
 from framewell_service.root import Root, check_still_there
 from framewell_service.store import Bytes, Changed, Missing, Store
 from framewell_service.store.protocol import OCTETS
@@ -142,6 +143,8 @@ class Restorer:
                 await self.own.transfer.upload(key, chunks, stored.size, OCTETS, crc=crc)
         except (Missing, Changed):
             raise changed from None
+        if not stored.columns:  # With no CRC in its record, it may have been remuxed while it was damaged.
+            await self.own.store.delete(remux_key(stored.name))
 
 
 def _is_whole(version: _Version, stored: StoredObject, crc: int | None) -> bool:

@@ -11,6 +11,7 @@ import msgspec
 from framewell.model.crc import digest_header
 from framewell_service.errors import Forbidden
 from framewell_service.keys import object_key
+from framewell_service.objects.remux_names import is_remuxed
 from framewell_service.store import SignedUrl, Store
 
 
@@ -49,7 +50,8 @@ class ObjectUrls:
     async def for_get(
         self, base_url: str, name: str, content_type: str, size: int, *, proxy: bool = False
     ) -> SignedUrl:
-        if self._signer and not proxy:
+        # A remux may have to be made again, which only the service can do.
+        if self._signer and not proxy and not is_remuxed(name):
             return await self._signer.sign_get(object_key(name), self.lifetime)
         return self._media(base_url, "GET", name, content_type, size)
 

@@ -1,6 +1,6 @@
 """Showing a stretch of one flow in another. The new segments refer to the same objects."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from fractions import Fraction
 from functools import partial
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from framewell_service.timeline.flow import Flow, check_init_object
 from framewell_service.timeline.horizon import collected
 from framewell_service.timeline.past import PastHold
 from framewell_service.timeline.registering import Registrar, Registration
-from framewell_service.timeline.segment import NO_SEGMENT_FIELDS, Window
+from framewell_service.timeline.segment import NO_SEGMENT_FIELDS, Use, Window
 from framewell_service.timeline.timeline import Timeline
 
 _WINDOWS_PER_BATCH = 1024
@@ -43,8 +43,22 @@ class Origin(NamedTuple):
         return Reference(stored, held=self.hold.check) if self.hold else Reference(stored, self.holder)
 
 
+class Context(NamedTuple):
+    """Objects that a clip's first and last segments need, where no frame table shows that."""
+
+    lead: Sequence[Use] = ()
+    tail: Sequence[Use] = ()
+
+
 async def add_clip(
-    registrar: Registrar, flow: Flow, origin: Origin, start: int, end: int, shift: int, trim: bool = False
+    registrar: Registrar,
+    flow: Flow,
+    origin: Origin,
+    start: int,
+    end: int,
+    shift: int,
+    trim: bool = False,
+    context: Context | None = None,
 ) -> tuple[int, TimeRange]:
     """Show a stretch of `origin` in `flow`, `shift` later. Returns the frame count and their extent.
 
@@ -58,7 +72,9 @@ async def add_clip(
         )
     # A flow that refers to itself must not meet its own new segments.
     position = origin.position if origin.holder == flow.incarnation else None
-    batches = partial(_batches, origin, start, end, shift, flow.head.rate, position, trim)
+    batches = partial(
+        _batches, origin, start, end, shift, flow.head.rate, position, trim, context or Context()
+    )
     frames, low, high = 0, 0, 0
     try:
         async for batch, is_last in batches():
@@ -86,7 +102,14 @@ async def add_clip(
 
 
 async def _batches(
-    origin: Origin, start: int, end: int, shift: int, rate: Fraction | None, position: int | None, trim: bool
+    origin: Origin,
+    start: int,
+    end: int,
+    shift: int,
+    rate: Fraction | None,
+    position: int | None,
+    trim: bool,
+    context: Context,
 ) -> AsyncIterator[tuple[list[Registration], bool]]:
     """A stretch of `origin`, moved, in batches that fit one commit. Each says whether it is the last."""
     timeline = origin.timeline
@@ -100,14 +123,15 @@ async def _batches(
             edges = {"start": max(start, segment.start), "end": min(end, segment.end)}
             window = _with(window, **edges, tams=NO_SEGMENT_FIELDS)
         if not batch:
-            window = _with(window, lead=await lead_of(timeline, window))
+            window = _with(window, lead=list(context.lead) or await lead_of(timeline, window))
         elif len(batch) >= _WINDOWS_PER_BATCH or weight >= _ROWS_PER_BATCH:
             yield await _references_to(origin, batch, shift, rate), False
             batch, weight = [], 0
         batch.append(window)
         weight += len(window.table)
     if batch:
-        batch[-1] = _with(batch[-1], tail=await tail_of(timeline, batch[-1]) or batch[-1].segment.tail)
+        tail = list(context.tail) or await tail_of(timeline, batch[-1]) or batch[-1].segment.tail
+        batch[-1] = _with(batch[-1], tail=tail)
         yield await _references_to(origin, batch, shift, rate), True
 
 

@@ -11,7 +11,7 @@ from framewell_service.objects.record import Frame
 from framewell_service.timeline import rows
 from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.segment import Segment
-from framewell_service.timeline.timeline import END_OF_TIME, Timeline
+from framewell_service.timeline.timeline import END_OF_TIME
 
 Match = Literal["exact", "before", "after", "nearest"]
 
@@ -39,14 +39,14 @@ async def find(flow: Flow, times: Sequence[int], match: Match | None = None) -> 
 async def resolve(flow: Flow, time: int, candidate: list[Pair], match: Match | None = None) -> Frame | None:
     """The frame that covers `time`, given the row of the last segment that starts by then."""
     segment = rows.decode_segment(candidate[0][1]) if candidate else None
-    frame = await _covering(flow.timeline, segment, time)
+    frame = await flow.timeline.covering(segment, time)
     if frame and frame.timestamp == time:
         return frame
     if (point := _grid_point(time, flow.head.rate)) is not None:
         if segment is None or not segment.start <= point < segment.end:
             nearby = await flow.view.scan(rows.starting_before(clamp(point) + 1, 1))
             segment = rows.decode_segment(nearby[0][1]) if nearby else None
-        meant = await _covering(flow.timeline, segment, point)
+        meant = await flow.timeline.covering(segment, point)
         if meant and meant.timestamp == point:
             return meant
         if frame and frame.end == point:
@@ -81,13 +81,6 @@ def _grid_point(time: int, rate: Fraction | None) -> int | None:
         return None
     point = frame_start_ns(number, rate)
     return None if point == time else point
-
-
-async def _covering(timeline: Timeline, segment: Segment | None, time: int) -> Frame | None:
-    if segment and segment.start <= time < segment.end:
-        for window in await timeline.open([segment]):
-            return next(iter(window.within(time, time + 1).frames()), None)
-    return None
 
 
 async def _neighbour(flow: Flow, time: int, match: Match) -> Frame | None:

@@ -114,6 +114,13 @@ class Timeline:
         objects = await self.objects({segment.object for segment in segments})
         return [Window.of(s, objects[s.object]) for s in segments if s.object in objects]
 
+    async def covering(self, segment: Segment | None, time: int) -> Frame | None:
+        """The frame that covers `time`, given the last segment that starts by then."""
+        if segment and segment.start <= time < segment.end:
+            for window in await self.open([segment]):
+                return next(iter(window.within(time, time + 1).frames()), None)
+        return None
+
     async def windows(
         self, start: int = MIN_NS, end: int = END_OF_TIME, *, reverse: bool = False, page: int = 256
     ) -> AsyncIterator[Window]:

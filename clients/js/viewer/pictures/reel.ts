@@ -97,9 +97,7 @@ export class Reel {
       );
     }
     if (isWholeSegment(frame))
-      return refusing(
-        "These segments were stored with no frame table, so the viewer cannot show their frames.",
-      );
+      return refusing("This segment has no frame table, and the service cannot find the frames in it.");
     if (!("VideoDecoder" in window)) {
       const why = isSecureContext
         ? "This browser has no WebCodecs"

@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime
+from typing import Any
 
 import click
 
@@ -53,7 +54,12 @@ def clip(
         return
     for track in report["flows"]:
         kind = track["format"].rpartition(":")[2]
-        click.echo(
-            f"{kind}: {counted(track['frames'], 'frame')}, {range_text(TimeRange.parse(track['timerange']))}"
-        )
+        held = counted(track["frames"], "segment" if _has_whole_segments(client, track) else "frame")
+        click.echo(f"{kind}: {held}, {range_text(TimeRange.parse(track['timerange']))}")
     click.echo(f"Flow {made.id}" + (f" ({plain(label)})" if label else ""))
+
+
+def _has_whole_segments(client: Client, track: dict[str, Any]) -> bool:
+    """As a stock TAMS client stores them, with no frame table."""
+    first = client.request("GET", f"/flows/{track['id']}/frames?limit=1")
+    return bool(first) and first[0]["crc32c"] is None

@@ -10,6 +10,7 @@ import click
 
 from framewell import Client, Flow, FlowNotFound
 from framewell.media.origins import ambiguous_label
+from framewell.model.containers import is_media_file
 
 _is_id = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE).fullmatch
 _FIRST_CONTACT_SECONDS = 1
@@ -84,5 +85,11 @@ def find_even_deleted(client: Client, name: str) -> Flow:
 
 
 def main_track(flow: Flow) -> Flow:
-    """A multi flow has no frames of its own. Its video stands for it, or else its first track."""
-    return min(flow.tracks(), key=lambda track: not track.format.endswith(":video"))
+    """For a multi flow with no frames of its own, its video stands for it, or else its first track."""
+    if is_media_file(flow.metadata.get("container")):
+        return flow
+    return first_video(flow.tracks())
+
+
+def first_video(tracks: list[Flow]) -> Flow:
+    return min(tracks, key=lambda track: not track.format.endswith(":video"))

@@ -8,8 +8,10 @@ import click
 
 from framewell import Client, Flow, FrameNotFound
 from framewell._flow import tracks_at
-from framewell.cli.connection import find_flow, main_track, with_client
+from framewell.cli.connection import find_flow, first_video, with_client
 from framewell.cli.ranges import resolve_time
+from framewell.media.tracks import media_tracks
+from framewell.model.containers import is_media_file
 from framewell.sequences.formats import picture_type
 
 
@@ -38,11 +40,14 @@ def get(name: str, time: str, output: str, match: Any, square_pixels: bool, clie
     if output == "-" and sys.stdout.isatty():
         raise click.UsageError("A frame is binary. Give -o FILE, or redirect the output.")
     flow = find_flow(client, name)
-    timestamp, track = resolve_time(flow, time), main_track(flow)
+    timestamp = resolve_time(flow, time)
     if square_pixels and not picture_type(output):
         raise click.UsageError("--square-pixels needs a picture to write, such as -o frame.png.")
-    if track != flow:
-        [track] = tracks_at([one for one in flow.tracks() if one.format == track.format], [timestamp])
+    if picture_type(output):
+        tracks = media_tracks(flow, trust_tags=False)
+    else:
+        tracks = [flow] if is_media_file(flow.metadata.get("container")) else flow.tracks()
+    [track] = tracks_at([one for one in tracks if one.format == first_video(tracks).format], [timestamp])
     if square_pixels or _needs_decoding(track, output):
         from framewell.media.pictures import save_picture  # PyAV is slow to import.
 

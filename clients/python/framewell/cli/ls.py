@@ -83,7 +83,8 @@ def ls(
         elif (tracks := flow.tracks()) == [flow]:
             _list_frames(flow, selection.resolve(flow), as_json)
         else:
-            _list_flows(tracks, as_json)
+            # A stock TAMS client may keep the media in the multi flow itself.
+            _list_flows([flow, *tracks] if "container" in flow.metadata else tracks, as_json)
         return
     if selection.frames is not None:
         raise click.UsageError("Frame numbers belong to one flow. Give a FLOW, or another kind of range.")

@@ -13,6 +13,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from framewell.media.timecodes import TimecodeRange
+from framewell.media.tracks import media_tracks
+from framewell.model.containers import is_media_file
+from framewell.model.errors import FramewellError
 from framewell.model.moments import local_text, parse_moment
 from framewell.model.rate import frame_start_ns, parse_rate
 from framewell.model.time import TimeRange, Timestamp
@@ -49,8 +52,13 @@ class _Clock:
     """A flow's frame numbers and timecode. A multi flow uses its video's."""
 
     def __init__(self, flow: Flow) -> None:
-        tracks = sorted(flow.tracks(), key=lambda track: not track.format.endswith(":video"))
-        for track in tracks:
+        try:
+            tracks = media_tracks(flow)
+        except FramewellError as error:
+            if error.status not in (409, 422):
+                raise
+            tracks = flow.tracks()  # Segments that cannot be remuxed can still be listed and removed.
+        for track in sorted(tracks, key=lambda track: not track.format.endswith(":video")):
             if layout := Layout.of_flow(track) or _timecode_grid(track):
                 break
         else:
@@ -96,7 +104,10 @@ class _Clock:
         if self._track.format.endswith(":audio"):  # its frames are not the timecode's
             return start, self._layout.time_of(number + 1)
         [info] = self._track.lookup([Timestamp.from_ns(start)], match="nearest")
-        if info and self._layout.number_at(info.timestamp.ns) == number:
+        is_one_frame = info and (
+            info.crc32c is not None or not is_media_file(self._track.metadata.get("container"))
+        )
+        if info and is_one_frame and self._layout.number_at(info.timestamp.ns) == number:
             return info.timestamp.ns, info.timestamp.ns + max(info.duration.ns, 1)
         return start, self._layout.time_of(number + 1)
 
@@ -177,7 +188,7 @@ def _check_is_recording(flow: Flow) -> None:
     """Footage that starts at 0:0 would count as from 1970, and `rm --to -7d` would take all of it."""
     if "deleted" in flow.metadata:
         return
-    ends = [held.timerange.end for track in flow.tracks() if (held := track.summary()).frames]
+    ends = [held.timerange.end for track in {flow, *flow.tracks()} if (held := track.summary()).frames]
     if ends and not any(end and end.is_wall_clock for end in ends):
         raise ValueError(
             f"Flow {flow.id} is no recording: its timestamps are not dates, so --from and --to do not apply. "

@@ -19,8 +19,9 @@ def describe_flows(flow: Flow, known: Mapping[Flow, FlowSummary] = {}) -> dict[s
     """What `--json` prints about the flow that a command made. `known` may have all that it collects."""
     by_id = {one.id: (one, held) for one, held in known.items()}
     tracks = flow.metadata.get("flow_collection") or [flow.metadata]
+    holders = [] if known else [flow] if "container" in flow.metadata else flow.tracks()
     summaries = (
-        [by_id[track["id"]] for track in tracks] if known else [(one, one.summary()) for one in flow.tracks()]
+        [by_id[track["id"]] for track in tracks] if known else [(one, one.summary()) for one in holders]
     )
     return {
         "id": flow.id,

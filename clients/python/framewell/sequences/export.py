@@ -12,6 +12,7 @@ from pathlib import Path
 
 from framewell import Flow, Frame, FrameInfo, TimeRange
 from framewell.files.saving import sync_folder
+from framewell.model.containers import is_media_file
 from framewell.model.crc import crc32c
 from framewell.sequences.formats import extension_of, picture_type
 from framewell.sequences.layout import NAMES_TAG, Layout
@@ -85,8 +86,9 @@ def _extension(flow: Flow, pattern: Pattern | None) -> str:
     """The frames' file extension. They are never converted, so a pattern with another one is refused."""
     codec, container = flow.metadata.get("codec"), flow.metadata.get("container", "")
     extension = extension_of(container) or extension_of(codec)
-    is_track = container.startswith(("video/", "audio/")) and not is_sequence(flow)
-    if flow.format.endswith(":multi") or is_track:
+    # Segments in any other container cannot become a media file, so they are given as they are.
+    is_track = is_media_file(container) and not is_sequence(flow)
+    if is_track or (flow.format.endswith(":multi") and not container):
         raise ValueError(
             f"Flow {flow.id} holds video or audio tracks, not one file per frame. "
             "Export it to a media file, such as out.mov."

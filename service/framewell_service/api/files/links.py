@@ -17,8 +17,9 @@ from framewell_service.api.openapi import gives_json, takes_json
 from framewell_service.dates import date_time
 from framewell_service.errors import BadRequest, FrameNotFound, TooLarge
 from framewell_service.files.original import open_original
-from framewell_service.files.selection import Opened, open_with_tracks
+from framewell_service.files.selection import open_with_tracks
 from framewell_service.files.versions import take_version
+from framewell_service.remuxing.tracks import Opened
 from framewell_service.services import Services
 from framewell_service.timeline.timeline import END_OF_TIME
 
@@ -51,7 +52,7 @@ async def make_link(request: Request, flow_id: str, services: TheServices) -> Re
     asked = await read_json(request, NewLink, empty=b"{}")
     start, end = parsing.bounds(asked.timerange)
     expires = _expiry(asked.expires_in, services.settings.max_link_lifetime)
-    opened = await open_with_tracks(services.flows, parsing.flow_id(flow_id))
+    opened = await open_with_tracks(services.flows, services.remuxed, parsing.flow_id(flow_id))
     if len(opened) > _MOST_TRACKS + 1:
         raise TooLarge(
             f"A link covers at most {_MOST_TRACKS} tracks. Make one for each track that is needed."

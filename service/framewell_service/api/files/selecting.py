@@ -4,9 +4,10 @@ from framewell_service.access.links import Link
 from framewell_service.api import parsing
 from framewell_service.api.exchange import Exchange
 from framewell_service.errors import FlowNotFound, Gone
-from framewell_service.files.selection import Opened, Selection, open_with_tracks, selection_of
+from framewell_service.files.selection import Selection, open_with_tracks, selection_of
 from framewell_service.files.versions import at_version
-from framewell_service.timeline.flows import Flows
+from framewell_service.remuxing.tracks import Opened
+from framewell_service.services import Services
 
 
 def link_of(exchange: Exchange) -> Link | None:
@@ -21,15 +22,15 @@ async def select(exchange: Exchange, flow_id: str) -> Selection:
     if link := link_of(exchange):
         start = min(max(start, link.start), link.end)
         end = max(min(end, link.end), start)
-        opened = await _open_linked(exchange.services.flows, link)
+        opened = await _open_linked(exchange.services, link)
     else:
-        opened = await open_with_tracks(exchange.services.flows, flow_id)
-    return await selection_of(opened, start, end)
+        opened = await open_with_tracks(exchange.services.flows, exchange.services.remuxed, flow_id)
+    return await selection_of(exchange.services.remuxed, opened, start, end)
 
 
-async def _open_linked(flows: Flows, link: Link) -> Opened:
+async def _open_linked(services: Services, link: Link) -> Opened:
     try:
-        opened = await open_with_tracks(flows, link.flow_id)
+        opened = await open_with_tracks(services.flows, services.remuxed, link.flow_id)
     except FlowNotFound:
         raise _removed() from None
     if opened[0][0].incarnation != link.versions[0].incarnation:

@@ -7,19 +7,21 @@ import msgspec
 from fastapi import APIRouter, Query, Request, Response
 
 from framewell.model.compact_lookup import CompactReply
-from framewell.model.time import format_ns
+from framewell.model.time import TimeRange, format_ns
 from framewell_service.api import parsing
 from framewell_service.api.body import check_batch, json_response, read_json
-from framewell_service.api.context import TheFlow, TheServices
+from framewell_service.api.context import TheFlow, TheServices, TheTrack
 from framewell_service.api.frames.compact import compact_reply
 from framewell_service.api.frames.description import Describer, FrameDescription
 from framewell_service.api.frames.history import RemovalId, cause_of, undo_headers
-from framewell_service.api.memory import ITEM_BYTES, reservation_of, reserve
+from framewell_service.api.memory import DOCUMENT_BYTES, ITEM_BYTES, reservation_of, reserve
 from framewell_service.api.openapi import gives_json, takes_json
 from framewell_service.api.paging import paging_headers
 from framewell_service.errors import BadRequest, TooLarge
+from framewell_service.files.selection import open_with_tracks
 from framewell_service.history.clipping import add_past_clip, open_past
 from framewell_service.objects.record import Frame
+from framewell_service.remuxing.clipping import add_exact_clip
 from framewell_service.tams.shapes import Uuid
 from framewell_service.timeline import lookup
 from framewell_service.timeline.clipping import Origin, add_clip
@@ -56,6 +58,7 @@ class Reference(msgspec.Struct, forbid_unknown_fields=True):
     ts_offset: str = "0:0"
     as_of: str | None = None
     trim: bool = False
+    exact: bool = False
 
 
 class Referenced(msgspec.Struct):
@@ -64,7 +67,7 @@ class Referenced(msgspec.Struct):
 
 
 @router.get("/flows/{flow_id}/summary", summary="Count a flow's frames", responses=gives_json(Summary))
-async def get_summary(flow: TheFlow, services: TheServices, following: bool = False) -> Response:
+async def get_summary(flow: TheTrack, services: TheServices, following: bool = False) -> Response:
     if following:
         await flow.table.watch.mark_followed()
     totals, extent = await flow.timeline.totals(), await flow.timeline.extent()
@@ -74,10 +77,17 @@ async def get_summary(flow: TheFlow, services: TheServices, following: bool = Fa
     return json_response(summary, headers={"flow-cursor": now.text(flow)})
 
 
+@router.get("/flows/{flow_id}/tracks", summary="List the tracks that a flow is played from")
+async def list_tracks(request: Request, flow_id: str, services: TheServices) -> Response:
+    await reserve(request, DOCUMENT_BYTES)
+    opened = await open_with_tracks(services.flows, services.remuxed, parsing.flow_id(flow_id))
+    return json_response([document for _, document in await services.remuxed.tracks(opened)])
+
+
 @router.get("/flows/{flow_id}/frames", summary="List frames", responses=gives_json(list[FrameDescription]))
 async def list_frames(
     request: Request,
-    flow: TheFlow,
+    flow: TheTrack,
     services: TheServices,
     timerange: str = "_",
     limit: Annotated[int, Query(ge=1)] = 1000,
@@ -112,7 +122,7 @@ async def list_frames(
 )
 async def look_up_frames(
     request: Request,
-    flow: TheFlow,
+    flow: TheTrack,
     services: TheServices,
     presigned: bool = False,
     proxy: bool = False,
@@ -188,12 +198,16 @@ async def remove_frames(
 async def add_references(request: Request, flow: TheFlow, services: TheServices) -> Response:
     asked = await read_json(request, Reference)
     (start, end), shift = parsing.bounds(asked.timerange), parsing.timestamp("ts_offset", asked.ts_offset)
+
+    async def add(origin: Origin) -> tuple[int, TimeRange]:
+        clip = services.registrar, flow, origin, start, end, shift, asked.trim
+        return await (add_exact_clip(services.remuxed.results, *clip) if asked.exact else add_clip(*clip))
+
     if asked.as_of is None:
-        origin = Origin.now(await services.flows.open(asked.flow_id))
-        frames, extent = await add_clip(services.registrar, flow, origin, start, end, shift, asked.trim)
+        frames, extent = await add(Origin.now(await services.flows.open(asked.flow_id)))
     elif asked.trim:
         raise BadRequest("A clip of a flow's past has whole frames. Leave out trim or as_of.")
     else:
         past = await open_past(services.flows, asked.flow_id, parsing.past_time("as_of", asked.as_of))
-        frames, extent = await add_past_clip(services.registrar, flow, asked.flow_id, past, start, end, shift)
+        frames, extent = await add_past_clip(add, asked.flow_id, past)
     return json_response(Referenced(frames, str(extent)), 201)

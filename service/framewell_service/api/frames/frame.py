@@ -13,6 +13,7 @@ from framewell_service.errors import FrameNotFound
 from framewell_service.index.rows import Pair
 from framewell_service.objects.record import Frame
 from framewell_service.objects.writing import BUFFERED_BYTES, wrong_crc
+from framewell_service.remuxing.tracks import split_track_id
 from framewell_service.timeline import lookup, rows
 from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.placing import place_new
@@ -61,7 +62,7 @@ async def put_frame(exchange: Exchange, flow_id: str, time: str) -> None:
 
 
 async def get_frame(exchange: Exchange, flow_id: str, time: str) -> None:
-    services = exchange.services
+    services, (flow_id, track) = exchange.services, split_track_id(flow_id)
     flow_id, timestamp = parsing.flow_id(flow_id), parsing.timestamp("timestamp", time)
     match = parsing.match(exchange.query.get("match"))
     budget, held = services.transfer.budget, 0
@@ -86,7 +87,10 @@ async def get_frame(exchange: Exchange, flow_id: str, time: str) -> None:
 
     try:
         along = [rows.starting_before(lookup.clamp(timestamp) + 1, 1)]
-        flow, frame, data = await services.flows.read(flow_id, find, along)
+        if track:
+            flow, frame, data = await find(await services.remuxed.open(flow_id, track), [[]])
+        else:
+            flow, frame, data = await services.flows.read(flow_id, find, along)
         etag = b'"%s.%x"' % (frame.object.name.encode(), frame.offset)
         await send_content(exchange, frame, etag, _headers(flow, frame), data)
     finally:

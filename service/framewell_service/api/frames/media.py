@@ -3,14 +3,17 @@
 from framewell.model.crc import RunningCrc
 from framewell_service.api import parsing
 from framewell_service.api.content import content_type, is_rereading, send_content
+from framewell_service.api.context import open_track
 from framewell_service.api.digests import claimed_digests, verified
 from framewell_service.api.exchange import Exchange, RawRoute
 from framewell_service.api.openapi import takes_bytes
 from framewell_service.errors import BadRequest, NotFound
 from framewell_service.objects.allocation import check_deadline, owner_of
 from framewell_service.objects.record import StoredObject
+from framewell_service.objects.remux_names import is_remuxed
 from framewell_service.objects.rows import read_record
 from framewell_service.objects.urls import Grant, header_safe
+from framewell_service.remuxing.tracks import RemuxedFlow
 
 
 async def get_media(exchange: Exchange, token: str) -> None:
@@ -23,9 +26,13 @@ async def put_media(exchange: Exchange, token: str) -> None:
 
 
 async def get_object(exchange: Exchange, flow_id: str, name: str) -> None:
-    flow = await exchange.services.flows.open(parsing.flow_id(flow_id))
-    name = (await exchange.services.object_directory.names_of([name])).get(name, name)
-    if not owner_of(name) or (stored := await read_record(flow.view, name)) is None:
+    flow = await open_track(exchange.services, flow_id)
+    if isinstance(flow, RemuxedFlow) and is_remuxed(name):
+        stored = await flow.remuxed_object(name)
+    else:
+        name = (await exchange.services.object_directory.names_of([name])).get(name, name)
+        stored = await read_record(flow.view, name) if owner_of(name) else None
+    if stored is None:
         raise _no_object(flow_id, name)
     await _send(exchange, stored, flow.head.container)
 

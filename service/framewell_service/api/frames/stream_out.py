@@ -12,10 +12,12 @@ from framewell.model.elsewhere import HeldElsewhere
 from framewell.model.stream_format import record
 from framewell_service.api import parsing
 from framewell_service.api.content import INERT
+from framewell_service.api.context import open_track
 from framewell_service.api.exchange import Exchange, RawRoute
 from framewell_service.errors import BadRequest, Conflict, ServiceError, Unavailable, error_body
 from framewell_service.objects.reading import FrameReader, Run
 from framewell_service.objects.record import Frame
+from framewell_service.remuxing.tracks import split_track_id
 from framewell_service.services import Services
 from framewell_service.store import Bytes
 from framewell_service.timeline.decoding import decode_order
@@ -42,7 +44,9 @@ async def read_stream(exchange: Exchange, flow_id: str) -> None:
         raise BadRequest("follow goes in commit order and decodable in decode order. Choose one.")
     if "cursor" in query and not follow:
         raise BadRequest("cursor resumes a follow. Add follow=true.")
-    flow = await services.flows.open(parsing.flow_id(flow_id))
+    if follow and split_track_id(flow_id)[1]:
+        raise BadRequest("A remuxed track cannot be followed. Follow its flow, and read each new range.")
+    flow = await open_track(services, flow_id)
     parts: _Parts
     if follow:
         now = flow.view.position

@@ -7,7 +7,7 @@ from fastapi import Request, Response
 from framewell.model.time import format_ns
 from framewell_service.api import paging, parsing
 from framewell_service.api.body import check_batch, json_response, read_json
-from framewell_service.api.context import TheFlow, TheServices, base_url, caller_of
+from framewell_service.api.context import TheFlow, TheServices, base_url, caller_of, open_track
 from framewell_service.api.frames.history import undo_headers
 from framewell_service.api.memory import ITEM_BYTES, reserve
 from framewell_service.api.openapi import takes_json
@@ -17,6 +17,7 @@ from framewell_service.catalogue import Document, Selection
 from framewell_service.catalogue.shelf import DELETIONS
 from framewell_service.errors import FlowNotFound, NotFound, error_body
 from framewell_service.objects.multipart import MultipartUploads
+from framewell_service.remuxing.tracks import split_track_id
 from framewell_service.tams.posted_objects import PostedObjects
 from framewell_service.tams.posting import Posting, SegmentPost
 from framewell_service.tams.showing import extent_of
@@ -84,13 +85,13 @@ async def list_segments(
     page: str | None = None,
     limit: paging.Limit = paging.DEFAULT_LIMIT,
 ) -> Response:
-    parsing.flow_id(flow_id)
+    parsing.flow_id(split_track_id(flow_id)[0])
     start, end = parsing.resumed(parsing.bounds(timerange), page, reverse_order)
     limit = paging.limit_for(request, limit)
     found: list[Segment] = []
     shown: list[Document] = []
     try:
-        flow = await services.flows.open(flow_id)
+        flow = await open_track(services, flow_id)
     except FlowNotFound:
         pass
     else:

@@ -120,6 +120,7 @@ class Collector:
                 count(len(logs))
             await self._visit(_OWN_LOGS)
             await self._delete_strays(listing)
+            await self._deleter.remuxes(listing.stale_remuxes())
             async for upload in self._services.store.list_unfinished():
                 if await self._is_abandoned(upload):
                     await self._deleter.upload(upload)

@@ -12,6 +12,7 @@ from framewell_service.keys import object_key, parts_of
 from framewell_service.maintenance.gc.report import Report
 from framewell_service.maintenance.gc_hold import check_not_held
 from framewell_service.objects.copied_crc import copied_crc_key
+from framewell_service.objects.remux_names import remux_key
 from framewell_service.store import Store, Unfinished
 from framewell_service.timeline.horizon import raise_horizon
 
@@ -63,9 +64,15 @@ class Deleter:
                     if self._was_copied:
                         crcs = (copied_crc_key(parts_of(stat.key)[1]) for stat in found)
                         await asyncio.gather(*map(self._store.delete, crcs))
+                    await asyncio.gather(*(self._delete_remux(parts_of(stat.key)[1]) for stat in found))
                     await asyncio.gather(*(self._store.delete(stat.key) for stat in found))
             self._report.objects += len(found)
             self._report.object_bytes += sum(stat.size for stat in found)
+
+    async def _delete_remux(self, name: str) -> None:
+        # Few objects have one, and a versioned bucket keeps a marker even for an absent key that is deleted.
+        if await self._store.stat(remux_key(name)):
+            await self._store.delete(remux_key(name))
 
     async def log_files(self, keys: Iterable[str], *, count: bool = True) -> None:
         """In order, but for those within a batch of 32."""
@@ -74,6 +81,10 @@ class Deleter:
                 for batch in batches(some, _AT_ONCE):
                     await asyncio.gather(*map(self._store.delete, batch))
             self._report.log_files += len(some) if count else 0
+
+    async def remuxes(self, keys: Iterable[str]) -> None:
+        """They can be made again, so they are not counted as reclaimed."""
+        await self.log_files(keys, count=False)
 
     async def upload(self, upload: Unfinished) -> None:
         if await self.may_change():

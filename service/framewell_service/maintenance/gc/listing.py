@@ -1,6 +1,7 @@
 """A listing of the store, sorted on local disk. It comes in hash order, and is too long for memory."""
 
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,8 @@ from framewell_service.log import Floor
 from framewell_service.store import Store
 
 _ROWS_AT_ONCE = 500
+_REMUX_SECONDS = 30 * 86400
+"""So that footage which was looked at once does not take twice its space for ever."""
 
 _TABLES = """
 PRAGMA temp_store = FILE;
@@ -19,6 +22,7 @@ PRAGMA journal_mode = OFF;
 CREATE TABLE objects (name TEXT, size INTEGER);
 CREATE TABLE files (log TEXT, kind TEXT, number INTEGER, nonce TEXT, key TEXT, modified REAL);
 CREATE TABLE probes (key TEXT, modified REAL);
+CREATE TABLE remuxes (name TEXT, key TEXT, modified REAL);
 CREATE TABLE flows (log TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE pages_in_use (key TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE directory (name TEXT, key BLOB, value BLOB, PRIMARY KEY (name, key)) WITHOUT ROWID;
@@ -78,6 +82,8 @@ class Listing:
                     number
                 ):
                     self._run(add_file, (log, kind, int(number), nonce, stat.key, stat.modified))
+                case ["remux", name]:
+                    self._run("INSERT INTO remuxes VALUES (?, ?, ?)", (name, stat.key, stat.modified))
                 case ["hint", log]:
                     self._run(add_file, (log, "hint", 0, "", stat.key, stat.modified))
                 case [] if stat.key[3:].startswith("probe-"):
@@ -125,6 +131,11 @@ class Listing:
 
     def probes(self, written_by: float) -> Iterator[str]:
         return self._column("SELECT key FROM probes WHERE modified <= ?", (written_by,))
+
+    def stale_remuxes(self) -> Iterator[str]:
+        """Those that are old, or were made just as their object was deleted."""
+        query = "SELECT key FROM remuxes WHERE modified <= ? OR name NOT IN (SELECT name FROM objects)"
+        return self._column(query, (time.time() - _REMUX_SECONDS,))
 
     def objects(self, owner: str) -> Iterator[dict[str, int]]:
         """The size of each by its name, in order, some at a time."""

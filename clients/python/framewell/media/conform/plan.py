@@ -167,6 +167,11 @@ class _Planner:
             )
             raise ValueError(not_a_cut(what))
         found = self._find(event, length)
+        if found.source.has_whole_segments:
+            raise ValueError(
+                f"{found.source} has a TAMS client's segments, which conform cannot cut. Export the flow "
+                "and ingest that file, or cut it with `framewell clip`."
+            )
         source, at, until = found.source, self._ns(start), self._ns(end)
         if event.has_picture:
             if any(count.denominator != 1 for count in (start - self._zero, length, found.start)):

@@ -10,6 +10,7 @@ from framewell.media import _tags
 from framewell.media.containers.wave import TIME_REFERENCE
 from framewell.media.joining.grid import Grid, shown_extent, source_start
 from framewell.media.timecodes import FlowTimecode
+from framewell.media.tracks import is_remuxed, media_tracks
 from framewell.model.rate import nearest_frame
 from framewell.model.time import SECOND
 from framewell.model.timecode import format_timecode, frames_a_day
@@ -31,6 +32,10 @@ class Source:
     @property
     def is_joined(self) -> bool:
         return any(_tags.JOINED in track.tags for track in self.tracks)
+
+    @cached_property
+    def has_whole_segments(self) -> bool:
+        return any(map(is_remuxed, media_tracks(self.flow)))
 
     @property
     def rate(self) -> Fraction | None:

@@ -41,8 +41,13 @@ def source_entry_boxes(path: Path, track_id: int) -> list[bytes]:
             return []
         file.seek(moov.body)
         data = file.read(min(moov.end - moov.body, _MOST_INDEX_BYTES))
-    for each in boxes(data):
-        trak = data[each.body : each.end] if each.kind == b"trak" else b""
+    return track_entry_boxes(data, track_id)
+
+
+def track_entry_boxes(moov: bytes, track_id: int) -> list[bytes]:
+    """The same, given the body of its `moov`."""
+    for each in boxes(moov):
+        trak = moov[each.body : each.end] if each.kind == b"trak" else b""
         head = find(trak, b"tkhd")
         if head and int.from_bytes(head[20:24] if head[0] else head[12:16]) == track_id:
             return entry_boxes(trak)

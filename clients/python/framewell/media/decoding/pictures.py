@@ -24,6 +24,7 @@ from framewell.media.decoding.alpha import with_alpha_plane
 from framewell.media.decoding.sources import picture_tracks, still_decoder
 from framewell.media.decoding.stills import decode_still, save_still
 from framewell.media.decoding.video import LACKS_FRAMES, decode_video
+from framewell.media.tracks import media_tracks
 from framewell.model.buffers import KIB, MIB, Chunk
 from framewell.model.crc import crc32c
 from framewell.model.errors import Damaged
@@ -49,7 +50,7 @@ class _Gop:
 
 def pictures(flow: Flow, timestamps: Iterable[str | Timestamp]) -> Iterator[av.VideoFrame]:
     """The picture shown at each time, in the order asked. A multi flow means its first video that has one."""
-    every = flow.tracks()
+    every = media_tracks(flow)
     places = picture_tracks([track.metadata for track in every])
     if not places:
         raise FramewellError(
@@ -73,9 +74,15 @@ def _pictures_of(track: Flow, timestamps: list[str | Timestamp]) -> Iterator[av.
     lanes = Lanes(track._service.tuning.concurrency)
     cores = Semaphore(os.cpu_count() or 1)  # more decoders at once would only cost memory
     started: list[Future[Any]] = []
+    given = 0
     try:
         for batch in _batches(track, timestamps, max(min(_HELD_BYTES // size, _MOST_AT_ONCE), 1)):
-            started = []
+            # A TAMS client may have copied an ingested flow, with its tags and without its frame tables.
+            is_copied = _tags.CODEC in track.tags and any(gop.frames[0].crc32c is None for gop, _ in batch)
+            if is_copied and (remuxed := media_tracks(track, trust_tags=False)[0]) != track:
+                yield from _pictures_of(remuxed, timestamps[given:])
+                return
+            started, given = [], given + len(batch)
             for gop, _ in batch:
                 if gop.decoded is None:
                     gop.decoded = lanes.submit(_decode, track, gop.frames, gop.wanted, cores)

@@ -27,6 +27,7 @@ from framewell.media.export.gaps import gap_notes
 from framewell.media.export.subtitles import SubtitleTrack, holds_subtitles
 from framewell.media.export.timecode import creation_metadata, timecode_metadata, timecode_rate, wave_metadata
 from framewell.media.export.track import OutputTrack
+from framewell.media.tracks import media_tracks
 from framewell.model.time import SECOND, format_ns
 
 _MILLISECOND = SECOND // 1000
@@ -54,7 +55,7 @@ def export_media(
     The file appears only once it is complete. Video counts as the first track.
     """
     path = Path(path)
-    tracks = flow.tracks()
+    tracks = media_tracks(flow, trust_tags=False)
     essence = [t for t in tracks if _tags.CODEC in t.tags and not t.format.endswith(":data")]
     if not essence:
         raise ValueError(

@@ -101,7 +101,7 @@ class Cutter:
         cut.final = self._open is None
         coming = self._open.samples if self._open else []
         following = min((sample.pts for sample in coming if not sample.discard), default=None)
-        ordered = _repair_times(cut.samples)
+        ordered = repair_times(cut.samples)
         free = [sample for sample in ordered if self._end is None or sample.pts >= self._end]
         shown = [sample for sample in free if not sample.discard]
         self.overlapping += sum(not sample.discard for sample in ordered) - len(shown)
@@ -126,7 +126,7 @@ class Cutter:
             sample.duration = following - sample.pts
 
 
-def _repair_times(samples: list[Sample]) -> list[Sample]:
+def repair_times(samples: list[Sample]) -> list[Sample]:
     """Make presentation times distinct, and decode times rise. Returns the samples in time order."""
     ordered = sorted(samples, key=_by_pts)
     for earlier, sample in pairwise(ordered):

@@ -105,6 +105,10 @@ class Track:
         """Whether it can tell the order of its pictures with no times to go by."""
         return self._pictures is not None and self._pictures.knows_order
 
+    def start_anywhere(self, keyframe: Any) -> None:
+        """Keep the pictures that come before the first keyframe too, with the parameters of this packet."""
+        self._make_header(keyframe, memoryview(keyframe), None)
+
     def add(self, packet: Any, pts: int | None, dts: int | None) -> list[Cut]:
         """Raises ValueError if the track cannot be kept."""
         self.packets, self.last_packet = self.packets + 1, packet
