@@ -193,3 +193,17 @@ def test_frames_that_wait_for_the_same_commit_as_their_removal_come_back(service
 
     asyncio.run(run())
     assert counts(undo(flow)) == (20, 0)
+
+
+def test_removals_that_wait_for_the_same_commit_are_undone_one_by_one(service, flow):
+    async def run():
+        async with open_offline(Settings(store=service.store.url)) as services:
+            opened = await services.flows.open(flow.id)
+            await asyncio.gather(
+                delete_frames(opened, 3 * TICK, 5 * TICK), delete_frames(opened, 0, 10 * TICK)
+            )
+
+    asyncio.run(run())
+    assert counts(undo(flow)) == (8, 0)
+    assert flow.read() == numbered([0, 1, 2, 5, 6, 7, 8, 9])
+    assert counts(undo(flow)) == (2, 0)

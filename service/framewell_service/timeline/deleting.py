@@ -47,8 +47,9 @@ class Deletion(NamedTuple):
 
     async def step(self, transaction: Transaction) -> "Deletion | None":
         timeline, position = Timeline(transaction), self.position or transaction.position
-        if (await timeline.totals()).arrival[0] == transaction.position:
-            # An undo reads the position before this one, which would lack the frames just placed.
+        if transaction.changes.is_dropped(rows.TOTALS):
+            # An undo reads the position before this one. That would lack the frames just placed, and still
+            # have those that another removal has just taken.
             transaction.begin_entry()
         cause = Cause(self.removal_id or new_removal_id(), self.by)
         page: list[Segment] = await anext(
