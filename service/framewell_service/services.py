@@ -76,7 +76,8 @@ class Services:
         self.mirror = Mirror(settings.mirror, settings, store, root) if settings.mirror else None
         # Writes and offline commands must see this store's bytes as they are.
         if self.mirror and redis and not root.is_copy:
-            self.reader = RepairingReader(self.side, self.mirror, settings, self.references.to)
+            repairing = RepairingReader(self.side, self.mirror, settings, self.references.to)
+            self.reader, self.references.put_back = repairing, repairing.put_back
         self.follower = Follower(self.reader)
         may_keep = may_write and not root.is_copy
         results = Results(

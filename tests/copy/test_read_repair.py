@@ -3,6 +3,7 @@
 import hashlib
 import random
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -132,3 +133,20 @@ def test_what_each_kind_of_damage_gets_over_http(make_scene, target, start_servi
     scene.lose(key_of(late))
     refused(late.get(0), 500, "Damaged", "is missing")
     assert "has been promoted" in scene.service.log
+
+
+def test_an_undo_takes_a_lost_object_from_the_mirror_and_waits_while_that_is_away(make_scene, target):
+    scene = make_scene(args=["--mirror", target.url])
+    flow = scene.recorded(2)
+    key = key_of(flow)
+    ok(flow.delete("_"), 204)
+    wait_for_mirror(scene)
+    scene.lose(key)
+
+    disk = Path(target.url).rename(f"{target.url}-unmounted")
+    refused(flow.request("POST", "/undo"), 503, naming="could not take it from the mirror")
+    disk.rename(target.url)
+    (undone,) = ok(flow.request("POST", "/undo")).json()["flows"]
+    assert (undone["restored"], undone["lost"]) == (2, 0)
+    assert key in raw.names(scene.location)
+    assert flow.read() == numbered(range(2))

@@ -14,7 +14,7 @@ from framewell_service.keys import object_key
 from framewell_service.mirror import Mirror
 from framewell_service.objects.reading import FrameReader
 from framewell_service.objects.record import Frame, StoredObject
-from framewell_service.objects.restoring import Restorer, Side
+from framewell_service.objects.restoring import Outcome, Restorer, Side
 from framewell_service.root import read_root
 from framewell_service.settings import Settings
 from framewell_service.store import Bytes, FileRange
@@ -73,6 +73,20 @@ class RepairingReader(FrameReader):
     async def for_suspect(self, stored: StoredObject) -> FrameReader:
         return await self._after_repair(stored, _LONG_PATIENCE)
 
+    async def put_back(self, stored: StoredObject) -> None:
+        """Raises while the mirror is away, so that an undo gives up no frames that the mirror may have."""
+        key = object_key(stored.name)
+        try:
+            async with self._turns:
+                outcome = await self._restore(stored)
+        except Unavailable as error:
+            raise Unavailable(
+                f"The store has lost {key}, and could not take it from the mirror. {error} "
+                "To go on without its frames, serve without --mirror."
+            ) from None
+        if outcome.was_written:
+            _logger.warning("Mended %s from the mirror. It was missing.", key)
+
     def close(self) -> None:
         for task in self._mending.values():
             task.cancel()
@@ -126,8 +140,7 @@ class RepairingReader(FrameReader):
             async with self._turns:
                 if not (record := stored if stored.columns else await self._record_of(name)):
                     return self._plain
-                restorer = Restorer(self._own, await self._reach_mirror(), self._reach_mirror)
-                outcome = await restorer.restore(record)
+                outcome = await self._restore(record)
         except ServiceError as error:
             _logger.error("%s could not be mended from the mirror. %s", key, error)
             self._failed[name] = None
@@ -144,6 +157,9 @@ class RepairingReader(FrameReader):
             del self._cut_short[cut]
         # It has just passed a checksum, which says more than its ETag.
         return FrameReader(self._own.transfer, self._own.root.generation, check_etags=False)
+
+    async def _restore(self, stored: StoredObject) -> Outcome:
+        return await Restorer(self._own, await self._reach_mirror(), self._reach_mirror).restore(stored)
 
     async def _record_of(self, name: str) -> StoredObject | None:
         """A signed URL gives only an object's name and size. None if nothing uses it any more."""

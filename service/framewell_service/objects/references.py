@@ -8,7 +8,7 @@ an object that has been without references.
 import asyncio
 import secrets
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -49,6 +49,8 @@ class References:
         self._store = store
         self._tables = tables
         self._catalogue = catalogue
+        self.put_back: Callable[[StoredObject], Awaitable[None]] | None = None
+        """Fetches a missing object from the mirror, if that has it."""
 
     async def find(
         self, incarnation: str, flow_rows: Reader, name: str, uploads: MultipartUploads
@@ -96,12 +98,19 @@ class References:
 
     async def missing(self, objects: Iterable[StoredObject]) -> set[str]:
         """Those that the store lacks. In a full store `gc` deletes before it can commit a horizon."""
-        names, missing = [stored.name for stored in objects if not stored.tams.elsewhere], set[str]()
-        for at in range(0, len(names), _STATS_AT_ONCE):
-            some = names[at : at + _STATS_AT_ONCE]
-            found = await asyncio.gather(*(self._store.stat(object_key(name)) for name in some))
-            missing.update(name for name, stat in zip(some, found, strict=True) if stat is None)
+        here, missing = [stored for stored in objects if not stored.tams.elsewhere], set[str]()
+        for at in range(0, len(here), _STATS_AT_ONCE):
+            some = here[at : at + _STATS_AT_ONCE]
+            found = await asyncio.gather(*map(self._is_there, some))
+            missing.update(stored.name for stored, is_there in zip(some, found, strict=True) if not is_there)
         return missing
+
+    async def _is_there(self, stored: StoredObject) -> bool:
+        stat = await self._store.stat(key := object_key(stored.name))
+        if stat is None and self.put_back:
+            await self.put_back(stored)
+            stat = await self._store.stat(key)
+        return stat is not None
 
 
 class NewReferences:
