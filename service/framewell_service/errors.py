@@ -109,6 +109,7 @@ class NewerFormat(ServiceError):
             f"{what} has format version {found}, but this Framewell reads up to version {known}. "
             "Upgrade Framewell."
         )
+        self.what = what
 
 
 class Unavailable(ServiceError):

@@ -1,5 +1,6 @@
 """`scrub --repair --mirror`."""
 
+import itertools
 import random
 
 import pytest
@@ -43,6 +44,27 @@ def test_any_key_that_one_copy_still_has_is_put_back_in_the_other(paged, target)
     takes_more(flow, range(9))
     takes_more(second, range(2))
     assert copy(scene.location, target)[1] == []
+
+
+def test_rot_in_a_records_version_is_mended_but_a_newer_format_is_left_alone(paged, target):
+    flow = paged.recorded(9)
+    paged.service.kill()
+    copy(paged.location, target)
+    sound = {key: raw.read(target, key) for key in keys(target, "log", "root", "page") if flow.log in key}
+
+    def with_version_3(key):
+        return sound[key][:7] + b"\3" + sound[key][8:]
+
+    for key, location in zip(sorted(sound), itertools.cycle([paged.location, target])):
+        raw.write(location, key, with_version_3(key))
+    repair(paged, target)
+    for location in (paged.location, target):
+        assert [key for key, data in sound.items() if raw.read(location, key) != data] == []
+
+    key = entry(flow.log, 10)
+    raw.write(paged.location, key, newer := with_version_3(key) + b"more")
+    assert "Upgrade Framewell" in repair(paged, target, status=1)
+    assert raw.read(paged.location, key) == newer
 
 
 def test_the_newest_entries_come_back_though_nothing_in_their_store_misses_them(scene, target):

@@ -44,6 +44,13 @@ def decode(key: str, data: bytes, kind: type[T]) -> T:
     return msgspec.msgpack.decode(zlib.decompress(memoryview(data)[HEADER.size :]), type=kind)
 
 
+def is_sound_copy(data: bytes, of: bytes) -> bool:
+    """Whether `of` differs only in having a newer version. No checksum covers that field."""
+    if min(len(data), len(of)) < HEADER.size or data[HEADER.size :] != of[HEADER.size :]:
+        return False
+    return bool(HEADER.unpack_from(data)[1] <= VERSION < HEADER.unpack_from(of)[1])
+
+
 async def fetch(store: Store, key: str, parse: Callable[[bytes], T]) -> T | None:
     """None if the key is absent. What does not parse is read again, as a bit may have flipped on the way."""
     for left in reversed(range(_READS)):

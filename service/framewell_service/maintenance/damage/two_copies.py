@@ -8,6 +8,7 @@ from functools import partial
 from framewell_service.catalogue import catalogue
 from framewell_service.catalogue.snapshots import Pin, pins_of_log
 from framewell_service.errors import CannotStart, Damaged, NewerFormat
+from framewell_service.log.record import is_sound_copy
 from framewell_service.maintenance.copy.rounds import Copier
 from framewell_service.maintenance.copy.target import open_target, read_state
 from framewell_service.maintenance.damage import repairing
@@ -19,6 +20,8 @@ from framewell_service.mirror import read_mirror_status
 from framewell_service.objects.restoring import Restorer
 from framewell_service.root import check_copies, read_root
 from framewell_service.services import open_offline
+from framewell_service.store import Missing
+from framewell_service.store.protocol import KEY
 
 
 class TwoCopies:
@@ -55,9 +58,29 @@ class TwoCopies:
                 await self._restore_mirror(name, level_at)
         await self._catch_up()
 
+    async def _check(self, survey: Survey, name: str) -> LogReport:
+        """A record whose version has rotted looks like a newer Framewell's. Only its copy can tell."""
+        other, source = (self.mirror, "the mirror") if survey is self.own else (self.own, "the store")
+        while True:
+            try:
+                return await survey.check(name)
+            except NewerFormat as newer:
+                key, store = newer.what, survey.services.store
+                if not KEY.fullmatch(key):
+                    raise
+                try:
+                    ours, theirs = await store.get(key), await other.services.store.get(key)
+                except Missing:
+                    raise newer from None
+                if not is_sound_copy(theirs, of=ours):
+                    raise
+            await self.confirm()
+            await store.put(key, theirs)
+            survey.say(f"{survey.title(name)}: Put back {key}, from {source}.")
+
     async def _restore_own(self, name: str) -> None:
         # The mirror is read first, so that it is ahead only where the store has lost entries.
-        theirs, ours = await self.mirror.check(name), await self.own.check(name)
+        theirs, ours = await self._check(self.mirror, name), await self._check(self.own, name)
         if await have_forked(ours, theirs):
             self.faults += 1
             self.own.say(
@@ -69,7 +92,7 @@ class TwoCopies:
 
     async def _restore_mirror(self, name: str, level_at: float) -> None:
         with suppress(NewerFormat):
-            ours, theirs = await self.mirror.check(name), await self.own.check(name)
+            ours, theirs = await self._check(self.mirror, name), await self._check(self.own, name)
             end = ours.end
             # A copy's hint says how far it had got. With that lost too, the time of the last copy does.
             if not (await ours.log.read_hint()).copied:
