@@ -38,11 +38,10 @@ def _run(command: Sequence[str], env: Mapping[str, str]) -> int:
 
 def _written(bucket: Bucket) -> dict[str, float]:
     """When each key was written, by the key within the store."""
-    pages = (
-        bucket.client().get_paginator("list_objects_v2").paginate(Bucket=bucket.name, Prefix=bucket.prefix)
-    )
+    prefix = f"{bucket.prefix}/"
+    pages = bucket.client().get_paginator("list_objects_v2").paginate(Bucket=bucket.name, Prefix=prefix)
     items = (item for page in pages for item in page.get("Contents", ()))
-    return {item["Key"].removeprefix(f"{bucket.prefix}/"): item["LastModified"].timestamp() for item in items}
+    return {item["Key"].removeprefix(prefix): item["LastModified"].timestamp() for item in items}
 
 
 def _as_profile(rig: Rig, bucket: Bucket) -> dict[str, str]:
@@ -148,7 +147,7 @@ def _lag(rig: Rig, small: bool) -> Trial:
         def record(place: int) -> None:
             for number in range(int(seconds * CAMERA.fps)):
                 time.sleep(max(0, started + (number + place / cameras) / CAMERA.fps - time.monotonic()))
-                footage.record(flows[place], range(number, number + 1))
+                flows[place].put(flows[place].timestamp_of(number), footage.frame(number))
 
         in_threads(cameras, record, range(cameras))
         took = time.monotonic() - started
