@@ -1,12 +1,16 @@
 """`framewell status`, and the same figures as metrics."""
 
+import asyncio
 import uuid
+from functools import partial
 
 from framewell.model.original import ORIGINAL_OF, original_id
 from framewell_service.catalogue.counts import count_older_flows, read_totals
 from framewell_service.index import prefix_end
 from framewell_service.maintenance.status import reading
 from framewell_service.maintenance.status.reading import read_status
+from framewell_service.store import observed
+from framewell_service.timeline.idle import make_idle
 from tests.api.remote import TICK, RemoteFlow, numbered, ok
 from tests.api.wire import span
 from tests.cli.running import Command
@@ -15,6 +19,8 @@ from tests.maintenance.test_gc import log_of, one_by_one
 from tests.maintenance.test_idle import put_to_sleep
 from tests.servers import ROOT, wait_until
 from tests.telemetry.test_metrics import scrape
+
+DATA = {"format": "urn:x-nmos:format:data", "created": "2026-01-01T00:00:00Z"}
 
 
 def status_of(site):
@@ -77,6 +83,23 @@ def test_idle_flows_are_not_opened_and_flows_beyond_the_time_limit_are_owned_up_
     monkeypatch.setattr(reading, "_COUNTING_SECONDS", 0)
     status = site.offline(read_status)
     assert (status.flows, status.frames, status.uncounted_flows) == (5, 8, 1)
+
+
+def test_it_makes_no_more_requests_for_ten_times_the_idle_flows(site):
+    async def add_idle_flows(count, services):
+        documents = [{"id": str(uuid.uuid4()), "source_id": str(uuid.uuid4()), **DATA} for _ in range(count)]
+        await services.flows.create_all(documents)
+        flows = [await services.flows.open(document["id"]) for document in documents]
+        await asyncio.gather(*(make_idle(services.flows, flow) for flow in flows))
+        await services.catalogue.table.fold(is_idle=True)
+
+    costs = {}
+    for more in (4, 36):
+        site.offline(partial(add_idle_flows, more))
+        before = observed._requests.total()
+        flows = site.offline(read_status).flows
+        costs[flows] = observed._requests.total() - before
+    assert 0 < costs[40] <= costs[4]
 
 
 def test_a_catalogue_from_before_the_totals_is_counted_right_before_and_after_it_gets_them(site):
