@@ -62,6 +62,7 @@ class Clients:
         self._race = threading.Barrier(_RACERS)
         self.stopping = threading.Event()
         self.finished = threading.Event()
+        self._is_resting = False
 
     def workers(self):
         """Those that run until `stopping`."""
@@ -85,6 +86,15 @@ class Clients:
                     return
 
         return [partial(write, flow, self._dice(f"last {flow}")) for flow in self.ids if flow not in FOLLOWED]
+
+    @contextlib.contextmanager
+    def resting(self):
+        """The workers end the requests that they are making, and begin no more."""
+        self._is_resting = True
+        try:
+            yield
+        finally:
+            self._is_resting = False
 
     def finish(self):
         dice = self._dice("finish")
@@ -110,6 +120,18 @@ class Clients:
         flow = RemoteFlow(self._instances[-1], self.ids[FRAGILE])
         return origin_of(flow.segments()[0]["object_id"]).incarnation
 
+    def last_objects_of_fragile(self, count):
+        """Those of its newest frames, oldest first."""
+        flow, stop = RemoteFlow(self._instances[-1], self.ids[FRAGILE]), self._newest[FRAGILE] + 1
+        return [
+            frame["object_id"] for frame in flow.listing(timerange=span((stop - count) * TICK, stop * TICK))
+        ]
+
+    def read_fragile(self, dice):
+        """Its newest frame, from each instance."""
+        for instance in self._instances:
+            self._insist(self._get, dice, FRAGILE, self._newest[FRAGILE], instance)
+
     def all_say_damaged(self, dice):
         def says(instance):
             with contextlib.suppress(_NoAnswer):
@@ -122,6 +144,13 @@ class Clients:
         dice = self._dice("final")
         for flow in self.ids:
             self._insist(partial(self._read_range, final=True), dice, flow, 0, 2 * LAST_SLOT)
+
+    def _pause(self, seconds):
+        """True once the workers are to stop."""
+        while not self.stopping.wait(seconds):
+            if not self._is_resting:
+                return False
+        return True
 
     def _dice(self, name):
         return random.Random(f"{self._history.seed} {name}")
@@ -138,7 +167,7 @@ class Clients:
         for batch in itertools.count(lane, 2):
             frames = [self._frame(dice, _BATCH * batch + n) for n in range(_BATCH)]
             self._insist(dice.choice([self._send, self._send, self._register]), dice, "bulk", frames)
-            if self.stopping.wait(0.1):
+            if self._pause(0.1):
                 return
 
     def _contest(self, dice):
@@ -150,13 +179,13 @@ class Clients:
             except threading.BrokenBarrierError:
                 return
             self._insist(self._put, dice, "contested", frame)
-            if self.stopping.wait(0.05):
+            if self._pause(0.05):
                 return self._race.abort()
 
     def _write_seldom(self, dice):
         for slot in itertools.count():
             self._insist(self._put, dice, "quiet", self._frame(dice, slot))
-            if self.stopping.wait(0.5):
+            if self._pause(0.5):
                 return
 
     def _edit(self, dice):
@@ -168,11 +197,11 @@ class Clients:
                 self._insist(self._clip, dice, "clips", frames[3:7])
             start, stop = dice.choice([(0, 10), (0, 10), (2, 5)])
             self._insist(self._delete, dice, "rushes", first + start, first + stop)
-            if self.stopping.wait(0.2):
+            if self._pause(0.2):
                 return
 
     def _read(self, dice):
-        while not self.stopping.wait(0.04):
+        while not self._pause(0.04):
             flow, back = dice.choice(list(self.ids)), dice.choice([0, 0, dice.random()])
             slot = int(self._newest[flow] * (1 - back))
             with contextlib.suppress(_NoAnswer):

@@ -64,7 +64,7 @@ class Refusal(NamedTuple):
 
 @dataclass
 class Loss:
-    """From the moment that log entries were removed, to the end of the repair."""
+    """From the moment that log entries were removed or garbled, to the end of the repair."""
 
     flow: str
     log: str

@@ -1,16 +1,18 @@
 """Faults in which the store itself loses something, each followed by an operator's way back."""
 
 import contextlib
+import itertools
 import shutil
 import signal
 import time
 from pathlib import Path
 
-from framewell_service.keys import parts_of, spread
+from framewell_service.keys import object_key, parts_of, spread
 from tests.faults.clients import FRAGILE
 from tests.faults.history import Loss
-from tests.faults.mirror import wait_for_mirror
+from tests.faults.mirror import let_mirror_catch_up
 from tests.servers import wait_until
+from tests.store import raw
 
 _LATEST_LANDING = 1
 """Seconds for which a commit of an earlier fault may still be on its way to the store."""
@@ -55,9 +57,37 @@ class Losses:
         return any("disk" in refusal.body for refusal in self._history.refusals[refused:])
 
     def vanish_mirror(self, dice):
-        wait_for_mirror(self._deployment, 1)
         with _unmounted(Path(self._deployment.mirror.url)):
             time.sleep(dice.uniform(1, 2))
+        return True
+
+    def rot_both_copies(self, dice):
+        """A bit flips in objects and in a log entry of each copy. The other copy is the way back."""
+        deployment, clients = self._deployment, self._clients
+        store, mirror, sound = deployment.store, deployment.mirror, {}
+
+        def rot(place, key):
+            sound[key] = raw.read(place, key)
+            rotten = bytearray(sound[key])
+            rotten[-dice.randint(1, 8)] ^= 1 << dice.randrange(8)
+            raw.write(place, key, bytes(rotten))
+
+        with self._alone():
+            time.sleep(_LATEST_LANDING)
+            log, positions = self._write_four_entries(dice)
+            *objects, newest = map(object_key, clients.last_objects_of_fragile(3))
+            entries = [spread(f"log.{log}.{position}") for position in dice.sample(positions[-2:], 2)]
+            let_mirror_catch_up(deployment, clients)
+            # Before the loss begins, since a rotten object may stop no read.
+            rot(store, newest)
+            clients.read_fragile(dice)
+            self._history.losses.append(loss := Loss(FRAGILE, log, time.monotonic()))
+            for place, key in zip([store, mirror] * 2, objects + entries, strict=True):
+                rot(place, key)
+            self._repair("--mirror", mirror.url)
+            loss.ended = time.monotonic()
+            for place, key in itertools.product([store, mirror], sound):
+                assert raw.read(place, key) == sound[key], f"{key} was not mended in {place.url}"
         return True
 
     def _lose(self, dice, which, keep_redis):
@@ -94,10 +124,10 @@ class Losses:
             return wait_until(lambda: self._clients.all_say_damaged(dice), timeout=3)
         return False
 
-    def _repair(self):
+    def _repair(self, *options):
         """Another lane's rule for `gc` may kill it part-way, and it is then run again."""
         flow, status = self._clients.ids[FRAGILE], -signal.SIGKILL
         while status == -signal.SIGKILL:
-            process = self._deployment.begin_upkeep("scrub", "--repair", "--flow", flow)
+            process = self._deployment.begin_upkeep("scrub", "--repair", "--flow", flow, *options)
             status = process.popen.wait(300)
         assert status == 0, process.log

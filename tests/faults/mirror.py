@@ -32,6 +32,12 @@ def wait_for_mirror(deployment, until=None):
     return wait_until(level, "the mirror", 200, httpx.HTTPError)
 
 
+def let_mirror_catch_up(deployment, clients):
+    """The copier has a low priority. On a busy machine it never catches workers that write flat out."""
+    with clients.resting():
+        wait_for_mirror(deployment)
+
+
 def copiers(deployment):
     found = []
     for instance in deployment.instances:
@@ -42,6 +48,7 @@ def copiers(deployment):
 
 def destroy_primary(deployment, clients, history, pool):
     """Afterwards the only instance serves the mirror, promoted."""
+    wait_for_mirror(deployment)
     destroyed, before = threading.Event(), len(history.writes)
     writers = [pool.submit(job) for job in clients.last_writers(destroyed)]
 

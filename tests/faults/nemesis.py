@@ -11,6 +11,7 @@ import psutil
 import redis
 
 from tests.faults.losses import Losses
+from tests.faults.mirror import copiers
 from tests.faults.sabotage import LOG_ENTRY, PAGE, READS, TABLE_ROOT, WRITES
 from tests.servers import wait_until
 
@@ -29,7 +30,10 @@ LANES = {
 _ONLY_ON = {"vanish disk": "folder"} | dict.fromkeys(_BUCKET_FLIPS, "s3")
 
 
-WITH_A_MIRROR = {"losses": ["vanish mirror"]}
+WITH_A_MIRROR = {
+    "instances": ["kill copier"],
+    "losses": ["rot both copies", "vanish mirror"],
+}
 
 
 def lanes_for(store, has_mirror=False):
@@ -108,6 +112,12 @@ class Nemesis:
     def kill_instance(self, dice):
         # It refuses to start while another lane has its store or Redis down.
         return wait_until(dice.choice(self._deployment.instances).restart, "a start", 200, RuntimeError)
+
+    def kill_copier(self, dice):
+        for copier in (found := copiers(self._deployment)):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                copier.kill()
+        return bool(found)
 
     def die_after_commit(self, dice):
         return self._sabotage(dice, 1, "die_after", ["create"], LOG_ENTRY, times=1)

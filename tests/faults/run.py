@@ -9,7 +9,7 @@ import psutil
 from tests.faults.clients import Clients
 from tests.faults.deployment import Deployment
 from tests.faults.history import History
-from tests.faults.mirror import destroy_primary
+from tests.faults.mirror import destroy_primary, wait_for_mirror
 from tests.faults.nemesis import Nemesis
 from tests.faults.sabotage import PAGE, TABLE_ROOT
 from tests.faults.wires import Wires
@@ -39,6 +39,8 @@ def run(store, redis, seed, lanes, enough, breakage=(), without="", time_limit=2
     ):
         clients = Clients(deployment.instances, wires, history)
         nemesis = Nemesis(deployment, clients, wires, history)
+        if mirror:
+            wait_for_mirror(deployment, 1)
         with contextlib.ExitStack() as broken:
             for instance in deployment.instances if breakage else ():
                 broken.enter_context(instance.sabotage.applying(*breakage))

@@ -1,11 +1,11 @@
-"""Short runs of the fault suite: one that must pass, and five on a broken store or service that must not."""
+"""Short runs of the fault suite: two that must pass, and five on a broken store or service that must not."""
 
 import os
 from functools import partial
 
 from tests.faults.checker import MIRRORED, ONE_WINNER, RIGHT_BYTES, VISIBLE, check
 from tests.faults.history import History
-from tests.faults.nemesis import lanes_for
+from tests.faults.nemesis import WITH_A_MIRROR, lanes_for
 from tests.faults.run import run
 from tests.faults.sabotage import LOG_ENTRY
 from tests.servers import RedisSentinel
@@ -30,6 +30,19 @@ def test_promises_hold_through_every_kind_of_fault(new_store, tmp_path):
     assert history.folds > 10
     assert history.pages_read > 50
     assert len(history.follows) == 3
+
+
+def test_the_mirror_alone_holds_all_before_its_stated_lag(new_store, own_redis, tmp_path):
+    faults = [fault for lane in WITH_A_MIRROR.values() for fault in lane]
+
+    def has_met_all(history):
+        return {fault for _, fault in history.faults[:]} == set(faults)
+
+    history = run(new_store(), own_redis, SEED, [faults], has_met_all, mirror=new_store())
+    history.save(saved := tmp_path / "history.json")
+    assert check(History.load(saved))[:10] == [], f"seed {SEED}, history in {saved}"
+    assert has_met_all(history)
+    assert sum(len(read.frames) for read in history.reads if read.began > history.disaster.time) > 500
 
 
 def test_checker_objects_when_the_mirror_understates_its_lag(new_store, own_redis):
