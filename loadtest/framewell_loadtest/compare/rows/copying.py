@@ -1,5 +1,6 @@
 """`framewell copy` against rclone, and what a mirror costs the service."""
 
+import math
 import os
 import secrets
 import statistics
@@ -129,15 +130,22 @@ def _lag(rig: Rig, small: bool) -> Trial:
     service = rig.serve(store, env=mirror.env | {"FRAMEWELL_MIRROR": mirror.url})
     client = service.client()
 
+    def stated_lag() -> float:
+        lag: float | None = client.request("GET", "/status")["mirror"]["lag_seconds"]
+        return math.inf if lag is None else lag
+
     def once_level() -> dict[str, float]:
         """The lag of each entry."""
         entries = {str(path.relative_to(store)): path.stat().st_mtime for path in store.glob("*/*.log.*")}
         entries = {key: at for key, at in entries.items() if ".log.gc." not in key}
-        deadline = time.monotonic() + _LONGEST_WAIT
-        while entries.keys() - (copied := _written(mirror)).keys():
-            if time.monotonic() > deadline:
+        # The service is asked, since listing the mirror again and again would slow it down.
+        since = time.monotonic()
+        while (waited := time.monotonic() - since) < stated_lag():
+            if waited > _LONGEST_WAIT:
                 raise TimeoutError(f"The mirror is still behind after {_LONGEST_WAIT} s.")
             time.sleep(1)
+        copied = _written(mirror)
+        expect(len(entries.keys() & copied.keys()), len(entries), "entries in the mirror")
         return {key: copied[key] - at for key, at in entries.items()}
 
     def run() -> Measure:
