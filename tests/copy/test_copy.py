@@ -3,6 +3,7 @@ import dataclasses
 import json
 import os
 import tarfile
+from contextlib import closing
 from pathlib import Path
 from unittest.mock import patch
 
@@ -19,7 +20,9 @@ from tests.cli.running import Command
 from tests.compatibility import answers as compatibility
 from tests.copy.conftest import clip, contents, copy, flip, frames_in, framewell, keys
 from tests.damage.conftest import SMALL_TAILS, entry
+from tests.history.test_undo import undo
 from tests.servers import MinIO, StoreLocation
+from tests.servers.relay import Relay
 from tests.servers.s3 import ACCESS_KEY, SECRET_KEY
 from tests.store import raw
 
@@ -94,6 +97,30 @@ def test_copying_nothing_new_costs_the_same_at_any_length(scene, target):
         assert copy(scene.location, target)[0].entries == 0
         costs.append(observed._requests.total() - before)
     assert costs[1] <= 1.1 * costs[0]
+
+
+def test_a_bucket_is_not_asked_about_each_new_object_nor_given_one_twice(scene, minio, monkeypatch):
+    target = minio.new_store()
+    with closing(Relay(minio.url)) as relay:
+        for name, value in (target.env | {"AWS_ENDPOINT_URL": relay.url}).items():
+            monkeypatch.setenv(name, value)
+
+        def objects_met_by(method):
+            return sum(line.startswith(method) and b".object." in line for line in relay.requests)
+
+        flow = scene.recorded(20)
+        assert copy(scene.location, target)[0].objects == 20
+        assert objects_met_by(b"HEAD") <= 8
+
+        # After a run of new objects come some that the target has, and one of those the source has lost.
+        for frame in numbered(range(20, 30)):
+            flow.write([frame])
+        ok(flow.delete("[0:0_0:800000000)"), 204)
+        ok(undo(flow))
+        scene.lose(key_of(flow, 0))
+        tally, faults = copy(scene.location, target)
+        assert (tally.objects, faults) == (10, [])
+        assert frames_in(target, flow) == numbered(range(30))
 
 
 def test_a_store_of_format_1_is_copied_and_left_as_it_was(tmp_path, target, start_service):

@@ -24,8 +24,9 @@ store_option = click.option(
 def on_store(
     store: str | None, work: Callable[[Services], Awaitable[T]], if_stopped: str, *, may_write: bool = True
 ) -> T:
-    import asyncio
+    import uvloop
 
+    from framewell_service.allocator import keep_freed_memory
     from framewell_service.services import open_offline
     from framewell_service.serving.configuration import load_settings
 
@@ -34,8 +35,9 @@ def on_store(
         async with open_offline(settings, may_write=may_write) as services:
             return await work(services)
 
+    keep_freed_memory()
     try:
-        return asyncio.run(run())
+        return uvloop.run(run())
     except CannotStart as error:
         raise click.ClickException(str(error)) from None
     except ServiceError as error:

@@ -22,9 +22,9 @@ from typing import Any
 import uvicorn
 import uvloop
 
+from framewell_service.allocator import keep_freed_memory
 from framewell_service.app import create_app, preflight
 from framewell_service.errors import CannotStart
-from framewell_service.serving.allocator import keep_freed_memory
 from framewell_service.serving.configuration import Tls
 from framewell_service.serving.private_redis import shut_down_orphan
 from framewell_service.serving.protocol import Connection, with_connection

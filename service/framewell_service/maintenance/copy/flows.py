@@ -1,5 +1,6 @@
 """Copying a flow's log, which names objects, and relies on rows of the catalogue."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
 from framewell_service.errors import Damaged
@@ -26,6 +27,8 @@ class FlowCopier(LogCopier):
         super().__init__(source, target)
         self._notes = target.notes
         self._copy_object = copy_object
+        self._turns = asyncio.Semaphore(_OBJECTS_AT_ONCE)
+        """Shared by the entries and pages that are being copied side by side."""
 
     async def copy_pinned(self, root: RootRef) -> None:
         await self._records.copy_pinned(root, self.before_rows)
@@ -37,7 +40,8 @@ class FlowCopier(LogCopier):
         async def copy(row: bytes) -> None:
             if not (stored := decode_record(split(row)[1])).tams.elsewhere:
                 try:
-                    await self._copy_object(stored)
+                    async with self._turns:
+                        await self._copy_object(stored)
                 except Damaged:
                     lacking.append(f"{self.source.name}/{stored.name}")
 

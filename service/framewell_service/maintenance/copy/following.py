@@ -12,8 +12,10 @@ from contextlib import suppress
 from functools import lru_cache
 
 import msgspec
+import uvloop
 from msgspec.structs import replace
 
+from framewell_service.allocator import keep_freed_memory
 from framewell_service.errors import CannotStart, ServiceError
 from framewell_service.index.connection import connect
 from framewell_service.index.feed import Feed
@@ -197,9 +199,10 @@ async def follow(settings: Settings) -> None:
 if __name__ == "__main__":
     end_with_parent()
     os.nice(5)
+    keep_freed_memory()
     configure_logging(Settings())
     try:
-        asyncio.run(follow(Settings()))
+        uvloop.run(follow(Settings()))
     except (CannotStart, ServiceError) as error:
         _logger.error("The mirror has stopped. %s", error)
         raise SystemExit(1) from None

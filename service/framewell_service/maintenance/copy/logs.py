@@ -13,10 +13,13 @@ from framewell_service.log.hint import Hint, write_hint
 from framewell_service.log.search import last_where
 from framewell_service.maintenance.copy.records import RecordCopier
 from framewell_service.maintenance.copy.target import Target
+from framewell_service.maintenance.copy.together import for_each
 from framewell_service.maintenance.damage.salvage import LEAP
 
 _ENTRIES_AT_ONCE = 32
 _ENTRY_BYTES_AT_ONCE = 2 << 20
+_ENTRIES_AHEAD = 8
+"""What this many entries name is on its way while the first of them is written."""
 _LOOK_PAST_END = 32
 """Roots are at most this far apart, so an entry beyond a longer gap comes with a root."""
 _LOOK_PAST_IDLE = 2
@@ -210,7 +213,7 @@ class LogCopier:
         return False
 
     async def _copy_entries(self, end: int) -> None:
-        """Some more of them: first all that they name, then each in turn."""
+        """Some more of them."""
         read, size, failure = list[tuple[bytes, Entry]](), 0, None
         while not failure and len(read) < _ENTRIES_AT_ONCE and size < _ENTRY_BYTES_AT_ONCE:
             first = self.tip.position + len(read) + 1
@@ -227,16 +230,30 @@ class LogCopier:
                 read.append(found)
                 size += found[1].size
         if entries := [entry for _, entry in read]:
+            # A folder shows an entry before it is synced. Each writer synced the one before its own.
+            await self.source.store.settle(self.source.key(entries[-1].position))
             await self.before_changes(entries)
-            await self.before_rows([row for entry in entries for row in entry.adds])
-        for data, entry in read:
+            await self._write_entries(read)
+        if failure:
+            raise failure
+
+    async def _write_entries(self, read: Sequence[tuple[bytes, Entry]]) -> None:
+        """Each after all that it names, and after the entry before it."""
+        written = [asyncio.Event() for _ in read]
+
+        async def write(at: int) -> None:
+            data, entry = read[at]
+            await self.before_rows(entry.adds)
+            if at:
+                await written[at - 1].wait()
             await self._records.write_entry(entry.position, data)
             self.tip = entry.tip
             self.entries_copied += 1
             if entry.previous is None:
                 await self._records.copy_checkpoints(entry.position)
-        if failure:
-            raise failure
+            written[at].set()
+
+        await for_each(range(len(read)), write, _ENTRIES_AHEAD)
 
     async def _copy_roots(self, extent: Extent) -> None:
         """Those that the target's entries have reached. Without one, the target is only slower to open."""

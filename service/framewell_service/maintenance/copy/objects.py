@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from weakref import WeakValueDictionary
 
 from framewell.model.crc import RunningCrc
@@ -18,7 +18,7 @@ from framewell_service.objects.record import StoredObject
 from framewell_service.root import check_still_there
 from framewell_service.services import Services
 from framewell_service.settings import MIB
-from framewell_service.store import Bytes, Changed, Missing
+from framewell_service.store import Bytes, Changed, Exists, Missing
 
 _AT_ONCE = {MIB: 48, 8 * MIB: 8, math.inf: 3}
 """How many objects of up to each size move at once. The largest go in parallel parts."""
@@ -37,23 +37,38 @@ class ObjectCopier:
         self._on_bytes = on_bytes
         self._turns = {size: asyncio.Semaphore(count) for size, count in _AT_ONCE.items()}
         self._copying: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._was_last_new = False
+        """The target lacked the last object that it was asked about."""
 
     async def copy(self, stored: StoredObject, content_type: str) -> bool:
         """False if the target had it. Raises `Damaged` if the source has lost it, or holds it wrong."""
         key, store = object_key(stored.name), self._target.store
+        turn = next(turn for size, turn in self._turns.items() if stored.size <= size)
         # A flow and its clip may both ask for it.
         async with self._copying.setdefault(key, asyncio.Lock()):
-            if (found := await store.stat(key)) and found.size == stored.size:
+            if self._may_send_unasked(stored):
+                with suppress(Exists):
+                    async with turn:
+                        if await self._try(stored, content_type, exclusive=True) is None:
+                            return True
+            found = await store.stat(key)
+            self._was_last_new = found is None
+            if found and found.size == stored.size:
                 await store.settle(key)
                 return False
-            async with next(turn for size, turn in self._turns.items() if stored.size <= size):
-                fault = await self._try(stored, content_type)
+            async with turn:
+                fault = await self._try(stored, content_type, exclusive=False)
         if fault is None:
             return True
         await check_still_there(self._source.store, self._source.root)
         raise Damaged(f"The object {key} {fault}")
 
-    async def _try(self, stored: StoredObject, content_type: str) -> str | None:
+    def _may_send_unasked(self, stored: StoredObject) -> bool:
+        """New objects come in runs, and to ask about a small one costs nearly as much as to send it."""
+        is_remote = self._target.store.traits.remote
+        return self._was_last_new and is_remote and stored.size <= MIB and stored.crc32c is not None
+
+    async def _try(self, stored: StoredObject, content_type: str, *, exclusive: bool) -> str | None:
         """What is wrong with the source's bytes, if anything."""
         transfer, key = self._target.services.transfer, object_key(stored.name)
         for failures in range(_READS + 1):
@@ -61,7 +76,9 @@ class ObjectCopier:
             try:
                 as_it_is = await self._crc_despite_damage(stored) if failures == _READS else None
                 async with aclosing(self._checked(stored, crc := RunningCrc(), as_it_is)) as chunks:
-                    await transfer.upload(key, chunks, stored.size, content_type, crc=crc)
+                    await transfer.upload(
+                        key, chunks, stored.size, content_type, exclusive=exclusive, crc=crc
+                    )
                 return None
             except Missing:
                 return "is missing"

@@ -1,5 +1,6 @@
 """Copying what snapshots keep. A pin reaches the target's catalogue after its root, pages and objects."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
 from framewell_service.catalogue.snapshots import PINS, Pin, decode_pin
@@ -19,6 +20,7 @@ class CatalogueCopier(LogCopier):
         super().__init__(source, target)
         self._notes = target.notes
         self._copy_pin = copy_pin
+        self._turns = asyncio.Semaphore(_PINS_AT_ONCE)
 
     async def before_rows(self, adds: Sequence[bytes]) -> None:
         """A root that is gone is only noted: its snapshot may have been removed since, and collected."""
@@ -26,7 +28,8 @@ class CatalogueCopier(LogCopier):
 
         async def copy(pin: Pin) -> None:
             try:
-                await self._copy_pin(pin)
+                async with self._turns:
+                    await self._copy_pin(pin)
             except Damaged:
                 lacking.append(f"{pin.log}/{pin.snapshot}")
 

@@ -27,7 +27,8 @@ class RecordCopier:
         self._target = target
 
     async def read_entry(self, position: int) -> tuple[bytes, Entry]:
-        return await self._read(self._source.key(position), partial(self._source.parse, position))
+        """It may not be durable yet. Settle the last of a run before copying any."""
+        return await self._fetch(self._source.key(position), partial(self._source.parse, position))
 
     async def read_root(self, number: int) -> tuple[bytes, TableRoot]:
         roots = self._source.roots
@@ -101,9 +102,12 @@ class RecordCopier:
             await self.write(key, data)
 
     async def _read(self, key: str, parse: Callable[[bytes], T]) -> tuple[bytes, T]:
-        store = self._source.store
-        if (found := await fetch(store, key, lambda data: (data, parse(data)))) is None:
-            raise LogDamaged(key, "is missing")
+        found = await self._fetch(key, parse)
         # A folder shows a file before it is synced, and the copy must never get ahead of the source.
-        await store.settle(key)
+        await self._source.store.settle(key)
+        return found
+
+    async def _fetch(self, key: str, parse: Callable[[bytes], T]) -> tuple[bytes, T]:
+        if (found := await fetch(self._source.store, key, lambda data: (data, parse(data)))) is None:
+            raise LogDamaged(key, "is missing")
         return found

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import msgspec
+from cachetools import LRUCache
 
 from framewell_service.catalogue import Incarnation, Record, catalogue
 from framewell_service.catalogue.snapshots import Pin
@@ -32,6 +33,7 @@ from framewell_service.store.protocol import OCTETS
 from framewell_service.webhooks import cursors
 
 _FLOWS_AT_ONCE = 24
+_TYPES_KEPT = 4096
 _TRIES = 5
 _MOST_ENTRIES_TO_SEARCH = 1000
 """With more of the catalogue to copy, a round looks at every flow, and not only at those that it names."""
@@ -68,6 +70,7 @@ class Copier:
         self._active: dict[str, LogCopier] = {}
         """Those of the logs that are changing, which remember where the target ends."""
         self._notes_settled_at = -1
+        self._content_types: LRUCache[str, str] = LRUCache(_TYPES_KEPT)
 
     async def copy_all(self) -> None:
         await self._round(None)
@@ -89,6 +92,7 @@ class Copier:
 
     def forget(self, log: str) -> None:
         self._active.pop(log, None)
+        self._content_types.pop(log, None)
 
     async def copy_gc_hold(self) -> None:
         """What a repair or a rollback left unnamed may be in the copy too."""
@@ -248,12 +252,19 @@ class Copier:
         return f"flow {flow.flow_id}" if flow else f"the {log} log"
 
     async def copy_object(self, log: str, stored: StoredObject) -> None:
-        # The type is only a label in a bucket, so rows that are a little old will do.
-        record = await catalogue.flow_of_log(self.source.catalogue.table.view_from(0), log)
-        container = record.document.get("container") if record else None
-        if await self._objects.copy(stored, header_safe(container or OCTETS)):
+        if await self._objects.copy(stored, await self._content_type(log)):
             self.tally.objects += 1
             self.tally.bytes += stored.size
+
+    async def _content_type(self, log: str) -> str:
+        """It is only a label in a bucket, so one that is a little old will do."""
+        if known := self._content_types.get(log):
+            return known
+        record = await catalogue.flow_of_log(self.source.catalogue.table.view_from(0), log)
+        if record is None:
+            return OCTETS
+        found = self._content_types[log] = header_safe(record.document.get("container") or OCTETS)
+        return found
 
 
 def _keeps_moving(log: str) -> Unavailable:
