@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
@@ -24,6 +25,8 @@ store_option = click.option(
 def on_store(
     store: str | None, work: Callable[[Services], Awaitable[T]], if_stopped: str, *, may_write: bool = True
 ) -> T:
+    # What is loaded at the start lives to the end, and collecting over it would take a quarter of the start.
+    gc.disable()
     import uvloop
 
     from framewell_service.allocator import keep_freed_memory
@@ -33,6 +36,8 @@ def on_store(
     async def run() -> T:
         settings = load_settings({} if store is None else {"store": store})
         async with open_offline(settings, may_write=may_write) as services:
+            gc.freeze()
+            gc.enable()
             return await work(services)
 
     keep_freed_memory()
@@ -42,3 +47,5 @@ def on_store(
         raise click.ClickException(str(error)) from None
     except ServiceError as error:
         raise click.ClickException(f"{if_stopped} {error}") from None
+    finally:
+        gc.enable()
