@@ -10,6 +10,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_least, at_most, in_threads
@@ -65,10 +66,10 @@ def _as_remote(name: str, bucket: Bucket) -> dict[str, str]:
 class _LargeCopies:
     """Between two servers, so that neither side can have one copy for it. Each time includes the start."""
 
-    def __init__(self, rig: Rig, small: bool) -> None:
+    def __init__(self, rig: Rig, small: bool, frames: int) -> None:
         self._source, self._far = rig.minio().under("source"), rig.minio()
         footage, count = large_scale(small)
-        self._count = count if small else 20
+        self._count = count if small else frames
         self._size = self._count * footage.size
         footage.record(rig.serve(self._source).client().create_flow(rate=RATE), range(self._count))
         self._env = self._source.env | _as_profile(rig, self._far) | {"RCLONE_CONFIG": os.devnull}
@@ -93,12 +94,13 @@ class _LargeCopies:
 
 def _large(rig: Rig, small: bool) -> Trial:
     rclone = find_program("rclone", "Install it, from conda-forge for one.")
-    copies = _LargeCopies(rig, small)
+    # With much less, the row would compare how long the two programs take to start.
+    copies = _LargeCopies(rig, small, frames=80)
     return Trial(lambda: copies.ours()[0], lambda: copies.rclone(rclone)[0])
 
 
 def _memory(rig: Rig, small: bool) -> Trial:
-    copies = _LargeCopies(rig, small)
+    copies = _LargeCopies(rig, small, frames=20)
     return Trial(lambda: Measure(copies.ours()[1] / 1e6))
 
 
@@ -125,7 +127,7 @@ def _again(rig: Rig, small: bool) -> Trial:
 
 def _lag(rig: Rig, small: bool) -> Trial:
     """From each entry's time in the source, a folder, to its time in the mirror."""
-    cameras, seconds = (2, 2) if small else (20, 15)
+    cameras, seconds = (2, 2) if small else (20, 30)
     mirror, store, footage = rig.distant_minio()[0].under("mirror"), rig.folder(), Footage(CAMERA.size)
     service = rig.serve(store, env=mirror.env | {"FRAMEWELL_MIRROR": mirror.url})
     client = service.client()
@@ -135,7 +137,7 @@ def _lag(rig: Rig, small: bool) -> Trial:
         return math.inf if lag is None else lag
 
     def once_level() -> dict[str, float]:
-        """The lag of each entry."""
+        """The lag of each entry, oldest first."""
         entries = {str(path.relative_to(store)): path.stat().st_mtime for path in store.glob("*/*.log.*")}
         entries = {key: at for key, at in entries.items() if ".log.gc." not in key}
         # The service is asked, since listing the mirror again and again would slow it down.
@@ -146,7 +148,7 @@ def _lag(rig: Rig, small: bool) -> Trial:
             time.sleep(1)
         copied = _written(mirror)
         expect(len(entries.keys() & copied.keys()), len(entries), "entries in the mirror")
-        return {key: copied[key] - at for key, at in entries.items()}
+        return {key: copied[key] - at for key, at in sorted(entries.items(), key=itemgetter(1))}
 
     def run() -> Measure:
         flows = [client.create_flow(rate=CAMERA.fps) for _ in range(cameras)]
@@ -160,7 +162,11 @@ def _lag(rig: Rig, small: bool) -> Trial:
         in_threads(cameras, record, range(cameras))
         took = time.monotonic() - started
         lags = [lag for key, lag in once_level().items() if key not in earlier]
-        note = f"{len(lags):,} entries in {took:.0f} s; the median was {statistics.median(lags):.1f} s."
+        first, last = (statistics.median(some) for some in (lags[: len(lags) // 3], lags[-len(lags) // 3 :]))
+        note = (
+            f"{len(lags):,} entries in {took:.0f} s. "
+            f"The median was {first:.1f} s in the first third, and {last:.1f} s in the last."
+        )
         return Measure(statistics.quantiles(lags, n=100, method="inclusive")[-1], note=note)
 
     return Trial(run)
