@@ -15,7 +15,7 @@ from framewell_service.api import health, snapshots, status, viewer
 from framewell_service.api.context import Context
 from framewell_service.api.errors import install_error_handlers
 from framewell_service.api.exchange import RawRouter, described
-from framewell_service.api.files import link_page, links, original, pictures
+from framewell_service.api.files import hls, link_page, links, movie, original, pictures, tables
 from framewell_service.api.frames import (
     batch,
     bulk,
@@ -45,6 +45,9 @@ RAW_ROUTES = [
     *media.routes,
     *original.routes,
     *pictures.routes,
+    *movie.routes,
+    *hls.routes,
+    *tables.routes,
     *link_page.routes,
 ]
 DOCUMENT_ROUTERS = [flows.router, sources.router, objects.router, service.router, webhooks.router]

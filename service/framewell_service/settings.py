@@ -48,6 +48,7 @@ class Settings(BaseSettings):
     max_json_depth: int = Field(default=64, ge=8)
     max_batch: int = Field(default=10_000, ge=1)
     max_page: int = Field(default=10_000, ge=1)
+    max_file_frames: int = Field(default=10_000_000, ge=1)
     max_streams: int = Field(default=1024, ge=1)
     max_bytes_in_flight: Size = Field(default=ByteSize(128 * MIB), ge=16 * MIB)
     idle_timeout: float = Field(default=60, gt=0)

@@ -46,7 +46,7 @@ def stills(client, seconds=range(5), **fields):
 
 
 def beside(link, name):
-    return f"{link.rpartition('/')[0]}/{name}"
+    return re.sub(r"(/links/[^/]+/).*", lambda match: match[1] + name, link)
 
 
 def status(link, name=None):
@@ -84,8 +84,14 @@ def test_a_link_opens_only_its_own_routes(movie, admin, http):
     names = {route.path.removeprefix("/flows/{flow_id}/") for route in RAW_ROUTES}
     names = {re.sub(r"\{.*?\}", "0:0.png", name) for name in names}
     names |= {"", "frames", "segments", "summary", "links", "tags", "pictures/x/y", "viewer%0A"}
+    names |= {f"hls/%2E%2E/%2E%2E/{other.id}/frames"}
     names |= {f"%2E%2E/{other.id}/pictures/0:0.png", f"pictures%2F%2E%2E%2F%2E%2E%2F{other.id}%2Fframes"}
-    for kind, own in (("viewer", {"viewer", "pictures/0:0.png"}), ("original", {"original"})):
+    for kind, own in {
+        "file": {"file.mp4"},
+        "hls": {"hls/0:0.png", "hls/0:0.png/0:0.png"},
+        "viewer": {"viewer", "pictures/0:0.png", "file.mp4", "file.mov", "file.wav"},
+        "original": {"original"},
+    }.items():
         link = movie.url(kind=kind)
         assert {name for name in names if http.get(beside(link, name)).status_code != 403} == own
         assert {http.request(method, link).status_code for method in ("PUT", "POST", "DELETE")} == {403}
@@ -140,11 +146,11 @@ def test_a_link_has_the_tracks_that_its_flow_had_and_still_has(admin):
 
 def test_a_link_to_a_snapshot_lasts_as_long_as_that(admin, movie):
     snapshot = admin.create_snapshot(label=uuid.uuid4().hex, flows=[movie])
-    links = [snapshot.flow(movie.id).url(kind=kind) for kind in ("viewer", "original")]
+    links = [snapshot.flow(movie.id).url(kind=kind) for kind in ("file", "hls", "viewer", "original")]
     movie.delete("_")
-    assert [*map(status, links)] == [200, 200]
+    assert [*map(status, links)] == [200] * 4
     snapshot.remove()
-    assert [*map(status, links)] == [410, 410]
+    assert [*map(status, links)] == [410] * 4
 
 
 def test_a_link_expires(admin, url, http):
@@ -167,6 +173,7 @@ def test_what_cannot_be_linked_is_refused_at_once(admin, guarded):
     with Client(guarded.url, token=SECRETS["write"]) as writer, pytest.raises(Forbidden):
         writer.request("POST", f"/flows/{flow.id}/links")
     for words, said in [
+        ([flow.id], "--as viewer"),
         ([flow.id, "--expires", "0"], "some time"),
         ([flow.id, "--expires", "soon"], "not a duration"),
         ([flow.id, "_", "--frames", "1-2"], "one range"),

@@ -96,6 +96,7 @@ def run_small(name, rig):
         "search",
         "card-clip-requests",
         "mirror-lag",
+        "files-seek",
     ],
 )
 def test_a_real_row_runs_and_leaves_nothing(name, tmp_path):

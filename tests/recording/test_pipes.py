@@ -11,10 +11,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from framewell import Client, Frame, FrameRow, FramewellError, TimeRange, Timestamp
-from framewell.media.export.pcm import gapless_pcm
+from framewell import Client, FrameRow, FramewellError, TimeRange, Timestamp
+from framewell.media.containers.segment import Sample
 from framewell.media.ingest.placement import Segment
 from framewell.media.ingest.plan import Delivery
+from framewell.media.muxing.pcm import gapless_pcm
 from framewell.media.recording import claim
 from framewell.media.recording.claim import Claim, Refused
 from framewell.media.recording.feeds import Feed
@@ -210,11 +211,7 @@ def test_a_segment_leaves_the_spool_as_it_went_in(tmp_path):
 
 
 def test_the_sound_of_a_fast_camera_is_exported_no_longer_than_its_recording():
-    frames = [
-        Frame(n * 19_000_000, 19_000_000, None, True, False, memoryview(bytes(160))) for n in range(1000)
-    ]
-    excerpt = SimpleNamespace(
-        codec="pcm_alaw", start=0, end=19 * 10**9, flow=SimpleNamespace(tags={}), is_joined=False
-    )
+    frames = [Sample(n * 19_000_000, 0, 19_000_000, True, False, bytes(160)) for n in range(1000)]
+    excerpt = SimpleNamespace(codec="pcm_alaw", start=0, end=19 * 10**9, tags={}, is_joined=False)
     samples = sum(len(sample.data) for sample in gapless_pcm(frames, excerpt, 0, 8000, 1))
     assert 0 <= samples / 8000 - 19 < 0.05

@@ -32,8 +32,8 @@ export interface GetOptions extends Abortable {
 }
 
 export interface UrlOptions extends Abortable {
-  /** What the link opens. The default is "viewer". */
-  kind?: "viewer" | "original";
+  /** What the link opens. The default is "file". */
+  kind?: "file" | "hls" | "viewer" | "original";
   /** In seconds. The default is a day. */
   expiresIn?: number;
 }

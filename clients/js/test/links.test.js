@@ -40,6 +40,12 @@ async function open(test, name, range) {
 const shows = (page, selector, number) =>
   page.waitForFunction(([selector, number]) => window.numberIn(selector) === number, [selector, number]);
 
+test("H.264 plays as a file, which the page offers", async (test) => {
+  const page = await open(test, "h264.mp4", "[0:500500000_1:0)");
+  await shows(page, "video", 15);
+  assert.equal(await page.getAttribute("a[download]", "href"), "file.mp4");
+});
+
 for (const name of ["prores.mov", "dpx"]) {
   test(`${name} steps and plays as pictures, within its range`, async (test) => {
     const page = await open(test, name, "[0:400000000_1:0)");

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     import av
     from numpy.typing import NDArray
 
-LinkKind = Literal["viewer", "original"]
+LinkKind = Literal["file", "hls", "viewer", "original"]
 
 _TINY = 16 * KIB
 """Below this, a frame's description costs more than its passage through the service."""
@@ -289,7 +289,7 @@ class Flow(FlowEntry):
         self,
         timerange: str | TimeRange = "_",
         *,
-        kind: LinkKind = "viewer",
+        kind: LinkKind = "file",
         expires: str | float | timedelta | None = None,
     ) -> str:
         """A link that needs no token, and opens `timerange` of this flow and its tracks, and nothing else.

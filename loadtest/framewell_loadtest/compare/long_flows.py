@@ -17,13 +17,15 @@ from framewell.model.time import SECOND
 from framewell_loadtest.footage import Footage
 from framewell_loadtest.rig import Bucket, Rig
 from framewell_service import keys
-from framewell_service.index import Transaction
+from framewell_service.index import Table, Transaction
 from framewell_service.index.folding import write_pages
 from framewell_service.log import Changes, RootRef, TableRoot
+from framewell_service.objects.record import StoredObject
 from framewell_service.objects.rows import record_key
 from framewell_service.services import Services, open_offline
 from framewell_service.settings import Settings
 from framewell_service.timeline import rows
+from framewell_service.timeline.segment import Segment
 
 T = TypeVar("T")
 
@@ -42,6 +44,37 @@ def on_store(store: Bucket | Path, work: Callable[[Services], Awaitable[T]]) -> 
 
     with mock.patch.dict(os.environ, env):
         return asyncio.run(run())
+
+
+def object_name(incarnation: str, deadline: int, number: int) -> str:
+    return f"{incarnation}-{deadline:09x}-{number * 0x9E3779B97F4A7C15 % 2**64:016x}"
+
+
+async def write_segments(
+    table: Table, totals: rows.Totals, count: int, placed: Callable[[int], tuple[Segment, StoredObject]]
+) -> None:
+    """Into the table of a new flow. `placed` gives each by its number."""
+
+    async def set_totals(transaction: Transaction) -> int:
+        transaction.put(rows.TOTALS, rows.encode(totals))
+        return transaction.position
+
+    state = await table.at(position := await table.commit(set_totals))
+    for first in range(0, count, _OBJECTS_PER_STEP):
+        adds = list(state.tail.adds)
+        for segment, stored in map(placed, range(first, min(first + _OBJECTS_PER_STEP, count))):
+            segment.position = position
+            adds += [
+                rows.segment_key(segment.start) + b"\0" + rows.encode(segment),
+                record_key(stored.name) + b"\0" + rows.encode(stored),
+                rows.use_key(stored.name, segment.start) + b"\0",
+            ]
+        state.tree, state.tail = await write_pages(state, Changes(state.tail.drops, adds), 1)
+    ref = RootRef(1, state.tip, secrets.token_hex(8))
+    await table.log.roots.create(
+        TableRoot(ref, state.time, True, state.tree, state.tail.drops, list(state.tail.adds))
+    )
+    await table.log.write_hint(ref, is_idle=True)
 
 
 @dataclass(frozen=True)
@@ -64,8 +97,7 @@ class LongFlow:
         return f"/flows/{self.id}/frames/{self.timestamp(number)}"
 
     def object_name(self, number: int) -> str:
-        deadline, nonce = self.first_second + number * SECONDS_PER_OBJECT, number * 0x9E3779B97F4A7C15 % 2**64
-        return f"{self.incarnation}-{deadline:09x}-{nonce:016x}"
+        return object_name(self.incarnation, self.first_second + number * SECONDS_PER_OBJECT, number)
 
     def store_media(self, numbers: Iterable[int]) -> None:
         async def put(services: Services) -> None:
@@ -90,31 +122,14 @@ def build_long_flow(store: Bucket | Path, count: int) -> LongFlow:
             store, flow.id, table.log.name, count, int(time.time()) - count * SECONDS_PER_OBJECT, media
         )
 
-        async def set_totals(transaction: Transaction) -> int:
-            totals = rows.Totals(count, count * _FOOTAGE.size, time.time(), built.timestamp(count).ns)
-            transaction.put(rows.TOTALS, rows.encode(totals))
-            return transaction.position
+        def placed(number: int) -> tuple[Segment, StoredObject]:
+            name, start = built.object_name(number), built.timestamp(number).ns
+            end = start + SECONDS_PER_OBJECT * SECOND
+            segment = replace(window.segment, start=start, end=end, object=name, ts_offset=start)
+            return segment, replace(window.object, name=name)
 
-        state = await table.at(position := await table.commit(set_totals))
-        for first in range(0, count, _OBJECTS_PER_STEP):
-            adds = list(state.tail.adds)
-            for number in range(first, min(first + _OBJECTS_PER_STEP, count)):
-                name, start = built.object_name(number), built.timestamp(number).ns
-                end = start + SECONDS_PER_OBJECT * SECOND
-                segment = replace(
-                    window.segment, start=start, end=end, object=name, ts_offset=start, position=position
-                )
-                adds += [
-                    rows.segment_key(start) + b"\0" + rows.encode(segment),
-                    record_key(name) + b"\0" + rows.encode(replace(window.object, name=name)),
-                    rows.use_key(name, start) + b"\0",
-                ]
-            state.tree, state.tail = await write_pages(state, Changes(state.tail.drops, adds), 1)
-        ref = RootRef(1, state.tip, secrets.token_hex(8))
-        await table.log.roots.create(
-            TableRoot(ref, state.time, True, state.tree, state.tail.drops, list(state.tail.adds))
-        )
-        await table.log.write_hint(ref, is_idle=True)
+        totals = rows.Totals(count, count * _FOOTAGE.size, time.time(), built.timestamp(count).ns)
+        await write_segments(table, totals, count, placed)
         return built
 
     return on_store(store, build)

@@ -41,10 +41,13 @@ class Connection:
 
     def get(self, path: str, headers: Mapping[str, str] | None = None) -> Iterator[memoryview]:
         """The body, in pieces that last until the next."""
-        self._http.request("GET", path, headers=headers or {})
-        reply = self._reply()
+        reply = self.open(path, headers)
         while size := reply.readinto(self._buffer):
             yield self._buffer[:size]
+
+    def open(self, path: str, headers: Mapping[str, str] | None = None) -> http.client.HTTPResponse:
+        self._http.request("GET", path, headers=headers or {})
+        return self._reply()
 
     def _reply(self) -> http.client.HTTPResponse:
         reply = self._http.getresponse()

@@ -71,11 +71,15 @@ def cpu_seconds(pid: int) -> float:
 
 
 def peak_resident(pid: int) -> int:
-    """The kernel's own high-water mark, which misses no spike."""
+    return max(peaks_resident(pid))
+
+
+def peaks_resident(pid: int) -> list[int]:
+    """For each process of a family, the kernel's own high-water mark, which misses no spike."""
     if sys.platform != "linux":
         raise CannotRun("Peak memory is read from /proc, which needs Linux.")
     status = "".join(Path(f"/proc/{process.pid}/status").read_text() for process in family(pid))
-    return max(map(int, re.findall(r"VmHWM:\s*(\d+) kB", status))) * 1024
+    return [int(peak) * 1024 for peak in re.findall(r"VmHWM:\s*(\d+) kB", status)]
 
 
 class Process:

@@ -20,10 +20,12 @@ from framewell_service.files.versions import Version
 from framewell_service.index import Transaction
 from framewell_service.objects.urls import url_bytes, url_text
 
-Kind = Literal["viewer", "original"]
+Kind = Literal["file", "hls", "viewer", "original"]
 
 _NAMES: dict[Kind, re.Pattern[str]] = {
-    "viewer": re.compile(r"viewer|pictures/[^/]+"),
+    "file": re.compile(r"file\.(mp4|mov|wav)"),
+    "hls": re.compile(r"hls/[^/]+(/[^/]+)?"),
+    "viewer": re.compile(r"viewer|pictures/[^/]+|file\.(mp4|mov|wav)"),
     "original": re.compile("original"),
 }
 """All that a link can reach. Each of these routes keeps to the link's range by `api/files/selecting.py`."""
@@ -43,9 +45,12 @@ class Link(msgspec.Struct, array_like=True):
     """It follows the flow as it grows, and of the versions only the flow's own incarnation counts."""
     etag: str | None = None
     """Of the one file that it opens."""
+    file_name: str | None = None
+    """Of that file, where the kind has several."""
 
     def flow_path(self, method: str, name: str) -> str:
-        if method not in ("GET", "HEAD") or not _NAMES[self.kind].fullmatch(name):
+        is_own = _NAMES[self.kind].fullmatch(name) and self.file_name in (None, name)
+        if method not in ("GET", "HEAD") or not is_own:
             raise Forbidden("This link does not open that. Use it exactly as it was given, with GET or HEAD.")
         return f"/flows/{self.flow_id}/{name}"
 

@@ -13,6 +13,8 @@ INERT: Headers = [
     (b"x-content-type-options", b"nosniff"),
     (b"content-security-policy", b"sandbox; default-src 'none'"),
 ]
+PLAYABLE = (b"content-security-policy", b"default-src 'none'; media-src 'self'")
+"""For a type that we chose, such as video/mp4. In a sandbox, a browser's own player cannot load it."""
 _is_passive = re.compile(
     r"(image|video|audio|application)/(?!.*(xml|html|script|pdf))[\w.+-]+", re.A | re.I
 ).fullmatch
@@ -70,7 +72,7 @@ async def settle_range(
         (b"etag", etag),
         (b"accept-ranges", b"bytes"),
         (b"cache-control", b"private, no-cache"),
-        *INERT,
+        *(header for header in INERT if header[0] not in dict(headers)),
     ]
     if is_cached(exchange, etag):
         await exchange.reply(304, headers)

@@ -10,6 +10,8 @@ from starlette.types import Scope
 from framewell_service.api import parsing
 from framewell_service.api.reservations import Reservations
 from framewell_service.errors import Unavailable
+from framewell_service.files.movie import Movies
+from framewell_service.files.plans import Plans
 from framewell_service.remuxing.tracks import split_track_id
 from framewell_service.services import Services
 from framewell_service.status import Status
@@ -38,6 +40,8 @@ class Context:
         self.read_status = read_status
         self.streams = ConcurrencyLimit(services.settings.max_streams, "open streams (FRAMEWELL_MAX_STREAMS)")
         self.reservations = Reservations(services.transfer.budget)
+        self.plans = Plans(services.settings.max_file_frames)
+        self.movies = Movies(self.plans, services.reader)
 
 
 def context_of(scope: Scope) -> Context:

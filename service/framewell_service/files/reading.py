@@ -1,17 +1,24 @@
 """The bytes of a list of pieces. Every frame is checked whole, however little of it is wanted."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
+from itertools import groupby
 from typing import Protocol
 
 from framewell.model.pieces import Stored
 from framewell_service.objects.reading import RUN_BYTES, FrameReader, next_run
 from framewell_service.objects.record import Frame
 from framewell_service.store import Bytes
-from framewell_service.transfer.budget import WINDOW, Budget
+from framewell_service.transfer.budget import WINDOW, Budget, Lease
 
 Piece = bytes | Stored[Frame]
+
+_FIRST_BYTES = 1 << 20
+_LOADS_AHEAD = 3
+_WORTH_A_SEND = 128 << 10
+"""A smaller piece costs less to copy than to send by itself."""
 
 
 class File(Protocol):
@@ -29,23 +36,48 @@ class File(Protocol):
 async def read_file(
     reader: FrameReader, budget: Budget, file: File, start: int, end: int
 ) -> AsyncGenerator[Bytes]:
-    async for pieces in file.pieces(start, end):
-        at = 0
-        while at < len(pieces):
-            # Twice the size: the bytes as fetched, and as they wait to be sent.
-            held = 2 * RUN_BYTES if budget.try_take(2 * RUN_BYTES) else 0
-            try:
-                if group := _group(pieces, at, RUN_BYTES if held else WINDOW):
-                    yield await _load(reader, group)
-                elif isinstance(piece := pieces[at], Stored):
-                    async with aclosing(_stream(reader, piece)) as chunks:
-                        async for chunk in chunks:
-                            yield chunk
-                else:
-                    yield piece
-            finally:
-                budget.give(held)
-            at += len(group) or 1
+    """It reads further ahead the more the client has taken, since a player that seeks takes little."""
+    lists, lease = file.pieces(start, end), Lease(budget)
+    ahead: deque[tuple[asyncio.Task[list[Bytes]], int]] = deque()
+    pieces: Sequence[Piece] | None = ()
+    at, sent = 0, 0
+    try:
+        while pieces is not None or ahead:
+            while pieces is not None and len(ahead) <= min(sent // _FIRST_BYTES, _LOADS_AHEAD):
+                if at == len(pieces):
+                    pieces, at = await anext(lists, None), 0
+                    continue
+                size = min(max(sent // 2, _FIRST_BYTES), RUN_BYTES)
+                # Twice the size: the bytes as fetched, and as they wait to be sent.
+                if not lease.cover(2 * (size + sum(held for _, held in ahead))):
+                    size = 0 if ahead else WINDOW
+                if not (group := _group(pieces, at, size)):
+                    break
+                ahead.append((asyncio.create_task(_load(reader, group)), size))
+                at += len(group)
+            if ahead:
+                chunks = _each(ahead[0][0])
+            elif pieces is not None:
+                chunks, at = _stream(reader, pieces[at]), at + 1
+            else:
+                break
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    sent += len(chunk)
+                    yield chunk
+            if ahead:
+                ahead.popleft()
+            lease.cover(2 * sum(held for _, held in ahead))
+    finally:
+        lease.cover(0)
+        for task, _ in ahead:
+            if not task.cancel() and not task.cancelled():
+                task.exception()
+
+
+async def _each(loading: "asyncio.Task[list[Bytes]]") -> AsyncGenerator[Bytes]:
+    for chunk in await loading:
+        yield chunk
 
 
 def _group(pieces: Sequence[Piece], first: int, limit: int) -> Sequence[Piece]:
@@ -62,7 +94,7 @@ def _group(pieces: Sequence[Piece], first: int, limit: int) -> Sequence[Piece]:
     return pieces[first:]
 
 
-async def _load(reader: FrameReader, pieces: Sequence[Piece]) -> bytes:
+async def _load(reader: FrameReader, pieces: Sequence[Piece]) -> list[Bytes]:
     # Tracks alternate in a file. In the order of their objects, neighbouring frames share a request.
     wanted = {id(piece.frame): piece.frame for piece in pieces if isinstance(piece, Stored)}
     frames = sorted(wanted.values(), key=lambda frame: (frame.object.name, frame.offset))
@@ -72,14 +104,22 @@ async def _load(reader: FrameReader, pieces: Sequence[Piece]) -> bytes:
         at += len(runs[-1])
     loaded = await asyncio.gather(*map(reader.load, runs))
     data = dict(zip(map(id, frames), (view for views in loaded for view in views), strict=True))
-    return b"".join(
+    parts = [
         data[id(one.frame)][one.offset : one.offset + one.size] if isinstance(one, Stored) else one
         for one in pieces
-    )
+    ]
+    chunks: list[Bytes] = []
+    for is_large, alike in groupby(parts, lambda part: len(part) >= _WORTH_A_SEND):
+        some = list(alike)
+        chunks += some if is_large else [b"".join(some)]
+    return chunks
 
 
-async def _stream(reader: FrameReader, piece: Stored[Frame]) -> AsyncGenerator[Bytes]:
+async def _stream(reader: FrameReader, piece: Piece) -> AsyncGenerator[Bytes]:
     """The piece's last chunk waits until the whole frame has passed its CRC."""
+    if isinstance(piece, bytes):
+        yield piece
+        return
     waiting, at = memoryview(b""), 0
     async with aclosing(reader.chunks(piece.frame)) as chunks:
         async for chunk in chunks:

@@ -1,8 +1,9 @@
 """What a request for a file, a playlist or a picture is about."""
 
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from framewell_service.errors import NotFound
 from framewell_service.remuxing.tracks import Opened, RemuxedTracks
 from framewell_service.timeline.flow import Document, Flow
 from framewell_service.timeline.flows import Flows
@@ -19,6 +20,11 @@ class Selection:
     """A flow that collects none is its own only track. A stock TAMS client's are remuxed."""
     start: int
     end: int
+
+    def only(self, track_id: str) -> "Selection":
+        if tracks := [track for track in self.tracks if track[0].id == track_id]:
+            return replace(self, tracks=tracks)
+        raise NotFound(f"Flow {self.flow.id} has no track {track_id[:80]!r}. Give the id of one of its own.")
 
 
 async def open_with_tracks(flows: Flows, remuxed: RemuxedTracks, flow_id: str) -> Opened:

@@ -1,6 +1,9 @@
 """The pages that this process has read lately. A page never changes, so nothing here goes stale."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import cast
 
 from cachetools import LRUCache
@@ -10,6 +13,17 @@ from framewell_service.log import Log, PageRef
 from framewell_service.log.page import Page
 
 _READS_AT_ONCE = 32
+is_passing = ContextVar("is_passing", default=False)
+
+
+@contextmanager
+def passing_through(passing: bool) -> Iterator[None]:
+    """What is read meanwhile is not kept. For a scan that is longer than the caches."""
+    token = is_passing.set(passing)
+    try:
+        yield
+    finally:
+        is_passing.reset(token)
 
 
 def _memory(page: Page) -> int:
@@ -45,7 +59,8 @@ class PageCache:
                 page = await log.pages.read(ref)
         finally:
             del self._reading[ref.name]
-        self.keep(ref, page)
+        if ref.level or not is_passing.get():
+            self.keep(ref, page)
         return page
 
 

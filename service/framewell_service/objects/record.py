@@ -67,6 +67,8 @@ class StoredObject(msgspec.Struct, omit_defaults=True, dict=True):
     """Of all its bytes as first written. None if its writer sent no checksum and the store keeps none."""
     generation: int = 0
     """Of the store whose ETag `etag` is. Set only where a client uploaded the object itself."""
+    header_crc: int | None = None
+    """Of a media segment's header, if its writer said. A file of many segments then reads only one."""
 
     @staticmethod
     def of(name: str, stat: Stat | None, crc: int | None = None) -> "StoredObject":

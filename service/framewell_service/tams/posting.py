@@ -46,6 +46,7 @@ class SegmentPost(msgspec.Struct):
     ts_offset: Timestamp | UnsetType = UNSET
     frames: list[FrameRow] | UnsetType = UNSET
     crc32c: Crc | UnsetType = UNSET
+    header_crc32c: Crc | None = None
     upload: SentParts | UnsetType = UNSET
     init_object_id: ObjectId | UnsetType = UNSET
     object_timerange: Timerange | UnsetType = UNSET
@@ -176,6 +177,7 @@ class Posting:
         timerange = post.object_timerange or None
         if post.frames is not UNSET:
             stored = self._with_table(stored, post.frames, ts_offset)
+            stored.header_crc = post.header_crc32c
         elif post.object_timerange is not UNSET:
             stored.start, stored.end = _bounds("object_timerange", post.object_timerange)
         elif bounds:

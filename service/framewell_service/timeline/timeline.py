@@ -6,7 +6,8 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from framewell.model.time import MAX_NS, MIN_NS, TimeRange
-from framewell_service.index import Reader, Transaction
+from framewell_service.index import Query, Reader, Transaction
+from framewell_service.index.page_cache import is_passing
 from framewell_service.objects.record import Frame, StoredObject
 from framewell_service.objects.rows import decode_record, record_key
 from framewell_service.timeline import rows
@@ -15,6 +16,7 @@ from framewell_service.timeline.segment import Segment, Window
 END_OF_TIME = MAX_NS + 1
 _ROWS_AT_ONCE = 4096
 _FRAMES_AT_ONCE = 1024
+_MANY_RECORDS = 256
 
 
 def _weight(stored: StoredObject, encoded: int) -> int:
@@ -101,14 +103,27 @@ class Timeline:
         """The records of objects that segments name. One that has just been released may be left out."""
         found = {name: kept[0] for name in names if (kept := _objects.get(name))}
         if unknown := [name for name in names if name not in found]:
-            values = await self.reader.get_many([record_key(name) for name in unknown])
+            values = await self._records([record_key(name) for name in unknown])
             for name, value in zip(unknown, values, strict=True):
                 if value is not None:
                     found[name] = decode_record(value)
                     # A transaction may hold a record that never commits.
-                    if not isinstance(self.reader, Transaction) and len(value) < _objects.maxsize // 4:
+                    is_kept = not (isinstance(self.reader, Transaction) or is_passing.get())
+                    if is_kept and len(value) < _objects.maxsize // 4:
                         _objects[name] = (found[name], len(value))
         return found
+
+    async def _records(self, keys: list[bytes]) -> list[bytes | None]:
+        if len(keys) <= _MANY_RECORDS:
+            return await self.reader.get_many(keys)
+        # Names sort by when they were made, so a recording's lie together, and one scan fetches all their
+        # pages side by side.
+        found: dict[bytes, bytes | None] = dict(
+            await self.reader.scan(Query(min(keys), max(keys) + b"\x01", 2 * len(keys)))
+        )
+        others = [key for key in keys if key not in found]
+        found.update(zip(others, await self.reader.get_many(others) if others else (), strict=True))
+        return [found[key] for key in keys]
 
     async def open(self, segments: Sequence[Segment]) -> list[Window]:
         objects = await self.objects({segment.object for segment in segments})

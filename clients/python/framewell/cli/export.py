@@ -1,6 +1,7 @@
 """`framewell export`."""
 
 import os
+import sys
 from datetime import datetime
 from pathlib import Path
 
@@ -29,6 +30,11 @@ from framewell.trees.index import is_tree
 @with_range
 @click.option("--original", is_flag=True, help="Give back what was ingested, byte for byte.")
 @click.option("--as-of", type=MOMENT, help="Give back a tree as the ingests up to that time left it.")
+@click.option(
+    "--container",
+    type=click.Choice(["mp4", "mov", "wav"]),
+    help="What to write to a pipe. By default, one that holds the codecs.",
+)
 @click.option("--force", is_flag=True, help="Overwrite files that hold other bytes.")
 @with_client
 def export(
@@ -37,6 +43,7 @@ def export(
     selection: Selection,
     original: bool,
     as_of: datetime | None,
+    container: str | None,
     force: bool,
     client: Client,
 ) -> None:
@@ -44,12 +51,20 @@ def export(
 
     OUT is a folder, which gets the names that were ingested; a pattern such as shot.%04d.dpx or
     shot.####.dpx; or a media file such as cut.mov. Nothing is re-encoded. For a tree, OUT is a folder.
+    - writes a media file to a pipe.
     """
     if not out:
         raise click.UsageError("OUT is empty.")
     if original and selection.given:
         raise click.UsageError("An original is whole. Leave out either the range or --original.")
+    if container and (out != "-" or original):
+        raise click.UsageError("--container is for a range sent to a pipe. A file's name gives its own.")
     flow = find_flow(client, name)
+    if out == "-" and not as_of:
+        _pipe(flow, selection, original, container)
+        return
+    if out == "-":
+        raise click.UsageError("--as-of is for a tree, which cannot go to a pipe.")
     path = Path(out)
     if is_tree(flow):
         if selection.given:
@@ -125,3 +140,23 @@ def _media(flow: Flow, path: Path, selection: Selection, force: bool) -> None:
     with progress("Exporting", total) as bar:
         frames = export_media(flow, path, timerange=timerange, force=force, progress=bar.update, note=note)
     click.echo(f"Exported {counted(frames, 'frame')} to {path}")
+
+
+def _pipe(flow: Flow, selection: Selection, original: bool, container: str | None) -> None:
+    from framewell.media.export.file import pipe_media
+
+    output = sys.stdout.buffer
+    if output.isatty():
+        raise click.UsageError("- writes media to the standard output, which is a terminal. Add | or >.")
+    if is_tree(flow) or is_sequence(flow):
+        raise click.UsageError("A tree or a sequence is many files, and cannot go to a pipe. Give a folder.")
+    if original:
+        stored = describe_original(flow)
+        output.writelines(
+            checked(read_original(flow._service, flow.id, stored.size), stored.xxh64, f"Flow {flow.id}")
+        )
+        output.flush()
+        return
+    timerange = selection.resolve(flow) if selection.given else None
+    with progress("Exporting", None) as bar:
+        pipe_media(flow, output, container and f".{container}", timerange, bar.update, note)

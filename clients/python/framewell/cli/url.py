@@ -18,8 +18,8 @@ from framewell.cli.ranges import TIMERANGE, Selection, with_range
     "--as",
     "kind",
     type=click.Choice(get_args(LinkKind)),
-    default="viewer",
-    help="What it opens (default viewer).",
+    default="file",
+    help="What it opens (default file).",
 )
 @click.option("--expires", metavar="DURATION", help="How long it lasts, such as 90s, 12h or 7d (default 1d).")
 @click.option("--end-all", is_flag=True, help="Make none, and end every link so far. Needs the admin scope.")

@@ -19,6 +19,7 @@ from framewell.model.buffers import KIB, MIB, Chunk, slice_chunks
 from framewell.model.crc import ObjectCrc, crc32c
 from framewell.model.errors import BadRequest, FramewellError, Unavailable
 from framewell.model.frame import FrameRow
+from framewell.model.segment_header import stated_crc
 from framewell.model.time import MAX_NS, MIN_NS, Time, Timestamp, format_ns, to_ns
 from framewell.transport.http import CannotConnect, Untrusted
 from framewell.transport.service import Service, error_of, until_intact
@@ -146,6 +147,8 @@ class NewObject:
     def segment(self, object_id: str) -> dict[str, Any]:
         optional = {"timerange": self.timerange, "ts_offset": self.ts_offset, "upload": self.upload}
         segment = {"object_id": object_id, "crc32c": self.crc.value, "frames": self.rows}
+        if self.chunks and (header_crc := stated_crc(self.chunks[0])) is not None:
+            segment["header_crc32c"] = header_crc
         return {**segment, **{k: v for k, v in optional.items() if v}}
 
 

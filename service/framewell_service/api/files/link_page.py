@@ -2,13 +2,17 @@
 
 from html import escape
 
+from framewell.media import _tags
+from framewell.media.containers.codecs import served_suffix
 from framewell.media.decoding.sources import picture_tracks
+from framewell.media.muxing.excerpt import is_essence
 from framewell.model.time import format_ns
 from framewell_service.api.exchange import Exchange, RawRoute
 from framewell_service.api.files.selecting import link_of, select
 from framewell_service.api.viewer import PAGE_HEADERS
 from framewell_service.dates import date_time
-from framewell_service.errors import NotFound
+from framewell_service.errors import BadRequest, FrameNotFound, NotFound
+from framewell_service.files.movie import suffix_for
 from framewell_service.files.selection import Selection
 
 # Addresses are relative, so that it works under a proxy's path prefix.
@@ -41,6 +45,24 @@ async def _extent_of_pictures(chosen: Selection) -> dict[str, str]:
     return {"start": format_ns(start), "end": format_ns(end)}
 
 
+async def _file(exchange: Exchange, chosen: Selection) -> str:
+    """Empty if the range cannot be one file, as a sequence cannot."""
+    try:
+        await exchange.context.movies.open(chosen, suffix := suffix_for(chosen))
+    except (BadRequest, FrameNotFound):
+        return ""
+    return f"file{suffix}"
+
+
+def _sound(chosen: Selection) -> str:
+    """The file of the first sound track, which is played beside decoded pictures."""
+    for flow, document in chosen.tracks:
+        if is_essence(document) and document["format"].endswith(":audio"):
+            suffix = served_suffix([document["tags"][_tags.CODEC]])
+            return f"file{suffix}?track={flow.id}" if suffix else ""
+    return ""
+
+
 async def get_page(exchange: Exchange, flow_id: str) -> None:
     if not (link := link_of(exchange)):
         raise NotFound("This page opens only by a link. Make one with `framewell url`, or go to /ui.")
@@ -48,8 +70,8 @@ async def get_page(exchange: Exchange, flow_id: str) -> None:
     fields = await _extent_of_pictures(chosen) | {
         "label": chosen.document.get("label") or "Framewell",
         "expires": date_time(link.expires),
-        "file": "",
-        "sound": "",
+        "file": await _file(exchange, chosen),
+        "sound": _sound(chosen),
     }
     page = _PAGE.format_map({name: escape(text) for name, text in fields.items()}).encode(errors="replace")
     headers = PAGE_HEADERS | {

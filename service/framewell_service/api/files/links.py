@@ -2,22 +2,27 @@
 
 import math
 import time
+from contextlib import suppress
 from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Request, Response
 
-from framewell.model.time import MIN_NS, TimeRange
+from framewell.media.muxing.excerpt import is_essence
+from framewell.model.time import MIN_NS
 from framewell.model.units import duration_text
 from framewell_service.access.links import Kind, Link, Links
 from framewell_service.api import parsing
 from framewell_service.api.body import json_response, read_json
-from framewell_service.api.context import TheServices, base_url
+from framewell_service.api.context import Context, TheServices, base_url, context_of
 from framewell_service.api.openapi import gives_json, takes_json
 from framewell_service.dates import date_time
 from framewell_service.errors import BadRequest, FrameNotFound, TooLarge
+from framewell_service.files.hls.growth import is_live
+from framewell_service.files.hls.serving import programme_of
+from framewell_service.files.movie import no_frames, suffix_for
 from framewell_service.files.original import open_original
-from framewell_service.files.selection import open_with_tracks
+from framewell_service.files.selection import open_with_tracks, selection_of
 from framewell_service.files.versions import take_version
 from framewell_service.remuxing.tracks import Opened
 from framewell_service.services import Services
@@ -31,7 +36,7 @@ _MOST_TRACKS = 100
 
 class NewLink(msgspec.Struct, forbid_unknown_fields=True):
     timerange: str = "_"
-    kind: Kind = msgspec.field(name="as", default="viewer")
+    kind: Kind = msgspec.field(name="as", default="file")
     expires_in: Annotated[float, msgspec.Meta(gt=0)] | None = None
 
 
@@ -59,11 +64,16 @@ async def make_link(request: Request, flow_id: str, services: TheServices) -> Re
         )
     maker = request.state.caller and request.state.caller.as_reader()
     link = Link(asked.kind, flow_id, start, end, expires, maker, [])
-    for at, (flow, document) in enumerate(opened):
-        flow, version = await take_version(flow, start, end)
-        opened[at] = flow, document
-        link.versions.append(version)
-    name = await _complete(services, link, opened)
+    if link.kind == "hls":
+        link.is_live = await is_live(await selection_of(services.remuxed, opened, start, end))
+    if link.is_live:
+        link.versions.append((await take_version(opened[0][0], start, start))[1])
+    else:
+        for at, (flow, document) in enumerate(opened):
+            flow, version = await take_version(flow, start, end)
+            opened[at] = flow, document
+            link.versions.append(version)
+    name = await _complete(context_of(request.scope), link, opened)
     links: Links = request.state.links
     url = f"{base_url(request.scope)}/links/{await links.seal(link)}/{name}"
     return json_response(MadeLink(url, date_time(expires), link.is_live), 201, {"cache-control": "no-store"})
@@ -84,17 +94,28 @@ def _expiry(seconds: float | None, most: int) -> int:
     return math.ceil(time.time() + (seconds or min(_USUAL_LIFETIME, most)))
 
 
-async def _complete(services: Services, link: Link, opened: Opened) -> str:
+async def _complete(context: Context, link: Link, opened: Opened) -> str:
     """The name that its URL ends in. What the link's own route would refuse is refused now, to its maker."""
     if link.kind == "original":
-        link.etag = await _original_etag(services, link, opened)
+        link.etag = await _original_etag(context.services, link, opened)
         return "original"
-    if not any(version.frames for version in link.versions):
-        raise FrameNotFound(
-            f"Flow {link.flow_id} has no frames in {TimeRange.from_ns(link.start, link.end)}. "
-            "`framewell ls` shows its range."
+    selection = await selection_of(context.services.remuxed, opened, link.start, link.end)
+    if not link.is_live and not any(version.frames for version in link.versions):
+        raise no_frames(selection)
+    if link.kind == "viewer":
+        return "viewer"
+    if not any(is_essence(document) for _, document in selection.tracks):
+        raise BadRequest(
+            f"Flow {link.flow_id} is not video or audio from `framewell ingest`, so it has no file or "
+            "playlist. For pictures, make the link with --as viewer."
         )
-    return "viewer"
+    if link.kind == "hls":
+        with suppress(FrameNotFound):  # A live range may begin after the newest frame.
+            await programme_of(context.plans, context.services.reader, selection, live=link.is_live)
+        return "hls/index.m3u8"
+    suffix = suffix_for(selection)
+    link.etag, link.file_name = (await context.movies.open(selection, suffix)).etag, f"file{suffix}"
+    return link.file_name
 
 
 async def _original_etag(services: Services, link: Link, opened: Opened) -> str:

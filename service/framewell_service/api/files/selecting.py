@@ -18,8 +18,10 @@ def link_of(exchange: Exchange) -> Link | None:
 
 async def select(exchange: Exchange, flow_id: str) -> Selection:
     """The flow of the path, and the range of `?timerange=`. A link narrows both to what it was made for."""
-    flow_id, (start, end) = parsing.flow_id(flow_id), parsing.bounds(exchange.query.get("timerange", "_"))
-    if link := link_of(exchange):
+    link = link_of(exchange)
+    timerange = "_" if link and link.etag else exchange.query.get("timerange", "_")
+    flow_id, (start, end) = parsing.flow_id(flow_id), parsing.bounds(timerange)
+    if link:
         start = min(max(start, link.start), link.end)
         end = max(min(end, link.end), start)
         opened = await _open_linked(exchange.services, link)

@@ -59,6 +59,15 @@ def parameter_sets(codec: str, record: bytes) -> bytes:
     return b"".join(len(unit).to_bytes(length_size(codec, record)) + unit for unit in units)
 
 
+def with_parameter_sets(codec: str, record: bytes, frame: Chunk) -> bytes:
+    """They go first in a frame, but after its access unit delimiter."""
+    size = length_size(codec, record)
+    kind = frame[size] if len(frame) > size else 0
+    delimited = kind & 31 == 9 if codec == "h264" else kind >> 1 & 63 == 35
+    at = size + int.from_bytes(frame[:size]) if delimited else 0
+    return b"".join((frame[:at], parameter_sets(codec, record), frame[at:]))
+
+
 def nal_units(data: Chunk, size: int) -> Iterator[Chunk]:
     """Those of a frame in which each follows its length, of `size` bytes."""
     view, at = memoryview(data), 0

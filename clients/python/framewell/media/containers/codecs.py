@@ -23,6 +23,15 @@ _MEDIA_TYPES = {
 _BROADCAST = {"h264", "hevc", "mpeg1video", "mpeg2video", "mpeg4", "aac", "ac3", "eac3", "mp2", "mp3", "opus"}
 _NOT_IN_MOV = {"vp8", "vp9", "av1", "opus", "flac", "vorbis", "truehd"}
 IN_MP4 = _BROADCAST | {"vp9", "av1", "flac", "alac", "vorbis", "vvc"}
+_IN_MATROSKA = {"subrip", "ass", "webvtt", "dvd_subtitle", "dvb_subtitle", "hdmv_pgs_subtitle"}
+SUBTITLE_CODECS = {
+    "mp4": {"mov_text"},
+    "mov": {"mov_text"},
+    "matroska": _IN_MATROSKA,
+    "webm": {"webvtt"},
+    "mpegts": {"dvb_subtitle"},
+}
+"""Those that each muxer can write."""
 
 
 def is_pcm(codec: str) -> bool:
@@ -49,6 +58,12 @@ class Container:
     def holds(self, codec: str) -> bool:
         return codec not in self.never if self.only is None else codec in self.only
 
+    def refusal(self, codecs: list[str]) -> str | None:
+        """Why a file cannot have a track of each of these, in words that follow "A .mp4 file"."""
+        if refused := [codec for codec in dict.fromkeys(codecs) if not self.holds(codec)]:
+            return f"cannot hold {' or '.join(refused)}, and nothing is re-encoded"
+        return f"holds one track, not {len(codecs)}" if self.muxer == "wav" and len(codecs) > 1 else None
+
     @property
     def is_matroska(self) -> bool:
         return self.muxer in ("matroska", "webm")
@@ -56,6 +71,11 @@ class Container:
     @property
     def has_edit_list(self) -> bool:
         return self.muxer in ("mp4", "mov")
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether our own muxer writes it, and not FFmpeg's."""
+        return self.muxer in ("mp4", "mov", "wav")
 
 
 # We list the codecs because FFmpeg accepts too many: it writes ProRes to MPEG-TS as data that nothing plays.
@@ -84,3 +104,10 @@ def suffixes_for(codecs: Iterable[str]) -> list[str]:
     """The general-purpose containers that hold all of these."""
     wanted = set(codecs)
     return [suffix for suffix in (".mp4", ".mov", ".mkv") if all(map(CONTAINERS[suffix].holds, wanted))]
+
+
+def served_suffix(codecs: Iterable[str]) -> str | None:
+    """The container for a link or a mount: the first of those served as files that holds all of these."""
+    wanted = list(codecs)
+    choices = (".wav", ".mp4", ".mov") if wanted else ()
+    return next((suffix for suffix in choices if not CONTAINERS[suffix].refusal(wanted)), None)

@@ -12,15 +12,11 @@ from framewell import Damaged, FramewellError
 from framewell.media.containers.boxes import box, boxes
 from framewell.model.buffers import Chunk
 from framewell.model.crc import crc32c
-
-# The `free` box holds a name, a version and the header's CRC. A frame table has CRCs for the samples only,
-# and a damaged header would change how they decode.
-_CHECKSUM = struct.Struct(">9sBI")
-_NAME, _VERSION = b"framewell", 1
+from framewell.model.segment_header import CHECKSUM, NAME, VERSION
 
 _BASE_IS_MOOF = 0x020000
 _RUN_HAS_EVERY_FIELD = 0x000F01
-_SYNC, _NOT_SYNC = 0x02000000, 0x01010000
+SYNC, NOT_SYNC = 0x02000000, 0x01010000
 
 
 @dataclass(slots=True)
@@ -40,28 +36,33 @@ class Sample:
 
 
 def _with_checksum(header: bytes) -> bytes:
-    return header + box(b"free", _CHECKSUM.pack(_NAME, _VERSION, crc32c(header)))
+    return header + box(b"free", CHECKSUM.pack(NAME, VERSION, crc32c(header)))
 
 
 def segment_head(header: bytes, samples: Sequence[Sample], origin: int, number: int) -> bytes:
     """All of a segment that comes before its first sample. Tick `origin` is the object's time zero."""
     ends = [*(sample.dts for sample in samples[1:]), samples[-1].dts + samples[-1].duration]
     table = b"".join(
-        struct.pack(">IIII", end - s.dts, len(s.data), _SYNC if s.keyframe else _NOT_SYNC, s.pts - s.dts)
+        struct.pack(">IIII", end - s.dts, len(s.data), SYNC if s.keyframe else NOT_SYNC, s.pts - s.dts)
         for s, end in zip(samples, ends, strict=True)
     )
+    size = sum(len(sample.data) for sample in samples)
+    return _with_checksum(header) + fragment_head(table, samples[0].dts - origin, number, size)
+
+
+def fragment_head(table: bytes, first_dts: int, number: int, size: int) -> bytes:
+    """moof, and the start of mdat. `table` has each sample's duration, size, flags and delay."""
 
     def moof(data_offset: int) -> bytes:
         track = box(
             b"traf",
             box(b"tfhd", struct.pack(">II", _BASE_IS_MOOF, 1)),
-            box(b"tfdt", struct.pack(">IQ", 1 << 24, samples[0].dts - origin)),
-            box(b"trun", struct.pack(">III", _RUN_HAS_EVERY_FIELD, len(samples), data_offset), table),
+            box(b"tfdt", struct.pack(">IQ", 1 << 24, first_dts)),
+            box(b"trun", struct.pack(">III", _RUN_HAS_EVERY_FIELD, len(table) // 16, data_offset), table),
         )
         return box(b"moof", box(b"mfhd", struct.pack(">II", 0, number % (1 << 32))), track)
 
-    size = sum(len(sample.data) for sample in samples)
-    return _with_checksum(header) + moof(len(moof(0)) + 8) + struct.pack(">I4s", 8 + size, b"mdat")
+    return moof(len(moof(0)) + 8) + struct.pack(">I4s", 8 + size, b"mdat")
 
 
 def header_of(start: Chunk, object_id: str) -> bytes | None:
@@ -70,12 +71,12 @@ def header_of(start: Chunk, object_id: str) -> bytes | None:
         if each.kind != expected:
             raise damaged_header(object_id)
         if each.kind == b"free" and each.end <= len(start):
-            if each.end - each.body < _CHECKSUM.size:
+            if each.end - each.body < CHECKSUM.size:
                 raise damaged_header(object_id)
-            name, version, crc = _CHECKSUM.unpack_from(start, each.body)
-            if name == _NAME and version > _VERSION:
+            name, version, crc = CHECKSUM.unpack_from(start, each.body)
+            if name == NAME and version > VERSION:
                 raise FramewellError(f"Object {object_id} is in media format {version}. Upgrade Framewell.")
-            if name != _NAME or crc != crc32c(start[: each.start]):
+            if name != NAME or crc != crc32c(start[: each.start]):
                 raise damaged_header(object_id)
             return bytes(start[: each.start])
     return None

@@ -5,17 +5,9 @@ import io
 
 import av
 
+from framewell.media.containers.codecs import SUBTITLE_CODECS
 from framewell.media.containers.header import Stream, codec_of, packet_of
 
-_IN_MATROSKA = {"subrip", "ass", "webvtt", "dvd_subtitle", "dvb_subtitle", "hdmv_pgs_subtitle"}
-SUBTITLE_CODECS = {
-    "mp4": {"mov_text"},
-    "mov": {"mov_text"},
-    "matroska": _IN_MATROSKA,
-    "webm": {"webvtt"},
-    "mpegts": {"dvb_subtitle"},
-}
-"""Those that each muxer can write."""
 _MOST_BYTES = 100_000
 
 

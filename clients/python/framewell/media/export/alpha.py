@@ -2,25 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import pairwise
 from typing import Any
 
 from framewell import Flow, TimeRange
-from framewell.media import _tags
 from framewell.media.containers.header import set_side_data
-from framewell.media.export.excerpt import Excerpt
+from framewell.media.export.flow_track import FlowTrack
+from framewell.media.muxing.excerpt import Excerpt
 
 _ALPHA_ID = (1).to_bytes(8)
 
 
-def alpha_flows(parts: list[Excerpt]) -> dict[Flow, Flow]:
-    """For each video that has one. It is the next track."""
-    pairs = pairwise(part.flow for part in parts)
-    return {video: alpha for video, alpha in pairs if _tags.ALPHA in alpha.tags}
-
-
 def with_alpha(
-    packets: Iterator[tuple[int, Any]], video: Excerpt, alpha: Flow, stack: ExitStack
+    packets: Iterator[tuple[int, Any]], video: Excerpt[FlowTrack], alpha: Flow, stack: ExitStack
 ) -> Iterator[tuple[int, Any]]:
     frames = stack.enter_context(alpha.read(TimeRange.from_ns(video.start, video.end)))
     frame = next(frames, None)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from framewell import Flow, TimeRange
-from framewell.media.export.excerpt import Excerpt
+from framewell.media.export.flow_track import FlowTrack
+from framewell.media.muxing.excerpt import Excerpt
 from framewell.model.time import SECOND
 
 _LEAST_GAP = SECOND // 200
@@ -12,11 +13,11 @@ _LEAST_AT_AN_END = SECOND // 10
 _MOST_LISTED = 20
 
 
-def gap_notes(tracks: list[Flow], parts: list[Excerpt], wanted: TimeRange | None) -> Iterator[str]:
+def gap_notes(tracks: list[Flow], parts: list[Excerpt[FlowTrack]], wanted: TimeRange | None) -> Iterator[str]:
     start, end = min(part.start for part in parts), max(part.end for part in parts)
     asked = (wanted or TimeRange()).bounds_ns()
     for track in tracks:
-        part = next((part for part in parts if part.flow is track), None)
+        part = next((part for part in parts if part.track.flow is track), None)
         first = asked[0] if wanted and wanted.start is not None else None
         last = asked[1] if wanted and wanted.end is not None else None
         if part is None:
@@ -35,12 +36,12 @@ def gap_notes(tracks: list[Flow], parts: list[Excerpt], wanted: TimeRange | None
             yield f"{track.label or track.id} has {count} in the export: {', '.join(listed)}{more}."
 
 
-def _least_at_an_end(part: Excerpt) -> int:
+def _least_at_an_end(part: Excerpt[FlowTrack]) -> int:
     return _LEAST_GAP if part.kind == "video" else _LEAST_AT_AN_END
 
 
-def _inner_gaps(part: Excerpt) -> Iterator[tuple[int, int]]:
-    flow, covered = part.flow, part.start
+def _inner_gaps(part: Excerpt[FlowTrack]) -> Iterator[tuple[int, int]]:
+    flow, covered = part.track.flow, part.start
     query = {"timerange": TimeRange.from_ns(part.start, part.end), "limit": 1000, "accept_get_urls": ""}
     for page in flow._service.pages(f"{flow._path}/segments", query):
         for item in page:

@@ -10,16 +10,9 @@ from typing import Any
 
 from framewell import Flow, TimeRange
 from framewell.media import _tags
-from framewell.media.containers.codecs import Container
 from framewell.media.containers.header import packet_of
 from framewell.media.containers.pyav import open_input
-from framewell.media.containers.subtitles import SUBTITLE_CODECS, template_muxer
-
-
-def holds_subtitles(container: Container, flow: Flow) -> bool:
-    return _tags.TEMPLATE in flow.tags and flow.tags.get(_tags.CODEC) in SUBTITLE_CODECS.get(
-        container.muxer, ()
-    )
+from framewell.media.containers.subtitles import template_muxer
 
 
 class SubtitleTrack:

@@ -1,7 +1,6 @@
-"""One track of an export: stored frames become a muxer's packets."""
+"""One track of an export that FFmpeg writes: stored frames become its packets."""
 
 import io
-import json
 import math
 import struct
 from collections import deque
@@ -13,28 +12,27 @@ from typing import Any
 
 import av
 
-from framewell import Frame, FrameNotFound, TimeRange
+from framewell import Frame, TimeRange
 from framewell.media import _tags
 from framewell.media._stored_headers import header_changes
 from framewell.media.containers import bitstream
 from framewell.media.containers.codecs import Container, suffixes_for
-from framewell.media.containers.edit_lists import Edit, Run
+from framewell.media.containers.description import describe_header
 from framewell.media.containers.header import Stream, copy_stream, open_mp4, packet_of, set_side_data
 from framewell.media.containers.mp3 import MOST_HIDDEN
-from framewell.media.containers.orientation import Orientation
 from framewell.media.containers.pcm import is_plain_samples
 from framewell.media.containers.picture_headers import picture_reader
 from framewell.media.containers.pyav import fraction, time_base
 from framewell.media.containers.segment import Sample, segment_head
-from framewell.media.export.excerpt import Excerpt
-from framewell.media.export.pacing import paced
-from framewell.media.export.pcm import gapless_pcm
+from framewell.media.export.flow_track import FlowTrack
 from framewell.media.export.wrapped_pcm import WrappedPcm
-from framewell.model.buffers import Chunk
+from framewell.media.muxing.excerpt import AUDIO_PRE_ROLL, Excerpt
+from framewell.media.muxing.metadata import track_metadata
+from framewell.media.muxing.pacing import paced
+from framewell.media.muxing.pcm import gapless_pcm
+from framewell.media.muxing.samples import deleted_meanwhile, has_new_parameters
+from framewell.media.muxing.track import stretch
 from framewell.model.time import SECOND, format_ns
-
-_AUDIO_PRE_ROLL = SECOND // 10
-"""An audio decoder needs some sound from before, or it starts with a click. Opus asks for 80 ms."""
 
 
 def _nearest(value: Fraction) -> int:
@@ -42,30 +40,27 @@ def _nearest(value: Fraction) -> int:
 
 
 class OutputTrack:
-    def __init__(self, excerpt: Excerpt, container: Container, stack: ExitStack) -> None:
+    def __init__(self, excerpt: Excerpt[FlowTrack], container: Container, stack: ExitStack) -> None:
         self.excerpt, self._container = excerpt, container
-        flow = excerpt.flow
+        flow = excerpt.track.flow
         self._video, self._pcm = excerpt.kind == "video", is_plain_samples(excerpt.codec)
-        lead = 0 if self._video or self._pcm else _AUDIO_PRE_ROLL
-        stretch = TimeRange.from_ns(
-            None if lead and excerpt.at_source_start else excerpt.start - lead, excerpt.end
+        frames = stack.enter_context(
+            flow.read(stretch(excerpt.read_from, excerpt.end), decodable=self._video)
         )
-        frames = stack.enter_context(flow.read(stretch, decodable=self._video))
         self._changes = deque(header_changes(flow, TimeRange.from_ns(excerpt.start, excerpt.end)))
         first = next(frames, None)
         if first is None or not self._changes:
-            raise FrameNotFound(f"The frames of flow {flow.id} in {stretch} were deleted during the export.")
+            raise deleted_meanwhile(excerpt)
         self._frames = chain([first], frames)
         self.first_ns = first.timestamp.ns
-        self.header = self._changes.popleft()[1]
+        header = self._changes.popleft()[1]
+        self._stored = describe_header(header)
         # Open the header with a frame after it: some muxers need parameters that only a frame holds.
         sample = Sample(0, 0, 1, True, False, first.data)
-        file: Any = stack.enter_context(open_mp4(segment_head(self.header, [sample], 0, 1) + first.data))
+        file: Any = stack.enter_context(open_mp4(segment_head(header, [sample], 0, 1) + first.data))
         self._template: Stream = file.streams[0]
         self._prefixes = self._parameter_changes()
-        self.timescale: int = self._template.time_base.denominator
         self.pixel_ratio = fraction(self._template.sample_aspect_ratio) if self._video else None
-        self._runs: list[Run] = []
         self._wrapper: WrappedPcm | None = None
         self.shown = 0
         self._starts_gradually = self._video and first.discard and self._is_gradual(sample)
@@ -73,35 +68,12 @@ class OutputTrack:
         """Those at each end of an MP3 file."""
 
     def _parameter_changes(self) -> deque[tuple[int, bytes]]:
-        """H.264 and HEVC can carry new parameters in a packet. Other codecs must keep theirs."""
-        codec, ours = self.excerpt.codec, self._template.codec_context.extradata
-        prefixes: deque[tuple[int, bytes]] = deque()
-        with open_mp4(self.header) as template:
-            current = _parameters(template.streams[0], codec)
-        for at, header in self._changes:
-            if self._video and Orientation.of_header(header) != Orientation.of_header(self.header):
-                raise self._cannot_change("orientation", at)
-            with open_mp4(header) as template:
-                theirs = _parameters(template.streams[0], codec)
-            if theirs == current:
-                continue
-            current = theirs
-            if (
-                codec in ("h264", "hevc")
-                and len({bitstream.length_size(codec, r) for r in (ours, theirs[0])}) == 1
-            ):
-                prefixes.append((at, bitstream.parameter_sets(codec, theirs[0])))
-            else:
-                raise self._cannot_change(f"{codec} parameters", at)
-        if prefixes:  # repeat the first parameters too, or a player that seeks back keeps the later ones
-            prefixes.appendleft((self.excerpt.start, bitstream.parameter_sets(codec, ours)))
-        return prefixes
-
-    def _cannot_change(self, what: str, at: int) -> ValueError:
-        return ValueError(
-            f"Flow {self.excerpt.flow.id} changes its {what} at {format_ns(at)}, and one file cannot. "
-            f"Export the parts: --timerange '_{format_ns(at)})' and '[{format_ns(at)}_'."
-        )
+        """Each time from which keyframes carry the parameter sets of another decoder configuration."""
+        changes = [(at, describe_header(header)) for at, header in self._changes]
+        if not [at for at, later in changes if has_new_parameters(self.excerpt, self._stored, later, at)]:
+            return deque()
+        # Repeat the first parameters too, or a player that seeks back keeps the later ones.
+        return deque((at, each.config) for at, each in [(self.excerpt.start, self._stored), *changes])
 
     def add_to(self, output: Any, rate: Fraction | None) -> Stream:
         """Add this track's stream to `output`.
@@ -125,10 +97,8 @@ class OutputTrack:
         return self._described(stream)
 
     def _described(self, stream: Stream) -> Stream:
-        tags = self.excerpt.flow.tags
-        stream.metadata.update(json.loads(tags.get(_tags.TRACK_METADATA, "{}")))
-        if "language" in tags:
-            stream.metadata["language"] = tags["language"]
+        tags = self.excerpt.tags
+        stream.metadata.update(track_metadata(tags))
         stream.disposition = int(tags.get(_tags.DISPOSITION, 0))
         return stream
 
@@ -144,45 +114,22 @@ class OutputTrack:
         def ticks(ns: int) -> int:
             return int((2 * (ns - anchor) * top + bottom) // (2 * bottom) + offset)
 
-        low, high = max(ticks(self.excerpt.start), 0), ticks(self.excerpt.end)
         frames = (
-            self._pcm_frames(origin)
-            if self._pcm
-            else self._video_frames()
-            if self._video
-            else self._paced_frames()
+            self._pcm_frames(origin) if self._pcm else self._video_frames() if self._video else self._sound()
         )
-        joins = self._container.has_edit_list and self._video
-        shift, last_dts, latest = 0, None, 0
-        for frame, padding in frames:
+        last_dts = None
+        for frame in frames:
             pts, dts = ticks(frame.pts), ticks(frame.dts)
             end = max(ticks(frame.pts + frame.duration), pts + 1)
-            if last_dts is None:
-                self._runs.append(Run(-dts))
-                first_dts = latest = dts
-            elif joins and frame.keyframe and (dts + shift <= last_dts or pts + shift < latest):
-                # At a join, the hidden frames before a cut would overlap earlier ones. Shift them later;
-                # the edit list moves the shown frames back.
-                shift = latest - dts
-                self._runs.append(Run(shift - first_dts))
-            if frame.discard:
-                self._runs[-1].hidden.append(pts)
-            elif end > low:
-                self._runs[-1].starts.append(max(pts, low))
-                self._runs[-1].ends.append(min(end, high))
             packet = packet_of(frame.data)
-            last_dts = dts + shift if last_dts is None else max(dts + shift, last_dts + 1)
-            latest = max(latest, end + shift)
+            last_dts = dts if last_dts is None else max(dts, last_dts + 1)
             packet.stream, packet.time_base, packet.is_keyframe = self._stream, tick, frame.keyframe
-            packet.pts, packet.dts, packet.duration = max(pts + shift, last_dts), last_dts, end - pts
-            if padding:
+            packet.pts, packet.dts, packet.duration = max(pts, last_dts), last_dts, end - pts
+            if padding := self._padding(frame):
                 set_side_data(packet, "skip_samples", struct.pack("<IIH", 0, padding, 0))
             yield from self._wrapper.wrapped(frame.dts, packet) if self._wrapper else [(frame.dts, packet)]
 
-    def edits(self) -> list[Edit]:
-        return [edit for run in self._runs for edit in run.edits()]
-
-    def _video_frames(self) -> Iterator[tuple[Sample, int]]:
+    def _video_frames(self) -> Iterator[Sample]:
         prefix, key, latest = b"", None, self.first_ns
         group: list[Sample] = []
         for frame in self._frames:
@@ -191,13 +138,13 @@ class OutputTrack:
                 sample.keyframe = False  # or a player would start here, and skip the hidden frames it needs
             # A player leaves out by itself the pictures that intra refresh has only begun to draw.
             undrawn = not self.shown and self.excerpt.at_source_start and self._starts_gradually
-            if sample.discard and not self._container.has_edit_list and not undrawn:
+            if sample.discard and not undrawn:
                 if key is not None and sample.pts < key and not sample.keyframe:
                     continue  # an open GOP's leading picture, which nothing after it needs
                 raise self._cannot_hide(latest)
             if sample.keyframe:
                 key = sample.pts
-                yield from ((held, 0) for held in group)
+                yield from group
                 group = []
             group.append(sample)
             if sample.discard:
@@ -206,8 +153,8 @@ class OutputTrack:
             while self._prefixes and self._prefixes[0][0] <= sample.pts:
                 prefix = self._prefixes.popleft()[1]
             if prefix and group[0].keyframe:
-                group[0].data = _with_prefix(self.excerpt.codec, prefix, group[0].data, self._template)
-            yield from ((held, 0) for held in group)
+                group[0].data = bitstream.with_parameter_sets(self.excerpt.codec, prefix, group[0].data)
+            yield from group
             group = []
 
     def _is_gradual(self, sample: Sample) -> bool:
@@ -222,34 +169,24 @@ class OutputTrack:
             f"container cannot hide them. Export to {able or '.mov'}, or cut at keyframes."
         )
 
-    def _paced_frames(self) -> Iterator[tuple[Sample, int]]:
+    def _sound(self) -> Iterator[Sample]:
         frames = self._audio_frames()
-        return paced(frames, self.excerpt, self._template) if self.excerpt.is_joined else frames
+        return paced(frames, self.excerpt, self._stored) if self.excerpt.is_joined else frames
 
-    def _audio_frames(self) -> Iterator[tuple[Sample, int]]:
-        """Each with the number of samples at its end that are padding."""
-        excerpt, hides = self.excerpt, self._container.has_edit_list
-        trailing: list[Sample] = []
-        for frame in self._frames:
-            sample = _sample(frame)
+    def _audio_frames(self) -> Iterator[Sample]:
+        start = self.excerpt.start
+        for sample in map(_sample, self._frames):
             end = sample.pts + sample.duration
             if self._container.muxer == "mp3":
                 if self._keeps_for_mp3(sample):
-                    yield sample, 0
-                continue
-            if end <= excerpt.start:
-                # Without an edit list only the source's own priming is kept, as FFmpeg would keep it.
-                if not hides and not (sample.discard and end >= excerpt.start - _AUDIO_PRE_ROLL):
-                    continue
-            elif sample.discard:
-                # Kept only at the very end. Between joined parts it would need an edit that players ignore.
-                trailing.append(sample)
-                continue
-            trailing.clear()
-            self.shown += end > excerpt.start and not sample.discard
-            padded = end >= excerpt.end and self._container.is_matroska
-            yield sample, self._padding(sample) if padded and excerpt.codec == "opus" else 0
-        yield from ((sample, 0) for sample in trailing if hides)
+                    yield sample
+            elif end <= start:
+                # With no edit list, only the source's own priming is kept, as FFmpeg would keep it.
+                if sample.discard and end >= start - AUDIO_PRE_ROLL:
+                    yield sample
+            elif not sample.discard:
+                self.shown += 1
+                yield sample
 
     def _keeps_for_mp3(self, sample: Sample) -> bool:
         """It also counts the samples to hide. A frame draws on the bits of those before it."""
@@ -264,36 +201,24 @@ class OutputTrack:
         return True
 
     def _padding(self, sample: Sample) -> int:
+        """How many samples at its end Matroska is to hide."""
+        is_last = sample.pts + sample.duration >= self.excerpt.end
+        if not (is_last and self._container.is_matroska and self.excerpt.codec == "opus"):
+            return 0
         decoder = self._template.codec_context
         decoder.options = {"flags2": "+skip_manual"}
         whole = sum(sound.samples for sound in decoder.decode(packet_of(sample.data)))
         return int(max(whole - round((self.excerpt.end - sample.pts) * decoder.sample_rate / SECOND), 0))
 
-    def _pcm_frames(self, origin: int) -> Iterator[tuple[Sample, int]]:
-        context = self._template.codec_context
-        start = origin if self._container.muxer in ("mxf", "wav") else self.excerpt.start
-        for sample in gapless_pcm(self._frames, self.excerpt, start, context.sample_rate, context.channels):
+    def _pcm_frames(self, origin: int) -> Iterator[Sample]:
+        context, frames = self._template.codec_context, map(_sample, self._frames)
+        start = origin if self._container.muxer == "mxf" else self.excerpt.start
+        for sample in gapless_pcm(frames, self.excerpt, start, context.sample_rate, context.channels):
             self.shown += 1
-            yield sample, 0
+            yield sample
 
 
 def _sample(frame: Frame) -> Sample:
     pts = frame.timestamp.ns
     dts = pts if frame.dts is None else frame.dts.ns
     return Sample(pts, dts, frame.duration.ns, frame.keyframe, frame.discard, frame.data)
-
-
-def _parameters(stream: Stream, codec: str) -> tuple[Any, ...]:
-    context = stream.codec_context
-    if stream.type == "audio":
-        return context.extradata, context.sample_rate, context.channels
-    # The others repeat their parameters at each keyframe.
-    return (None if codec in ("av1", "vp9", "mpeg2video", "prores", "dnxhd") else context.extradata,)
-
-
-def _with_prefix(codec: str, prefix: bytes, data: Chunk, template: Stream) -> bytes:
-    """Parameter sets go first in a frame, but after its access unit delimiter."""
-    size = bitstream.length_size(codec, template.codec_context.extradata)
-    delimited = data[size] & 31 == 9 if codec == "h264" else data[size] >> 1 & 63 == 35
-    at = size + int.from_bytes(data[:size]) if delimited else 0
-    return b"".join((data[:at], prefix, data[at:]))

@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from framewell import Flow, FramewellError
+from framewell.media import _tags
 
-_RECORDER, _QUESTION = "framewell_recorder", "framewell_recorder_asked"
+_RECORDER, _QUESTION = _tags.RECORDER, "framewell_recorder_asked"
 LOOK_SECONDS = 2.0
 _ASKS, _ASK_SECONDS = 20, 0.3
 """Counted, not timed: while the service is away, the recorder cannot answer."""

@@ -1,0 +1,222 @@
+"""A range as file.mp4, file.mov or file.wav."""
+
+import random
+import subprocess
+
+import httpx
+import numpy
+import pytest
+
+from framewell import Client, TimeRange
+from framewell.media._stored_headers import headers
+from framewell.media.containers.boxes import boxes
+from framewell.media.containers.description import describe_header
+from framewell.media.export import export_media
+from framewell.media.export.movie import open_movie
+from framewell.media.ingest import ingest_media
+from framewell.media.muxing.wav import wave_header
+from framewell.writing import upload
+from framewell_service.files import tables
+from framewell_service.services import open_offline
+from framewell_service.settings import Settings
+from framewell_service.timeline.decoding import decode_order
+from tests.files.conftest import frames, url_of
+from tests.media.clips import ffmpeg, hashes, probe, sound
+from tests.servers import require
+
+
+def gstreamer(*pipeline):
+    command = [require("gst-launch-1.0", "install gstreamer1.0-tools"), "-q", *" ".join(pipeline).split()]
+    return subprocess.run(command, capture_output=True, check=True, timeout=120).stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "suffix", "timerange"),
+    [
+        ("long.mp4", ".mp4", frames(37, 270)),
+        ("long-open.mp4", ".mp4", frames(49, 248)),
+        ("prores.mov", ".mov", frames(10, 60)),
+        ("sound.wav", ".wav", TimeRange.parse("[0:123456789_2:500000000)")),
+    ],
+)
+def test_the_file_is_the_export_and_any_range_of_it_is_its_bytes(
+    name, suffix, timerange, ingested, http, tmp_path
+):
+    flow = ingested(name)
+    export_media(flow, tmp_path / f"out{suffix}", timerange=timerange)
+    whole, url = (tmp_path / f"out{suffix}").read_bytes(), url_of(flow, f"file{suffix}", timerange)
+    reply, head = http.get(url), http.head(url)
+    assert reply.content == whole
+    assert (head.headers["content-length"], head.headers["etag"]) == (str(len(whole)), reply.headers["etag"])
+    assert http.get(url, headers={"if-none-match": reply.headers["etag"]}).status_code == 304
+    assert http.get(url, headers={"range": f"bytes={len(whole)}-"}).status_code == 416
+    movie, chance = open_movie(flow, suffix, timerange), random.Random(1)
+    for _ in range(12):
+        start = chance.randrange(len(whole))
+        end = min(start + chance.choice((1, 3000, 200_000)), len(whole))
+        part = http.get(url, headers={"range": f"bytes={start}-{end - 1}"})
+        assert (part.status_code, part.content) == (206, whole[start:end])
+        assert b"".join(movie.read(start, end)) == whole[start:end]
+
+
+@pytest.mark.parametrize("name", ["long.mp4", "long-open.mp4"])
+def test_ffmpeg_and_gstreamer_show_exactly_the_range_and_ffmpeg_seeks(name, ingested, source, http):
+    flow, expected = ingested(name), hashes(source(name))[0]
+    url = url_of(flow, "file.mp4", frames(49, 262))
+    assert [each.kind for each in boxes(http.get(url).content)] == [b"ftyp", b"moov", b"mdat"]
+    assert hashes(url)[0] == expected[49:262]
+    assert hashes(url, "-ss", 6)[0] == expected[199:262]
+    # GStreamer stops at a keyframe that is nearer to the end than the hidden start is long. Here none is.
+    url = url_of(flow, "file.mp4", frames(37, 270))
+    shown = gstreamer(f"souphttpsrc location={url} ! qtdemux ! avdec_h264 ! fdsink sync=false")
+    trim = "-vf", "trim=start_frame=37:end_frame=270", "-fps_mode", "passthrough"
+    assert shown == ffmpeg("-i", source(name), *trim, "-f", "rawvideo", "-")
+
+
+def test_every_store_serves_the_same_file(any_service, source):
+    with Client(any_service.url) as client:
+        flow = ingest_media(client, source("long.mp4"), label="every store").flow
+        url = url_of(flow, "file.mp4")
+        assert hashes(url) == hashes(source("long.mp4"))
+        movie = open_movie(flow, ".mp4")
+        assert b"".join(movie.read(0, movie.size)) == httpx.get(url).content
+
+
+@pytest.mark.parametrize("name", ["long.mp4", "long-open.mp4"])
+async def test_whole_tables_are_listed_as_they_are_frame_by_frame(name, ingested, service, monkeypatch):
+    """Clips, holes and joins put cuts among the whole segments."""
+    monkeypatch.setattr(tables, "_SEGMENTS_AT_ONCE", 3)
+    monkeypatch.setattr(tables, "_TABLE_ROWS", 80)
+    track, chance = ingested(name).tracks()[0], random.Random(2)
+    edited = track.clip(frames(7, 300))
+    edited.append(track, frames(48, 260))
+    edited.append(track)
+    edited.delete(frames(620, 633))
+    async with open_offline(Settings(store=service.store.url), may_write=False) as services:
+        timeline = (await services.flows.open(edited.id)).timeline
+        for first, stop in [(0, 900), *(sorted(chance.sample(range(820), 2)) for _ in range(40))]:
+            bounds = frames(first, stop).bounds_ns()
+            for decodable, slow in (
+                (True, decode_order(timeline, *bounds)),
+                (False, timeline.frames(*bounds)),
+            ):
+                expected = tables.as_table([frame async for some in slow for frame in some]).rows
+                listed = [
+                    table.rows async for table in tables.frame_tables(timeline, *bounds, decodable=decodable)
+                ]
+                columns = ["pts", "dts", "duration", "offset", "crc", "flags"]
+                found = numpy.concatenate(listed)[columns].tolist() if listed else []
+                assert found == expected[columns].tolist(), (first, stop, decodable)
+
+
+@pytest.mark.parametrize("states_crcs", [True, False], ids=["now", "stored by release 0.1"])
+def test_a_join_of_unlike_encodings_plays_through(states_crcs, ingested, source, http, monkeypatch, tmp_path):
+    if not states_crcs:
+        monkeypatch.setattr(upload, "stated_crc", lambda _: None)
+    first, second = ingested("h264.mp4"), ingested("other.mp4")
+    joined = first.clip()
+    joined.append(second)
+    assert (
+        hashes(url_of(joined, "file.mp4"))[0]
+        == hashes(source("h264.mp4"))[0] + hashes(source("other.mp4"))[0]
+    )
+    export_media(joined, tmp_path / "out.mp4")
+    assert http.get(url_of(joined, "file.mp4")).content == (tmp_path / "out.mp4").read_bytes()
+
+
+def test_the_etag_follows_the_frames_of_the_range_alone(ingested, http):
+    flow = ingested("long.mp4")
+    url = url_of(flow, "file.mp4", frames(100, 200))
+    before = http.get(url)
+    flow.delete(frames(250, 300))
+    flow.set_tag("note", "anything")
+    assert http.head(url).headers["etag"] == before.headers["etag"]
+    flow.delete(frames(150, 175))
+    after = http.get(url, headers={"range": "bytes=100-", "if-range": before.headers["etag"]})
+    assert (after.status_code, len(hashes(url)[0])) == (200, 75)
+    assert after.headers["etag"] != before.headers["etag"]
+    flow.undo()
+    assert http.get(url).content == before.content
+
+
+def test_a_gap_too_long_for_a_sample_table_keeps_its_length(ingested, client):
+    track = ingested("h264.ts").tracks()[0]
+    both = track.clip()
+    client.request(
+        "POST", f"/flows/{both.id}/references", json={"flow_id": track.id, "ts_offset": "100000:0"}
+    )
+    url = url_of(both, "file.mp4")
+    assert len(hashes(url)[0]) == 180
+    assert float(probe(url, "format=duration")["format"]["duration"]) == pytest.approx(100_003, abs=0.01)
+
+
+def test_a_damaged_frame_is_never_served(start_service, source):
+    service = start_service()
+    with Client(service.url) as client:
+        flow = ingest_media(client, source("prores.mov")).flow
+        info = flow.tracks()[0].lookup(["0:0"])[0]
+        [path] = service.directory.rglob(f"*{info.object_id}")
+        data = bytearray(path.read_bytes())
+        data[info.offset + 50] ^= 1
+        path.write_bytes(data)
+        reply = httpx.get(url_of(flow, "file.mov", frames(0, 1)))
+    assert (reply.status_code, reply.json()["type"]) == (500, "Damaged")
+
+
+def test_refusals_name_the_cure(ingested, client, http):
+    def refusal(flow, name, timerange=None):
+        reply = http.get(url_of(flow, name, timerange))
+        return f"{reply.status_code} {reply.json()['summary']}"
+
+    prores, two = ingested("prores.mov"), ingested("two-sounds.mp4")
+    assert refusal(prores, "file.mp4").startswith("400 A .mp4 file cannot hold prores or pcm_s24le")
+    assert "Ask for file.mov" in refusal(prores, "file.wav")
+    assert "Ask for file.mp4" in refusal(ingested("vp9.webm"), "file.mov")
+    assert "Ask for file.mov" in refusal(prores, "hls/index.m3u8")
+    for name in ("file.mp4", "hls/index.m3u8"):
+        for timerange in ("[90:0_", "()"):
+            assert refusal(two, name, timerange).startswith(f"404 Flow {two.id} has no frames in")
+        assert "not video or audio from `framewell ingest`" in refusal(client.create_flow(), name)
+        assert refusal(two, name, "soon").startswith("400 timerange")
+    turned = ingested("h264.mp4").tracks()[0].clip()
+    turned.append(ingested("turned.mp4").tracks()[0])
+    assert "Ask for the timeranges _3:3000000) and [3:3000000_" in refusal(turned, "file.mp4")
+
+
+def test_a_range_past_the_limit_is_refused_and_a_shorter_one_is_not(start_service, source):
+    service = start_service(env={"FRAMEWELL_MAX_FILE_FRAMES": 500})
+    with Client(service.url) as client:
+        flow = ingest_media(client, source("long.mp4")).flow
+        for name in ("file.mp4", "hls/index.m3u8"):
+            reply = httpx.get(url_of(flow, name))
+            assert reply.status_code == 400
+            assert "500 frames" in reply.text
+            assert "shorter timerange" in reply.text
+            assert httpx.get(url_of(flow, name, frames(0, 100))).status_code == 200
+
+
+def test_export_writes_the_same_file_to_a_pipe(ingested, source, framewell, http):
+    flow, wave = ingested("prores.mov"), ingested("sound.wav")
+    piped = framewell("export", flow.id, "-", "--timerange", frames(5, 9)).stdout_bytes
+    assert piped == http.get(url_of(flow, "file.mov", frames(5, 9))).content
+    assert framewell("export", wave.id, "-").stdout_bytes[:4] == b"RIFF"
+    assert framewell("export", wave.id, "-", "--container", "mov").stdout_bytes[4:12] == b"ftypqt  "
+    assert framewell("export", flow.id, "-", "--original").stdout_bytes == source("prores.mov").read_bytes()
+    assert "cannot hold prores" in framewell.fails("export", flow.id, "-", "--container", "mp4")
+    assert "for a range sent to a pipe" in framewell.fails("export", flow.id, "a.mov", "--container", "mp4")
+
+
+def test_a_wav_file_keeps_its_speakers_and_becomes_rf64_past_4_gib(ingested, source, tmp_path):
+    flow = ingested("surround.wav")
+    entries = "stream=codec_name,sample_rate,channel_layout,duration_ts"
+    assert probe(url_of(flow, "file.wav"), entries) == probe(source("surround.wav"), entries)
+    assert sound(url_of(flow, "file.wav")) == sound(source("surround.wav"))
+    [header], size = headers(flow, flow.lookup(["0:0"])), 18 * 300_000_000
+    with (tmp_path / "long.wav").open("wb") as sparse:
+        sparse.truncate(sparse.write(wave_header("pcm_s24le", describe_header(header), size, {})) + size)
+    assert probe(tmp_path / "long.wav", entries)["streams"][0]["duration_ts"] == 300_000_000
+
+
+def test_mpeg2_in_quicktime_has_the_tag_that_editors_know(ingested):
+    [video] = probe(url_of(ingested("xdcam.mxf"), "file.mov"), "stream=codec_tag_string")["streams"][:1]
+    assert video["codec_tag_string"] == "xd5c"
