@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -13,14 +14,14 @@ from tqdm import tqdm
 
 from framewell.model.moments import LONGEST_GRACE, local_text
 from framewell.model.words import counted
-from framewell_service.commands.offline import on_store, store_option
-from framewell_service.commands.surveying import redis_option
+from framewell_service.commands.offline import redis_if_given, redis_option, run_offline, store_option
 from framewell_service.errors import StoreFull, store_is_copy
 
 if TYPE_CHECKING:
     from framewell_service.index.connection import Connection
     from framewell_service.maintenance.gc import Report
     from framewell_service.services import Services
+    from framewell_service.settings import Settings
 
 
 @click.command()
@@ -46,70 +47,70 @@ def gc(
     if grace is not None and math.isnan(grace):
         raise click.BadParameter("Give a number of seconds.", param_hint="--grace")
 
-    async def retain(services: Services, witness: Connection | None) -> None:
-        from framewell_service.maintenance.retention import apply_retention
+    async def run(settings: Settings) -> None:
+        from framewell_service.maintenance.gc_hold import check_not_held, lift_hold
         from framewell_service.services import open_offline
 
-        # Retention is a writer like any other, and must not fill the place of a lost entry either.
-        async with open_offline(services.settings, may_write=not dry_run, redis=witness) as writing:
-            expired = await apply_retention(writing.flows, dry_run=dry_run)
-        if expired.flows_deleted or expired.flows_cut:
-            click.echo(
-                f"Retention {'would delete' if dry_run else 'deleted'} "
-                f"{counted(expired.flows_deleted, 'flow')}, "
-                f"and the old frames of {expired.flows_cut:,}."
-            )
-            if not dry_run:
-                click.echo(_how_long_to_undo(services.settings.gc_grace if grace is None else grace))
+        seconds = settings.gc_grace if grace is None else grace
+        async with (
+            redis_if_given(redis) as witness,
+            open_offline(settings, may_write=not dry_run) as services,
+        ):
+            if services.root.is_copy:
+                raise click.ClickException(f"{store_is_copy()} It gets the deletions of the original's gc.")
+            await _describe_mirror(services, seconds)
+            if not confirm_repair:
+                await check_not_held(services.store)
+            elif not dry_run:
+                await lift_hold(services.store)
+            retain = partial(_retain, settings, witness, seconds, dry_run)
+            collect = partial(_collect, services, witness, seconds, dry_run, despite_hold=confirm_repair)
+            try:
+                await retain()
+            except StoreFull:
+                # A deletion needs room for its log entry, and collecting may make some.
+                await collect()
+                await retain()
+            if skipped := (await collect()).skipped:
+                raise click.ClickException(
+                    f"gc skipped {counted(len(skipped), 'log')}, and kept all that might be needed there."
+                )
 
-    async def collect(services: Services, witness: Connection | None) -> Report:
-        from framewell_service.maintenance.gc import Collector
+    run_offline(store, run, "gc stopped, and deleted nothing that it was unsure of.")
 
-        seconds = services.settings.gc_grace if grace is None else grace
-        with tqdm(unit_scale=True, dynamic_ncols=True, disable=None, delay=0.3, leave=False) as bar:
 
-            def begin_stage(unit: str, total: int | None) -> Callable[[int], object]:
-                bar.unit, bar.total = f" {unit}", total
-                bar.reset()
-                return bar.update
+async def _retain(settings: Settings, redis: Connection | None, grace: float, dry_run: bool) -> None:
+    from framewell_service.maintenance.retention import apply_retention
+    from framewell_service.services import open_offline
 
-            collector = Collector(services, seconds, redis=witness, dry_run=dry_run, progress=begin_stage)
-            report = await collector.run(despite_hold=confirm_repair)
-        _describe(report, dry_run)
-        return report
+    # Retention is a writer like any other. It needs Redis, or it could fill the place of a lost entry.
+    async with open_offline(settings, may_write=not dry_run, redis=redis) as services:
+        expired = await apply_retention(services.flows, dry_run=dry_run)
+    if expired.flows_deleted or expired.flows_cut:
+        click.echo(
+            f"Retention {'would delete' if dry_run else 'deleted'} {counted(expired.flows_deleted, 'flow')}, "
+            f"and the old frames of {expired.flows_cut:,}."
+        )
+        if not dry_run:
+            click.echo(_how_long_to_undo(grace))
 
-    async def both(services: Services, witness: Connection | None) -> None:
-        from framewell_service.maintenance.gc_hold import check_not_held, lift_hold
 
-        if services.root.is_copy:
-            raise click.ClickException(f"{store_is_copy()} It gets the deletions of the original's gc.")
-        await _describe_mirror(services, services.settings.gc_grace if grace is None else grace)
-        if not confirm_repair:
-            await check_not_held(services.store)
-        elif not dry_run:
-            await lift_hold(services.store)
-        try:
-            await retain(services, witness)
-        except StoreFull:
-            # A deletion needs room for its log entry, and collecting may make some.
-            await collect(services, witness)
-            await retain(services, witness)
-        if skipped := (await collect(services, witness)).skipped:
-            raise click.ClickException(
-                f"gc skipped {counted(len(skipped), 'log')}, and kept all that might be needed there."
-            )
+async def _collect(
+    services: Services, redis: Connection | None, grace: float, dry_run: bool, *, despite_hold: bool
+) -> Report:
+    from framewell_service.maintenance.gc import Collector
 
-    async def run(services: Services) -> None:
-        from framewell_service.index.connection import connect
+    with tqdm(unit_scale=True, dynamic_ncols=True, disable=None, delay=0.3, leave=False) as bar:
 
-        witness = None if redis is None else await connect(redis)
-        try:
-            await both(services, witness)
-        finally:
-            if witness:
-                await witness.close()
+        def begin_stage(unit: str, total: int | None) -> Callable[[int], object]:
+            bar.unit, bar.total = f" {unit}", total
+            bar.reset()
+            return bar.update
 
-    on_store(store, run, "gc stopped, and deleted nothing that it was unsure of.", may_write=not dry_run)
+        collector = Collector(services, grace, redis=redis, dry_run=dry_run, progress=begin_stage)
+        report = await collector.run(despite_hold=despite_hold)
+    _describe(report, dry_run)
+    return report
 
 
 async def _describe_mirror(services: Services, grace: float) -> None:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from framewell.model.words import counted
-from framewell_service.commands.offline import store_option
-from framewell_service.commands.surveying import on_survey, redis_option
+from framewell_service.commands.offline import redis_option, store_option
+from framewell_service.commands.surveying import on_survey
 
 if TYPE_CHECKING:
     from framewell_service.maintenance.damage.survey import Survey
