@@ -4,11 +4,13 @@ import hashlib
 import re
 import secrets
 import time
+from functools import lru_cache
 from typing import NamedTuple
 
 _split_object_name = re.compile(r"([0-9a-f]{16})-([0-9a-f]{9})-[0-9a-f]{16}").fullmatch
 
 
+@lru_cache(1024)
 def spread(name: str) -> str:
     """The key for `name`. The hash in front spreads consecutive names over a bucket's partitions."""
     digest = hashlib.sha256(name.encode()).hexdigest()

@@ -20,6 +20,7 @@ from framewell_service.log.floor import elapsed
 
 _ENTRIES_TO_TELL = 64
 _JUST_SYNCED_SECONDS = 0.1
+_QUIET_SHARE, _MOST_UNASKED_SECONDS = 1 / 16, 1.0
 
 _lag = metrics.get_meter("framewell").create_histogram(
     "framewell.index.lag",
@@ -62,6 +63,8 @@ class Replica:
         self._told = 0
         """The furthest position that Redis is known to have had."""
         self._synced_at = self._vetted_at = -math.inf
+        self._moved_at = elapsed()
+        """When this process last learnt of entries that it had not written itself."""
         self._level = (-math.inf, 0)
         """When the last catch-up began, and the position that it reached."""
         self._probe: tuple[float, int, asyncio.Future[bool | None]] | None = None
@@ -75,6 +78,12 @@ class Replica:
     def loaded(self) -> State | None:
         """The state that is in memory, however old."""
         return self._state
+
+    @property
+    def is_probably_level(self) -> bool:
+        """Whether Redis was asked just now, by the measure of how long the log had been quiet by then."""
+        trusted = min((self._synced_at - self._moved_at) * _QUIET_SHARE, _MOST_UNASKED_SECONDS)
+        return self._state is not None and elapsed() - self._synced_at < trusted
 
     def forget(self) -> None:
         self._state = None
@@ -114,8 +123,10 @@ class Replica:
         probe = asyncio.get_running_loop().create_future()
         self._probe, answer = (elapsed(), tip.position, probe), None
         try:
-            answer = await self.log.ends_at(tip.position)
-            return answer
+            answer = is_level = await self.log.ends_at(tip.position)
+            if not is_level:
+                self._moved_at = elapsed()
+            return is_level
         finally:
             probe.set_result(answer)
 
@@ -209,6 +220,8 @@ class Replica:
         if state and state.root.number < self.log.floors.known.root:
             state = None
         news = await self.tail.read(state.tip.position if state else None)
+        if news.tip > self._witness:
+            self._moved_at = started
         witness = self._witness = max(self._witness, news.tip)
         # A Redis that has forgotten something is no guide to where the log ends.
         if news.tip.position < told or (state is None and news.root is None):

@@ -127,6 +127,11 @@ class State(Reader):
         return [list(map(split, rows)) for rows in await self.select(queries)]
 
     async def select(self, queries: Sequence[Query]) -> list[list[bytes]]:
+        pages = PagesAtHand(self.layout.cache)
+        if len(queries) <= _SEARCHES_AT_ONCE:
+            found = [searching.select(self.tree, self.tail, pages, query) for query in queries]
+            if not pages.lacking:
+                return found
         return await self._search([partial(searching.select, query=query) for query in queries])
 
     async def locate(self, offsets: Sequence[int]) -> list[tuple[bytes, int]]:

@@ -50,6 +50,23 @@ class Table:
                 return answer
         return await query(view)
 
+    async def look_up(self, query: Callable[[View], Awaitable[T]]) -> T:
+        """`read`, for a query that fails if what it wants is absent. On a quiet log it spares Redis.
+
+        A failure is asked again with Redis, which is the witness if the store has lost the newest entries.
+        """
+        if self._replica.is_probably_level:
+            view = View(self._replica, asks_redis=False)
+            try:
+                answer = await query(view)
+            except Unavailable:
+                raise
+            except ServiceError:
+                pass
+            else:
+                return answer if await view.confirm() else await query(view)
+        return await self.read(query)
+
     async def view(self) -> View:
         view = View(self._replica)
         await view.confirm()

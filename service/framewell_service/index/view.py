@@ -1,6 +1,7 @@
 """Reads that miss no acknowledged write."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -27,8 +28,9 @@ class View(Reader):
     earlier views it stops, and from then on reads the past.
     """
 
-    def __init__(self, replica: Replica, at_least: int | None = None) -> None:
+    def __init__(self, replica: Replica, at_least: int | None = None, *, asks_redis: bool = True) -> None:
         self._replica = replica
+        self._asks_redis = asks_redis
         self._made = elapsed()
         self._at_least = at_least
         self._oldest: Tip | None = None
@@ -54,16 +56,17 @@ class View(Reader):
         for _ in range(4):
             if self._past:
                 return await _in_the_past(search(self._past))
-            state = await self._replica.state(max(self._made, elapsed() - _NEWS_SECONDS))
+            since = max(self._made, elapsed() - _NEWS_SECONDS) if self._asks_redis else -math.inf
+            state = await self._replica.state(since)
             tip = state.tip
             if tip.position >= (self._at_least or 0):
                 with suppress(BelowFloor):
                     if self.steady_at is None:
                         self.steady_at = tip.position
-                    since, found = self.steady_at, await search(state)
-                    if tip.position > since:
-                        if int(await state.get(SWAPPED) or 0) > since:
-                            self._past = await _in_the_past(load_at(state.layout, since))
+                    steady, found = self.steady_at, await search(state)
+                    if tip.position > steady:
+                        if int(await state.get(SWAPPED) or 0) > steady:
+                            self._past = await _in_the_past(load_at(state.layout, steady))
                             continue
                         self.steady_at = max(self.steady_at or 0, tip.position)
                     self.position = tip.position

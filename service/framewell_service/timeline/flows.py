@@ -72,10 +72,12 @@ class Flows:
         flow_id: str,
         query: Callable[[Flow, list[list[Pair]]], Awaitable[T]],
         along: Sequence[Query] = (),
+        *,
+        is_lookup: bool = False,
     ) -> T:
         """Run `query` without waiting for proof that the index is current, and again if it was not.
 
-        The rows for `along` are fetched in the same round trip as the flow's head.
+        The rows for `along` are fetched in the same round trip as the flow's head. See `Table.look_up`.
         """
 
         async def attempt(view: View) -> T:
@@ -91,7 +93,7 @@ class Flows:
         while True:
             table = self._known.get(flow_id) or await self._find(flow_id)
             try:
-                return await table.read(attempt)
+                return await (table.look_up if is_lookup else table.read)(attempt)
             except _Gone as gone:
                 self._known.pop(flow_id, None)
                 if not gone.deleted:

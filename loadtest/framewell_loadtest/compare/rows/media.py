@@ -29,14 +29,14 @@ def _confirm_and_remove(service: Service, report: dict[str, Any], source: Path, 
     remove_large_files(store)
 
 
-def _ingest_speed(rig: Rig, small: bool) -> Trial:
+def _ingest_speed(words: list[str], rig: Rig, small: bool) -> Trial:
     source = prores(rig, 2_000_000, "320x180") if small else prores(rig, 1_000_000_000, "1920x1080")
     store, copy = rig.folder("store", on_disk=True), rig.folder("copy", on_disk=True) / "copy.mov"
     service, size = rig.serve(store), source.stat().st_size
 
     def ours() -> Measure:
         with Stopwatch(service) as watch:
-            report, peak = ingest(service, source)
+            report, peak = ingest(service, source, *words)
         _confirm_and_remove(service, report, source, store)
         return watch.measure(size / watch.seconds / 1e6, size, f"{peak:.0f} MB resident at most.")
 
@@ -130,14 +130,17 @@ def _picture_steps(width: int | None, rig: Rig, small: bool) -> Trial:
 
 
 ROWS = [
-    Row(
-        "media-ingest",
-        "media",
-        "`framewell ingest` of 1 GB of ProRes, to a folder on disk",
-        "`ffmpeg -c copy`, then `sync`",
-        "MB/s",
-        at_least(0.5),
-        _ingest_speed,
+    *(
+        Row(
+            name,
+            "media",
+            f"`{' '.join(['framewell ingest', *words])}` of 1 GB of ProRes, to a folder on disk",
+            "`ffmpeg -c copy`, then `sync`",
+            "MB/s",
+            at_least(0.5),
+            partial(_ingest_speed, words),
+        )
+        for name, words in (("media-ingest", []), ("media-ingest-frames", ["--no-original"]))
     ),
     *(
         Row(

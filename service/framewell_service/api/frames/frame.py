@@ -90,7 +90,8 @@ async def get_frame(exchange: Exchange, flow_id: str, time: str) -> None:
         if track:
             flow, frame, data = await find(await services.remuxed.open(flow_id, track), [[]])
         else:
-            flow, frame, data = await services.flows.read(flow_id, find, along)
+            is_lookup = match in (None, "exact")
+            flow, frame, data = await services.flows.read(flow_id, find, along, is_lookup=is_lookup)
         etag = b'"%s.%x"' % (frame.object.name.encode(), frame.offset)
         await send_content(exchange, frame, etag, _headers(flow, frame), data)
     finally:
