@@ -53,7 +53,7 @@ osd_crush_chooseleaf_type = 0
 mon_data = {directory}/mon
 public_addr = v2:127.0.0.1:{port}
 [osd]
-osd_data = {directory}/osd
+osd_data = {directory}/osd$id
 osd_objectstore = {objectstore}
 memstore_device_bytes = {size}
 bluestore_block_create = true
@@ -92,7 +92,7 @@ class Ceph(Server):
         libraries = [_LIB, _LIB / "ceph", _TREE / "lib", _TREE / "lib/ceph"]
         libraries.append(_TREE.parent / "lib" / _LIB.name)
         self._daemon_env = {"CEPH_CONF": str(self.conf), "LD_LIBRARY_PATH": ":".join(map(str, libraries))}
-        self._monitor = None
+        self._daemons = []
         self.cluster = None
         """A connected rados.Rados, for looking at what was really stored."""
 
@@ -105,29 +105,44 @@ class Ceph(Server):
                 allowed = [word for capability in capabilities.items() for word in ("--cap", *capability)]
                 self.run("ceph-authtool", self._keyring, "--gen-key", "--name", name, *allowed)
         self.run("ceph-mon", "--mkfs", "-i", "a", "--monmap", monmap)
-        self._monitor = self.spawn("ceph-mon", "-i", "a")
+        self._daemons.append(self.spawn("ceph-mon", "-i", "a"))
         self.cluster = self._rados.Rados(conffile=str(self.conf), conf={"client_mount_timeout": "90"})
         self.cluster.connect()
-        osd = str(uuid.uuid4())
-        self.command(prefix="osd new", uuid=osd)
-        (self.directory / "osd").mkdir()
-        self.run("ceph-osd", "--mkfs", "-i", "0", "--osd-uuid", osd)
-        # `pause()` and `resume()` act on the OSD.
-        self.process = self.spawn("ceph-osd", "-i", "0")
-        self.process.wait_until(lambda: self.command(prefix="osd stat")["num_up_osds"])
+        # `pause()` and `resume()` act on the first OSD.
+        self.process = self._start_osd(0)
         self.cluster.create_pool(self.pool)
         with self.cluster.open_ioctx(self.pool) as pool:
             pool.write_full("ready", b"")
             pool.remove_object("ready")
         return self
 
+    def _start_osd(self, number):
+        osd = str(uuid.uuid4())
+        self.command(prefix="osd new", uuid=osd)
+        (self.directory / f"osd{number}").mkdir()
+        self.run("ceph-osd", "--mkfs", "-i", number, "--osd-uuid", osd)
+        self._daemons.append(process := self.spawn("ceph-osd", "-i", str(number)))
+        process.wait_until(lambda: self.command(prefix="osd stat")["num_up_osds"] > number)
+        return process
+
+    def add_erasure_coded_pool(self, name):
+        """Of two data chunks and one of parity, on two more OSDs."""
+        for number in (1, 2):
+            self._start_osd(number)
+        profile = ["k=2", "m=1", "crush-failure-domain=osd"]
+        self.command(prefix="osd erasure-code-profile set", name=name, profile=profile)
+        self.command(
+            prefix="osd pool create", pool=name, pg_num=1, pool_type="erasure", erasure_code_profile=name
+        )
+        self.cluster.wait_for_latest_osdmap()
+
     def kill(self):
         if self.cluster:
             self.cluster.shutdown()
             self.cluster = None
         super().kill()
-        if self._monitor:
-            self._monitor.kill()
+        for daemon in self._daemons:
+            daemon.kill()
 
     def new_store(self):
         return StoreLocation(f"rados://{self.pool}/test-{secrets.token_hex(6)}", self.env, "rados", self)

@@ -1,11 +1,13 @@
 import asyncio
+import random
 import sys
+from itertools import pairwise
 
 import pytest
 
 from framewell_service.errors import CannotStart, Damaged, NewerFormat, StoreFull, Unavailable
 from framewell_service.settings import MIB
-from framewell_service.store import Missing
+from framewell_service.store import Body, Missing
 from framewell_service.store.stripes import Layout
 from tests.servers import Ceph, StoreLocation
 from tests.store import raw
@@ -89,6 +91,25 @@ async def test_a_full_pool_refuses_writes_and_lets_room_be_made(opened):
         assert raw.leftovers(location) == set()
         assert await store.get("ab/object.0") == b"x" * 5 * MIB
         await store.delete("ab/object.0")
+
+
+async def test_an_erasure_coded_pool_takes_parts_of_any_size_in_any_order(opened):
+    data, cuts = random.Random(1).randbytes(9 * MIB + 5), [0, 1001, 70_000, 4 * MIB + 7, 8 * MIB, 9 * MIB + 5]
+    with Ceph() as cluster:
+        cluster.add_erasure_coded_pool("coded")
+        store = await opened(StoreLocation("rados://coded/test", cluster.env))
+        upload = await store.begin(KEY, len(data), "a/b", exclusive=True)
+        parts = [(n + 1, start, Body(data[start:end])) for n, (start, end) in enumerate(pairwise(cuts))]
+        for part in parts[:2]:
+            await upload.put_part(*part)
+        await asyncio.gather(*(upload.put_part(*part) for part in reversed(parts[2:])))
+        await upload.finish()
+        assert await store.get(KEY) == data
+        for small in (data[:1001], b"mended"):
+            await store.put(KEY, small)
+            assert await store.get(KEY) == small
+        await store.delete(KEY)
+        assert [found async for found in store.list()] == []
 
 
 def test_a_head_has_a_fixed_form_and_a_version():

@@ -62,7 +62,8 @@ class RadosStore(Store):
     signer = None
     traits = Traits(remote=True, stripe=STRIPE)
 
-    def __init__(self, url: str, cluster: Any, pool: Any) -> None:
+    def __init__(self, url: str, cluster: Any, pool: Any, is_erasure_coded: bool) -> None:
+        self._is_erasure_coded = is_erasure_coded
         self._url = url
         self._cluster = cluster
         self._pool = pool
@@ -117,6 +118,17 @@ class RadosStore(Store):
     def _write(self, name: str, offset: int, chunks: Sequence[Bytes]) -> None:
         with rados.WriteOpCtx() as operation:
             operation.write(b"".join(chunks), offset)
+            self._apply(operation, name)
+
+    def _rewrite(self, name: str, offset: int, chunks: Sequence[Bytes]) -> None:
+        """An erasure-coded pool refuses a write into part of an object, unless it is an aligned append."""
+        data, stripe = b"".join(chunks), bytearray()
+        with suppress(rados.ObjectNotFound):
+            stripe += self._pool.read(name, STRIPE)
+        stripe = stripe.ljust(offset, b"\0")
+        stripe[offset : offset + len(data)] = data
+        with rados.WriteOpCtx() as operation:
+            operation.write_full(bytes(stripe))
             self._apply(operation, name)
 
     def _remove(self, name: str) -> None:
@@ -268,12 +280,20 @@ class _StripedUpload:
         self._exclusive = exclusive
         self._layout = layout
         self._head_may_land = False
+        self._rewriting = asyncio.Lock()
 
     async def put_part(self, number: int, offset: int, body: Body) -> None:
         places = tuple(self._layout.locate(offset, body.size))
         cuts = pieces(body.chunks, [size for _, _, size in places])
-        for (name, at, _), chunks in zip(places, cuts, strict=True):
-            await self._store._in_thread(self._store._write, name, at, chunks)
+        store = self._store
+        for (name, at, size), chunks in zip(places, cuts, strict=True):
+            offset += size
+            is_whole_stripe = at == 0 and (size == STRIPE or offset == self._layout.size)
+            if is_whole_stripe or not store._is_erasure_coded:
+                await store._in_thread(store._write, name, at, chunks)
+            else:
+                async with self._rewriting:
+                    await store._in_thread(store._rewrite, name, at, chunks)
 
     async def finish(self) -> Stat:
         self._head_may_land = True
@@ -300,7 +320,7 @@ class _StripedUpload:
             await self._store._remove_stripes(self._layout)
 
 
-def _connect(url: str, pool_name: str, namespace: str) -> tuple[Any, Any]:
+def _connect(url: str, pool_name: str, namespace: str) -> tuple[Any, Any, bool]:
     limits = {
         "client_mount_timeout": str(_CONNECT_SECONDS),
         "rados_mon_op_timeout": str(_CONNECT_SECONDS),
@@ -317,6 +337,7 @@ def _connect(url: str, pool_name: str, namespace: str) -> tuple[Any, Any]:
         cluster.connect()
         pool = cluster.open_ioctx(pool_name)
         pool.set_namespace(namespace)
+        is_erasure_coded = bool(pool.alignment())
     except rados.Error as error:
         if cluster is None:
             problem = "Cannot read Ceph's configuration. Set CEPH_CONF to your ceph.conf."
@@ -328,4 +349,4 @@ def _connect(url: str, pool_name: str, namespace: str) -> tuple[Any, Any]:
         if cluster is not None:
             cluster.shutdown()
         raise CannotStart(f"Cannot use {url}: {problem}") from error
-    return cluster, pool
+    return cluster, pool, is_erasure_coded
