@@ -41,3 +41,17 @@ jobs:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
       - run: .ci/run
+
+  # What differs there: syncing a file, and starting workers and passing them connections.
+  macos:
+    runs-on: macos-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: brew install redis
+      - run: make test ARGS="tests/api/test_promises.py tests/api/test_one_frame.py tests/store/test_suite.py -k 'not s3 and not rados and not localstack'"

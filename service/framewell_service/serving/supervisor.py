@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
@@ -26,7 +26,7 @@ from framewell_service.errors import CannotStart
 from framewell_service.serving.configuration import Tls, default_workers
 from framewell_service.serving.listener import listen, raise_file_limit, url_of
 from framewell_service.serving.private_redis import PrivateRedis
-from framewell_service.serving.worker import CONNECTION, DRAIN, READY, Job, work
+from framewell_service.serving.worker import CONNECTION, DRAIN, READY, TAKEN, Job, work
 from framewell_service.settings import Settings
 from framewell_service.telemetry import announce, configure_logging
 from framewell_service.transfer.shared import SharedRanges
@@ -37,6 +37,8 @@ _RESTART_SECONDS = 1.0
 _EXIT_SECONDS = 4.0
 """After draining, a worker has this long to close the store and flush its telemetry."""
 _LONGEST_SOCKET_DIRECTORY = 60
+_MOST_HANDED = 128
+"""So few that a worker's channel always has room for its answers."""
 
 
 def supervise(settings: Settings, tls: Tls | None) -> None:
@@ -77,6 +79,8 @@ class _Worker:
     process: BaseProcess
     channel: socket.socket
     is_ready: bool = False
+    handed: deque[socket.socket] = field(default_factory=deque)
+    """Kept open until the worker has them: macOS may discard a socket that is open only in a message."""
 
 
 class _Supervisor:
@@ -132,9 +136,8 @@ class _Supervisor:
         ours, theirs = socket.socketpair()
         # Forking shares the imports. It is safe because this process has no threads and opens no store.
         inherited = [ours, self._listener, self._signals, self._signal_writer]
-        inherited += [worker.channel for worker in self._workers] + (
-            [self._unassigned] if self._unassigned else []
-        )
+        inherited += [held for worker in self._workers for held in (worker.channel, *worker.handed)]
+        inherited += [self._unassigned] if self._unassigned else []
         arguments = (self._job, theirs, not self._checked)
         process: BaseProcess
         if sys.platform == "linux":
@@ -153,6 +156,10 @@ class _Supervisor:
             report = worker.channel.recv(4096)
         except ConnectionError:
             report = b""
+        if report.startswith(TAKEN):
+            for _ in report:
+                worker.handed.popleft().close()
+            return
         if report == READY:
             worker.is_ready = self._checked = True
             if not self._announced and sum(w.is_ready for w in self._workers) == self._job.settings.workers:
@@ -161,7 +168,8 @@ class _Supervisor:
         self._selector.unregister(worker.channel)
         worker.process.kill()
         worker.process.join()
-        worker.channel.close()
+        for held in (worker.channel, *worker.handed):
+            held.close()
         self._workers.remove(worker)
         if self._stop_by is not None:
             return
@@ -195,16 +203,16 @@ class _Supervisor:
                     return True
             if not self._hand_over(self._unassigned):
                 return False
-            self._unassigned.close()
             self._unassigned = None
         return True
 
     def _hand_over(self, client: socket.socket) -> bool:
         for _ in range(len(self._workers)):
             self._workers.rotate()
-            if self._workers[0].is_ready:
+            if (worker := self._workers[0]).is_ready and len(worker.handed) < _MOST_HANDED:
                 with contextlib.suppress(OSError):
-                    socket.send_fds(self._workers[0].channel, [CONNECTION], [client.fileno()])
+                    socket.send_fds(worker.channel, [CONNECTION], [client.fileno()])
+                    worker.handed.append(client)
                     return True
         return False
 

@@ -1,7 +1,8 @@
 """A service process: uvicorn, fed with connections that the supervisor accepted.
 
 The two share a socket pair, the channel. The supervisor sends CONNECTION, with a descriptor, and DRAIN. The
-worker sends READY, or the reason why it cannot start. When either dies, the other sees the channel close.
+worker sends READY or the reason why it cannot start, and then TAKEN for each connection. When either
+dies, the other sees the channel close.
 """
 
 import asyncio
@@ -31,7 +32,7 @@ from framewell_service.serving.protocol import Connection, with_connection
 from framewell_service.settings import Settings
 from framewell_service.telemetry import configure_logging
 
-CONNECTION, DRAIN, READY = b"c", b"d", b"\0"
+CONNECTION, DRAIN, READY, TAKEN = b"c", b"d", b"\0", b"\1"
 
 _CONNECTIONS_BESIDE_STREAMS = 4096
 _CLEAN_UP_SECONDS = 2
@@ -131,6 +132,9 @@ class _Server(uvicorn.Server):
             self._app.begin_drain()
             self.should_exit = True
             asyncio.get_running_loop().call_later(self._job.settings.drain_timeout, self._cut_connections)
+        if order == CONNECTION:
+            with contextlib.suppress(ConnectionError):
+                self._channel.send(TAKEN)
         for descriptor in descriptors:
             self._admit(socket.socket(fileno=descriptor))
 

@@ -8,9 +8,11 @@ A write is: temporary file, fsync, hard link or rename, fsync of the directory. 
 
 import asyncio
 import errno
+import fcntl
 import os
 import re
 import secrets
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -49,10 +51,18 @@ _SEQUENTIAL_READ = 256 << 10
 _READ_AHEAD = 8 << 20
 
 
+def _flush(fd: int) -> None:
+    # On macOS fsync leaves the bytes in the drive's cache.
+    if sys.platform == "darwin":
+        fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+    else:
+        os.fsync(fd)
+
+
 def _sync(path: str | Path) -> None:
     fd = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(fd)
+        _flush(fd)
     finally:
         os.close(fd)
 
@@ -282,7 +292,7 @@ class _Draft:
         self.fd = os.open(self._temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
 
     def publish(self) -> Stat:
-        os.fsync(self.fd)
+        _flush(self.fd)
         written = os.fstat(self.fd)
         try:
             self._take_name(self._temporary, self._path)
