@@ -1,5 +1,6 @@
 """S3 servers. MinIO checks signatures and is quick; LocalStack also has EC2, IAM, STS and SSM."""
 
+import base64
 import http.client
 import os
 import secrets
@@ -10,6 +11,7 @@ from tests.servers.programs import SERVERS, require, skip
 from tests.servers.store import StoreLocation
 
 ACCESS_KEY, SECRET_KEY = "framewell-test", "framewell-test-secret"
+KMS_KEY = "test-key"
 DUMMY_AWS = {
     "AWS_ACCESS_KEY_ID": ACCESS_KEY,
     "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
@@ -39,9 +41,9 @@ class S3Server(Server):
             self._clients[service] = session.client(service, endpoint_url=self.url)
         return self._clients[service]
 
-    def new_bucket(self):
+    def new_bucket(self, **options):
         name = f"test-{secrets.token_hex(6)}"
-        self.client().create_bucket(Bucket=name)
+        self.client().create_bucket(Bucket=name, **options)
         return name
 
     def new_store(self):
@@ -71,6 +73,7 @@ class MinIO(S3Server):
         env = {"HOME": str(self.directory), "PATH": os.defpath}
         env |= {"MINIO_ROOT_USER": ACCESS_KEY, "MINIO_ROOT_PASSWORD": SECRET_KEY}
         env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
+        env["MINIO_KMS_SECRET_KEY"] = f"{KMS_KEY}:{base64.b64encode(bytes(32)).decode()}"
         command = [self._program, "server", self.directory / "data", "--address", f"127.0.0.1:{self.port}"]
         self.process = Process(command, self.directory / "log", env)
         return self._wait_for("/minio/health/cluster")

@@ -70,6 +70,7 @@ class Uploads:
     async def start(
         self, owner: str, container: str, asked: UploadRequest, base_url: str, *, proxy: bool
     ) -> Upload:
+        proxy = proxy or (not asked.crc32c and await self._urls.proxies_bare_puts())
         size, signer, urls = asked.size, None if proxy else self._store.signer, self._urls
         media_type, sizes = asked.content_type or container, asked.part_sizes(self._part_size)
         name = allocate(owner, url_lifetime=urls.lifetime)

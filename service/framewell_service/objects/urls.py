@@ -55,6 +55,9 @@ class ObjectUrls:
             return await self._signer.sign_get(object_key(name), self.lifetime)
         return self._media(base_url, "GET", name, content_type, size)
 
+    async def proxies_bare_puts(self) -> bool:
+        return not (self._signer and await self._signer.takes_bare_puts())
+
     async def for_put(
         self,
         base_url: str,

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from framewell_service.errors import CannotStart, ServiceError, StoreFull
 from framewell_service.settings import Settings
@@ -19,6 +19,11 @@ _Check = Callable[[Store], Awaitable[bool | None]]
 """Raises to refuse the store. False means that nothing will be written, so no write is tried."""
 
 _START_TIMEOUT = 20
+_S3_OPTIONS = {
+    "profile": "the name of an AWS profile",
+    "kms_key": "the id, alias or ARN of a KMS key",
+    "sse": "a kind of server-side encryption",
+}
 
 
 async def open_store(
@@ -51,16 +56,26 @@ async def _connect(settings: Settings, create: bool) -> Store:
     if scheme == "s3" and container:
         from framewell_service.store.s3 import S3Store
 
-        path, has_profile, profile = rest.partition("?profile=")
-        if has_profile and not profile:
-            raise CannotStart("Give ?profile= the name of an AWS profile, or leave it out.")
+        path, options = _s3_options(rest)
         bucket, _, prefix = path.partition("/")
-        return await S3Store.open(bucket, prefix.strip("/"), settings.s3_public_endpoint, profile or None)
+        return await S3Store.open(bucket, prefix.strip("/"), settings.s3_public_endpoint, options)
     if scheme == "rados" and container:
         from framewell_service.store.rados import RadosStore
 
         return await RadosStore.open(container, inside.strip("/"))
     raise _no_store(f"{scheme}://")
+
+
+def _s3_options(location: str) -> tuple[str, dict[str, str]]:
+    """A prefix may hold a question mark, so only the name of an option makes one the start of a query."""
+    path, *query = re.split(rf"\?(?=(?:{'|'.join(_S3_OPTIONS)})=)", location, maxsplit=1)
+    options = dict(parse_qsl("".join(query), keep_blank_values=True))
+    for name, value in options.items():
+        if name not in _S3_OPTIONS:
+            raise CannotStart(f"An S3 store has no option {name}. It has {', '.join(_S3_OPTIONS)}.")
+        if not value:
+            raise CannotStart(f"Give ?{name}= {_S3_OPTIONS[name]}, or leave it out.")
+    return path, options
 
 
 def _no_store(start: str) -> CannotStart:

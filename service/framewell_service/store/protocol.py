@@ -80,6 +80,12 @@ class Signer(Protocol):
     async def checks_crcs(self) -> bool:
         """If not, pass no CRCs: the client must send Content-MD5 instead."""
 
+    async def takes_bare_puts(self) -> bool:
+        """Whether a client that adds no headers can upload, and repeat that with no change of ETag.
+
+        Not under Object Lock, which wants a checksum, nor under KMS. Such a client goes through the service.
+        """
+
     async def sign_get(self, key: str, lifetime: int) -> SignedUrl: ...
 
     async def sign_put(

@@ -79,7 +79,8 @@ async def allocate(request: Request, flow: TheFlow, services: TheServices) -> Re
     for object_id, name in names.items():
         url = unsigned_url(base, flow.id, name)
         if asked.presigned:
-            url = (await urls.for_put(base, name, media_type, None, exclusive=False)).url
+            proxy = await urls.proxies_bare_puts()
+            url = (await urls.for_put(base, name, media_type, None, exclusive=False, proxy=proxy)).url
         put_url = {"url": url, "content-type": media_type}
         allocated.append({"object_id": object_id, "put_url": put_url, "presigned": asked.presigned})
     return json_response({"media_objects": allocated}, 201)

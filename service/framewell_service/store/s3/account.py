@@ -34,7 +34,8 @@ CURES = {
     "RequestTimeTooSkewed": "Set this host's clock.",
     "AuthorizationHeaderMalformed": "Set AWS_DEFAULT_REGION to the bucket's region.",
     "AccessDenied": "The credentials need s3:ListBucket on the bucket, and s3:GetObject, s3:PutObject, "
-    "s3:DeleteObject and s3:AbortMultipartUpload on its objects.",
+    "s3:DeleteObject and s3:AbortMultipartUpload on its objects. Under SSE-KMS they need "
+    "kms:GenerateDataKey and kms:Decrypt too, and the bucket may require ?kms_key= in the store's URL.",
 }
 
 

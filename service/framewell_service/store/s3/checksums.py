@@ -9,6 +9,7 @@ from enum import Enum
 
 from framewell.model.crc import as_base64, crc32c
 from framewell_service.store.body import Body
+from framewell_service.store.s3.encryption import has_random_etag
 
 CRC_HEADER = "x-amz-checksum-crc32c"
 SHOW_CHECKSUM = {"x-amz-checksum-mode": "ENABLED"}
@@ -49,6 +50,6 @@ def arrived_intact(headers: Mapping[str, str], chunks: Sequence[bytes], checksum
     if (crc := stored_crc(headers)) is not None:
         return crc32c(b"".join(chunks)) == crc
     etag = headers.get("ETag", "").strip('"')
-    if checksum is Checksum.MD5 and len(etag) == 32:
+    if checksum is Checksum.MD5 and len(etag) == 32 and not has_random_etag(headers):
         return hashlib.md5(b"".join(chunks), usedforsecurity=False).hexdigest() == etag
     return True

@@ -41,6 +41,7 @@ from framewell_service.store.s3.checksums import (
     arrived_intact,
     stored_crc,
 )
+from framewell_service.store.s3.encryption import encryption_headers, has_random_etag
 from framewell_service.store.s3.sigv4 import Endpoint, presign
 from framewell_service.store.s3.stream import SocketStream
 from framewell_service.store.s3.wire import Reply, Wire
@@ -58,6 +59,10 @@ _READS = 3
 def _media_type(content_type: str) -> str:
     """The type is only a label in the bucket, so one that no header can carry is no reason to fail."""
     return content_type if _HEADER_TEXT.fullmatch(content_type) else OCTETS
+
+
+def _probe_key() -> str:
+    return f"{secrets.token_hex(1)}/probe-{secrets.token_hex(16)}"
 
 
 def _crc_header(crc: int | None) -> dict[str, str]:
@@ -92,7 +97,9 @@ def _joined_etag(etags: Sequence[str]) -> str:
 
 
 class S3Store(Store):
-    def __init__(self, account: Account, public: Endpoint) -> None:
+    def __init__(self, account: Account, public: Endpoint, encryption: Mapping[str, str]) -> None:
+        self._encryption = dict(encryption)
+        self._takes_bare_puts: bool | None = False if encryption else None
         self._account = account
         self._public = public
         self._traits = Traits(remote=True, stripe=None, billed_by_request=True, server=account.endpoint.host)
@@ -102,12 +109,13 @@ class S3Store(Store):
 
     @classmethod
     async def open(
-        cls, bucket: str, prefix: str, public_endpoint: str | None, profile: str | None = None
+        cls, bucket: str, prefix: str, public_endpoint: str | None, options: Mapping[str, str]
     ) -> "S3Store":
-        account = Account(bucket, prefix, profile)
+        encryption = encryption_headers(options.get("sse"), options.get("kms_key"))
+        account = Account(bucket, prefix, options.get("profile"))
         try:
             await account.connect()
-            return cls(account, account.seen_from(public_endpoint))
+            return cls(account, account.seen_from(public_endpoint), encryption)
         except BaseException:
             await account.close()
             raise
@@ -130,6 +138,16 @@ class S3Store(Store):
     async def checks_crcs(self) -> bool:
         return await self._proven_checksum() is Checksum.CRC32C
 
+    async def takes_bare_puts(self) -> bool:
+        async with self._proving:
+            if self._takes_bare_puts is None:
+                key = _probe_key()
+                reply = await self._wire.request("PUT", key, body=Body(b"bare"))
+                self._takes_bare_puts = reply.status == 200 and not has_random_etag(reply.headers)
+                with suppress(ServiceError):
+                    await self.delete(key)
+            return self._takes_bare_puts
+
     async def _proven_checksum(self) -> Checksum:
         async with self._proving:
             untried = list(Checksum)
@@ -145,8 +163,8 @@ class S3Store(Store):
 
     async def _is_checked(self, checksum: Checksum) -> bool:
         """Whether the server takes right bytes with this checksum, and refuses wrong ones."""
-        key, right = f"{secrets.token_hex(1)}/probe-{secrets.token_hex(16)}", Body(b"right")
-        headers = await checksum.header_for(right)
+        key, right = _probe_key(), Body(b"right")
+        headers = await checksum.header_for(right) | self._encryption
         try:
             wrong = await self._wire.request(
                 "PUT", key, headers=headers, body=Body(b"wrong"), damaged_on_purpose=True
@@ -168,7 +186,8 @@ class S3Store(Store):
 
     async def _takes_whole_object_crcs(self, key: str) -> bool:
         """Some servers check a CRC on a PUT, but keep none for a whole upload in parts."""
-        reply = await self._wire.request("POST", key, query={"uploads": ""}, headers=_PARTS_WITH_CRCS)
+        headers = _PARTS_WITH_CRCS | self._encryption
+        reply = await self._wire.request("POST", key, query={"uploads": ""}, headers=headers)
         if reply.status == 200:
             with suppress(ServiceError):
                 await self.abort(Unfinished(key, _field(reply, "UploadId"), 0))
@@ -176,7 +195,7 @@ class S3Store(Store):
 
     async def put_body(self, key: str, body: Body, content_type: str, *, exclusive: bool) -> Stat:
         headers = {"content-type": _media_type(content_type), **(_IF_ABSENT if exclusive else {})}
-        headers |= await (await self._proven_checksum()).header_for(body)
+        headers |= await (await self._proven_checksum()).header_for(body) | self._encryption
         reply = await self._wire.request("PUT", key, headers=headers, body=body)
         if reply.status == 412:
             raise Exists(key)
@@ -294,7 +313,7 @@ class S3Store(Store):
         self, key: str, lifetime: int, content_type: str, *, exclusive: bool, crc: int | None = None
     ) -> SignedUrl:
         headers = {"Content-Type": _media_type(content_type), **({"If-None-Match": "*"} if exclusive else {})}
-        return await self._presign("PUT", key, {}, headers | _crc_header(crc), lifetime)
+        return await self._presign("PUT", key, {}, headers | _crc_header(crc) | self._encryption, lifetime)
 
     async def sign_part(
         self, key: str, upload_id: str, number: int, size: int, lifetime: int, crc: int | None = None
@@ -318,7 +337,9 @@ class S3Store(Store):
 
     async def start_parts(self, key: str, content_type: str, *, with_crcs: bool = False) -> str:
         headers = {"content-type": _media_type(content_type), **(_PARTS_WITH_CRCS if with_crcs else {})}
-        reply = await self._wire.request("POST", key, query={"uploads": ""}, headers=headers)
+        reply = await self._wire.request(
+            "POST", key, query={"uploads": ""}, headers=headers | self._encryption
+        )
         if reply.status != 200 or reply.code:
             raise reply.refusal()
         return _field(reply, "UploadId")
@@ -361,7 +382,7 @@ class S3Store(Store):
             raise reply.refusal()
         # An earlier try may have succeeded and lost its reply.
         found = await self.stat(key)
-        if found is not None and found.etag == _joined_etag(etags):
+        if found and (found.etag == _joined_etag(etags) or (crcs and found.crc32c == crcs.whole)):
             return found.etag
         if taken:
             raise Exists(key)
