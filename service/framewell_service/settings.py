@@ -51,7 +51,7 @@ class Settings(BaseSettings):
     max_file_frames: int = Field(default=10_000_000, ge=1)
     max_streams: int = Field(default=1024, ge=1)
     max_bytes_in_flight: Size = Field(default=ByteSize(128 * MIB), ge=16 * MIB)
-    idle_timeout: float = Field(default=60, gt=0)
+    idle_timeout: float = Field(default=75, gt=0)
     drain_timeout: float = Field(default=25, ge=0)
 
     # Decoders, the child processes of each worker

@@ -138,7 +138,7 @@ def test_rendered_commands_serve_record_and_scrub(namespace, minio, tmp_path):
     namespace.deploy({"store": {"url": store.url, "s3": s3}} | RECORDER)
     port, redis_port = str(free_port()), str(free_port())
     # Only addresses change: there is no pod network here.
-    words = {"0.0.0.0": "127.0.0.1", "8080": port, "6379": redis_port}
+    words = {"::": "127.0.0.1", "8080": port, "6379": redis_port}
     words |= {
         "/etc/framewell/feeds.toml": str(tmp_path / "feeds.toml"),
         "/spool": str(tmp_path / "spool"),

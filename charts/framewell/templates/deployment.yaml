@@ -32,7 +32,7 @@ spec:
         - name: framewell
           {{- include "framewell.container" . | nindent 10 }}
           command: [framewell, serve]
-          args: [--host, 0.0.0.0, --port, "8080"{{ if not .Values.auth.enabled }}, --allow-anonymous{{ end }}]
+          args: [--host, "::", --port, "8080"{{ if not .Values.auth.enabled }}, --allow-anonymous{{ end }}]
           env:
             {{- include "framewell.serviceEnv" . | trim | nindent 12 }}
             {{- include "framewell.storeEnv" . | trim | nindent 12 }}

@@ -13,11 +13,12 @@ _MOST_FILES = 1 << 20
 
 
 def listen(host: str, port: int) -> socket.socket:
+    if host == "::" and not socket.has_dualstack_ipv6():
+        host = "0.0.0.0"  # It means every address, on a machine with no IPv6 too.
     try:
         # For a name with both kinds of address, such as localhost, clients are surer to try IPv4.
         family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM), key=lambda a: a[0])
-        both = host == "::" and socket.has_dualstack_ipv6()
-        listener = socket.create_server(address, family=family, backlog=_BACKLOG, dualstack_ipv6=both)
+        listener = socket.create_server(address, family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
     except (socket.gaierror, UnicodeError):
         raise CannotStart(f"{host!r} is not an address or a known host name. Check --host.") from None
     except OSError as error:
