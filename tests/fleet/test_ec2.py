@@ -7,9 +7,13 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
+from framewell_loadtest.fleet import FleetError, quota
+from framewell_loadtest.fleet.leftovers import Account
 from framewell_loadtest.results import load_results
 from tests.fleet.cloud import Cloud, tags
 from tests.fleet.command import FLEET, fleet, write_experiment
@@ -154,6 +158,22 @@ def test_a_run_never_takes_the_id_of_another(cloud, orphan, tmp_path):
     done = fleet("run", "smoke", "--yes", "--id", "orphan", "--out", tmp_path, env=cloud.env)
     assert "There is a run orphan already" in done.stderr
     assert cloud.instances("orphan").keys() == orphan.keys()
+
+
+def test_a_fleet_beyond_what_is_free_of_the_quota_is_refused(cloud, orphan, monkeypatch):
+    for name, value in cloud.env.items():
+        monkeypatch.setenv(name, value)
+    # The orphan's two hosts have four vCPUs. LocalStack knows of no quotas, so only that figure is given.
+    account, said = Account("us-east-1"), []
+    stage = SimpleNamespace(roles={"load": ("c5.large", 3), "service": ("g5.xlarge", 1)})
+    check = partial(quota.check_quota, account, [stage], {"c5.large": 2, "g5.xlarge": 4}, said.append)
+    check()
+    assert "Cannot read the account's quota" in said.pop()
+    monkeypatch.setattr(quota, "read_quota", lambda _: 10)
+    check()
+    monkeypatch.setattr(quota, "read_quota", lambda _: 9)
+    with pytest.raises(FleetError, match="takes 6 vCPUs, and us-east-1 has 4 of its quota of 9 in use"):
+        check()
 
 
 def test_destroy_finds_leftovers_by_tag_and_takes_nothing_else(cloud, orphan):

@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
@@ -13,6 +14,7 @@ from framewell_loadtest.fleet.estimate import hourly
 from framewell_loadtest.fleet.experiment import Experiment, Stage
 from framewell_loadtest.fleet.leftovers import Account
 from framewell_loadtest.fleet.mailbox import Mailbox, role_of
+from framewell_loadtest.fleet.quota import check_quota
 from framewell_loadtest.fleet.site import Timeouts
 from framewell_loadtest.fleet.terraform import Terraform, find_terraform
 from framewell_loadtest.prices import Prices
@@ -41,7 +43,10 @@ class Ec2Site:
         if self._account.leftovers(run):
             raise FleetError(f"There is a run {run} already. Give another --id, or: {self._cure}")
         kinds = sorted({kind for stage in experiment.stages for kind, _ in stage.roles.values()})
-        self._zone, self._kinds = self._zone_with(kinds), self._describe_kinds(kinds)
+        self._zone, described = self._zone_with(kinds), self._account.describe_kinds(kinds)
+        self._kinds = {name: _host_variables(kind) for name, kind in described.items()}
+        vcpus = {name: kind["VCpuInfo"]["DefaultVCpus"] for name, kind in described.items()}
+        check_quota(self._account, experiment.stages, vcpus, say)
         self._folder = Path(tempfile.mkdtemp(prefix="framewell-fleet-"))
         self._terraform = Terraform(self._folder, out / "terraform.log")
         self._builds: dict[str, str] = {}
@@ -69,19 +74,6 @@ class Ec2Site:
         if not fit:
             raise FleetError(f"No zone of {region} offers all of {', '.join(kinds)}. Change instance_type.")
         return min(fit)
-
-    def _describe_kinds(self, kinds: list[str]) -> dict[str, dict[str, object]]:
-        described = self._account.ec2.get_paginator("describe_instance_types").paginate(InstanceTypes=kinds)
-        return {
-            kind["InstanceType"]: {
-                "instance_type": kind["InstanceType"],
-                "architecture": "arm64"
-                if "arm64" in kind["ProcessorInfo"]["SupportedArchitectures"]
-                else "x86_64",
-                "burstable": kind.get("BurstablePerformanceSupported", False),
-            }
-            for kind in described.search("InstanceTypes[]")
-        }
 
     def provide(self, hosts: Mapping[str, str]) -> None:
         if not self._builds:
@@ -145,3 +137,11 @@ class Ec2Site:
                 f"The fleet may still be there, and billed. {error}\nRun: {self._cure}"
             ) from None
         self._say(f"Nothing tagged framewell:run={self._run} is left.")
+
+
+def _host_variables(kind: dict[str, Any]) -> dict[str, object]:
+    return {
+        "instance_type": kind["InstanceType"],
+        "architecture": "arm64" if "arm64" in kind["ProcessorInfo"]["SupportedArchitectures"] else "x86_64",
+        "burstable": kind.get("BurstablePerformanceSupported", False),
+    }

@@ -1,7 +1,7 @@
 """Finds and removes what runs have made, by tag, with no need of Terraform's state."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -35,6 +35,14 @@ class Account:
         session = boto3.Session(region_name=region)
         self.region = region
         self.ec2, self._s3, self._iam = (session.client(name) for name in ("ec2", "s3", "iam"))
+        self.quotas = session.client("service-quotas")
+
+    def describe_kinds(self, kinds: Collection[str]) -> dict[str, dict[str, Any]]:
+        """What EC2 says of each instance type."""
+        if not kinds:
+            return {}
+        pages = self.ec2.get_paginator("describe_instance_types").paginate(InstanceTypes=list(kinds))
+        return {kind["InstanceType"]: kind for kind in pages.search("InstanceTypes[]")}
 
     def leftovers(self, run: str | None = None) -> list[Leftover]:
         """Of one run or of all, in an order in which they can be removed."""
