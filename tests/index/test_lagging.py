@@ -62,7 +62,9 @@ async def test_long_tail_is_read_from_a_store_that_takes_no_writes(processes, mo
     assert len(await keys_of(processes.table(**UNFOLDED))) == 6
 
 
-async def test_full_redis_stops_no_write_and_its_tails_are_still_folded_away(processes, own_redis):
+@pytest.mark.parametrize("policy", ["noeviction", "volatile-lru"])
+async def test_full_redis_stops_no_write_and_its_tails_are_still_folded_away(processes, own_redis, policy):
+    own_redis.client.config_set("maxmemory-policy", policy)
     writer, other = processes.table(), processes.table()
     await put(writer, b"s/00")
     own_redis.client.config_set("maxmemory", 1)
@@ -73,7 +75,7 @@ async def test_full_redis_stops_no_write_and_its_tails_are_still_folded_away(pro
     assert await writer.log.roots.exists(1)
     assert len(await keys_of(writer)) == len(await keys_of(processes.table())) == 10
     await writer.fold(is_idle=True)
-    assert own_redis.client.ttl(tail_key(processes)) > 0
+    assert own_redis.client.ttl(tail_key(processes)) != -1, "it expires, or has been evicted"
 
 
 async def test_entry_that_a_root_holds_is_not_missed_by_a_writer_that_was_away(processes):
