@@ -201,7 +201,6 @@ def load_results(path: Path) -> Results:
             results = msgspec.json.decode(text, type=Results)
             Histogram(host.histogram for step in results.steps for host in step.hosts)
             return results
-    # HdrHistogram's errors share no base class.
-    except Exception as error:
+    except (ValueError, msgspec.DecodeError) as error:
         raise ValueError(f"{path} is not a result of `framewell bench` or `fleet run`: {error}") from None
     raise ValueError(f"{path} was written by a newer Framewell. Upgrade to read it.")

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from framewell_loadtest.footage import Corrupt, Footage
-from framewell_loadtest.latency import Histogram
+from framewell_loadtest.latency import Histogram, Latency
 from framewell_loadtest.results import HostResult, merge
 from framewell_loadtest.steps import Live
 from framewell_loadtest.workloads import most_that_hold
@@ -31,6 +31,15 @@ def test_paced_frames_that_are_late_or_never_come_are_dropped():
     assert result.dropped == 2
     latency = Histogram([result.histogram]).summary()
     assert (latency.count, latency.max) == (4, pytest.approx(1000, rel=0.01))
+
+
+def test_a_histogram_that_the_hdrhistogram_package_stored_reads_the_same():
+    stored = "HISTFAAAADN4nJNpmSzMwMAgxAABzFCaEURcm7yEwf4DRICJnWW5Qgffa9ctjKcDhHauZ2QCANnFCoA="
+    ours = Histogram()
+    for seconds, count in ((0, 1), (0.000005, 2), (0.0021, 900), (0.0456, 90), (1.5, 9), (3000, 1)):
+        ours.record(seconds, count)
+    expected = Latency(1003, 2.101, 45.631, 1500.159, 3001024.511)
+    assert [Histogram([text]).summary() for text in (stored, ours.encode())] == [expected] * 2
 
 
 def test_percentiles_come_from_merged_histograms_and_a_dead_host_is_named():

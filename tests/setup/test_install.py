@@ -1,6 +1,5 @@
 """Framewell installed outside the checkout, on a machine with no Redis and no Node.js."""
 
-import platform
 import signal
 import subprocess
 import sys
@@ -32,12 +31,20 @@ def git_url(folder):
     return f"git+{ROOT.as_uri()}" if (ROOT / ".git").exists() else skip("This is no git clone")
 
 
+@pytest.mark.parametrize("platform", ["aarch64-manylinux_2_34", "aarch64-apple-darwin"])
+def test_every_dependency_has_a_wheel_for_arm(platform, tmp_path, monkeypatch):
+    monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", "14.0")
+    wanted = ("--python-platform", platform, "--only-binary", ":all:", "--output-file", "pins")
+    uv("pip", "compile", ROOT / "pyproject.toml", *wanted, cwd=tmp_path)
+    assert "\nav==" in (tmp_path / "pins").read_text()
+
+
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_an_install_serves_ingests_and_exports(source, tmp_path, start_service):
     uv("venv", "--python", sys.executable, "venv", cwd=tmp_path)
-    # A user's machine may have no compiler, so dependencies must come as wheels. ARM Linux lacks one.
-    wheels_only = ["--only-binary", ":all:"] if source is wheel and platform.machine() != "aarch64" else []
+    # A user's machine may have no compiler, so dependencies must come as wheels.
+    wheels_only = ["--only-binary", ":all:"] if source is wheel else []
     uv("pip", "install", "--python", "venv", *wheels_only, source(tmp_path), cwd=tmp_path)
     framewell = tmp_path / "venv/bin/framewell"
     service = start_service(command=[framewell, "serve"], env={"PATH": framewell.parent, "PYTHONPATH": ""})
