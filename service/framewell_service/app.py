@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import AsyncIterator
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -96,7 +95,7 @@ class Application:
     def begin_drain(self) -> None:
         """Fail readiness and send followers elsewhere. Other work in flight runs to its end."""
         if self._services:
-            self._services.draining = True
+            self._services.begin_drain()
 
     @contextlib.asynccontextmanager
     async def _lifespan(self, _: FastAPI) -> AsyncIterator[dict[str, Any]]:
@@ -106,7 +105,7 @@ class Application:
             if services.root.is_copy:
                 self._app = Observed(Guard(ReadOnlyCopy(self._routes), self._settings))
             yield {
-                "context": Context(services, partial(read_status, services)),
+                "context": Context(services, read_status),
                 "links": Links(services.catalogue),
             }
 

@@ -77,6 +77,10 @@ class Conflict(ServiceError):
     status = 409
 
 
+class IdTaken(Conflict):
+    """By a flow that the caller does not reach."""
+
+
 class Gone(ServiceError):
     status = 410
 

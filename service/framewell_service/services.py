@@ -1,10 +1,13 @@
 """The parts of one service process, wired together."""
 
+import asyncio
 import contextlib
+import copy
 from collections.abc import AsyncIterator
 from functools import partial
 
 from framewell_service.catalogue import Catalogue
+from framewell_service.catalogue.reach import Reach
 from framewell_service.errors import CannotStart, ServiceError, Unavailable
 from framewell_service.first_start import check_has_own_keys, check_may_create, remember_store
 from framewell_service.index import Tables
@@ -65,32 +68,51 @@ class Services:
         self.tables = Tables(store, root, redis, settings, frames_in_row, may_write=may_write)
         self.catalogue = Catalogue(self.tables, is_behind=is_catalogue_behind)
         self.tables.before_flow_commit = partial(wake, self.catalogue)
-        self.flows = Flows(self.tables, self.catalogue, kept_open=4096 if redis else 1)
         self.reader = FrameReader(self.transfer, root.generation, check_etags=settings.check_etags)
         self.mender = Mender(store, self.transfer, self.reader)
         self.writer = ObjectWriter(store, self.transfer)
-        self.references = References(store, self.tables, self.catalogue)
-        self.registrar = Registrar(self.references, self.mender)
+        references = References(store, self.tables, self.catalogue)
         self.urls = ObjectUrls(store, root.secret, settings.url_lifetime)
         self.uploads = Uploads(store, self.transfer, self.reader, self.urls, settings.part_size)
         self.mirror = Mirror(settings.mirror, settings, store, root) if settings.mirror else None
         # Writes and offline commands must see this store's bytes as they are.
         if self.mirror and redis and not root.is_copy:
-            repairing = RepairingReader(self.side, self.mirror, settings, self.references.to)
-            self.reader, self.references.put_back = repairing, repairing.put_back
+            repairing = RepairingReader(self.side, self.mirror, settings, references.to)
+            self.reader, references.put_back = repairing, repairing.put_back
         self.follower = Follower(self.reader)
         may_keep = may_write and not root.is_copy
         results = Results(
-            store, self.transfer, self.reader, self.references.to, self.pool, settings.decoders, may_keep
+            store, self.transfer, self.reader, references.to, self.pool, settings.decoders, may_keep
         )
         self.reader = RemuxingReader(self.reader, results, self.transfer)
-        self.remuxed = RemuxedTracks(self.flows, results)
+        self._use(Flows(self.tables, self.catalogue, kept_open=4096 if redis else 1), references, results)
         self.backend = Backend(store, root)
         self.object_directory = ObjectDirectory(self.tables, self.catalogue)
-        self.flow_documents = FlowDocuments(self.flows)
-        self.deletion_requests = DeletionRequests(self.flows)
-        self.snapshots = Snapshots(self.flows)
-        self.draining = False
+        self._draining = asyncio.Event()
+
+    def _use(self, flows: Flows, references: References, results: Results) -> None:
+        """Whatever keeps `flows` or `references` is made here, so that each project has its own."""
+        self.reach = flows.reach
+        self.flows = flows
+        self.references = references
+        self.registrar = Registrar(references, self.mender)
+        self.flow_documents = FlowDocuments(flows)
+        self.deletion_requests = DeletionRequests(flows)
+        self.snapshots = Snapshots(flows)
+        self.remuxed = RemuxedTracks(flows, results)
+
+    def limited_to(self, reach: Reach) -> "Services":
+        """For a token with classes. They share all the rest, but find no flow or object outside `reach`."""
+        limited, flows = copy.copy(self), self.flows.limited_to(reach)
+        limited._use(flows, self.references.limited_to(flows.reaches), self.remuxed.results)
+        return limited
+
+    @property
+    def draining(self) -> bool:
+        return self._draining.is_set()
+
+    def begin_drain(self) -> None:
+        self._draining.set()
 
     @property
     def side(self) -> Side:

@@ -65,6 +65,10 @@ class Settings(BaseSettings):
     tokens: SecretStr | None = None
     oidc_issuer: str | None = None
     oidc_audience: str | None = None
+    oidc_scopes_claim: str = "scope,scp,roles"
+    oidc_classes_claim: str | None = None
+    oidc_require_classes: bool = False
+    unlock_needs_delete: bool = False
     allow_anonymous: bool = False
     webhook_allow_private: bool | None = None
     cors_origins: str = ""

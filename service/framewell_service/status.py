@@ -59,8 +59,10 @@ class Status(msgspec.Struct):
     uncounted_flows: int
     """Those that are in `frames` and `bytes` only as they were when they were last idle."""
     snapshots: int
-    gc: GcStatus
+    gc: GcStatus | None
     scrub: ScrubRun | None
     damaged_flows: list[DamagedFlow]
     mirror: MirrorLag | None
     redis: RedisRoom | None
+    classes: list[str] | None = None
+    """The token's. With any, the status is of its flows alone, and says nothing of the store's upkeep."""

@@ -9,7 +9,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from framewell_service.access.oidc import Issuer
-from framewell_service.errors import Unauthorized, Unavailable
+from framewell_service.access.policy import Oidc, read_policy
+from framewell_service.errors import Forbidden, Unauthorized, Unavailable
+from framewell_service.settings import Settings
 from tests.access.issuer import IssuerSite
 from tests.servers import Service, wait_until
 
@@ -23,6 +25,7 @@ def site():
 @pytest.fixture(scope="module")
 def ask(site):
     env = {"FRAMEWELL_OIDC_ISSUER": site.url, "FRAMEWELL_OIDC_AUDIENCE": "framewell"}
+    env["FRAMEWELL_OIDC_CLASSES_CLAIM"] = "groups"
     with Service(env=env) as service, httpx.Client(base_url=service.url, timeout=60) as http:
         yield lambda token: http.post("/flows", json={}, headers={"Authorization": f"Bearer {token}"})
 
@@ -111,7 +114,7 @@ class Clock:
 
 async def test_keys_are_rotated_and_withdrawn_without_a_flood_of_fetches():
     with IssuerSite() as site:
-        issuer = Issuer(site.url, "framewell", clock := Clock())
+        issuer = Issuer(Oidc(site.url, ("framewell",), ("scope",), (), False), clock := Clock())
         old, new = site.token("ES256").encode(), site.token("EdDSA").encode()
         site.publish("ES256")
         callers = await asyncio.gather(*(issuer.identify(old) for _ in range(20)))
@@ -135,7 +138,7 @@ async def test_keys_are_rotated_and_withdrawn_without_a_flood_of_fetches():
 
 async def test_known_keys_last_a_day_while_the_issuer_is_down_and_then_it_is_503():
     with IssuerSite() as site:
-        issuer = Issuer(site.url, "framewell", clock := Clock())
+        issuer = Issuer(Oidc(site.url, ("framewell",), ("scope",), (), False), clock := Clock())
         await issuer.identify(site.token().encode())
         site.kill()
         clock.now += 3600
@@ -146,3 +149,70 @@ async def test_known_keys_last_a_day_while_the_issuer_is_down_and_then_it_is_503
         site.start()
         clock.now += 3
         await issuer.identify(site.token().encode())
+
+
+KEYCLOAK = {"scopes_claim": "realm_access.roles", "classes_claim": "groups"}
+READER = {"realm_access": {"roles": ["offline_access", "tams-api/read"]}, "scope": "tams-api/admin"}
+
+
+def identify(site, claims, **settings):
+    named = {f"oidc_{name}": value for name, value in settings.items()}
+    policy = read_policy(Settings(oidc_issuer=site.url, oidc_audience="framewell, viewer", **named))
+    caller = asyncio.run(Issuer(policy.oidc).identify(site.token(**claims).encode()))
+    return {scope.removeprefix("tams-api/") for scope in caller.scopes}, caller.classes
+
+
+@pytest.mark.parametrize(
+    ("settings", "claims", "expected"),
+    [
+        ({}, {"aud": "viewer", "groups": ["news"]}, ({"read"}, None)),
+        (KEYCLOAK, READER | {"groups": ["news", "Cafe\u0301"]}, ({"read"}, {"news", "Café"})),
+        (KEYCLOAK, READER | {"groups": "Sport Desk"}, ({"read"}, {"Sport Desk"})),
+        (KEYCLOAK, READER, ({"read"}, None)),
+        (KEYCLOAK, {"realm_access": {"roles": ["tams-api/admin"]}, "groups": ["it"]}, ({"admin"}, None)),
+        (KEYCLOAK, {"realm_access": "odd"}, (set(), None)),
+        (
+            {"classes_claim": "cognito:groups"},
+            {"aud": None, "client_id": "viewer", "cognito:groups": ["news"]},
+            ({"read"}, {"news"}),
+        ),
+        (
+            {"scopes_claim": "resource_access.a.b.roles", "classes_claim": "https://example.com/projects"},
+            {
+                "resource_access": {"a.b": {"roles": ["tams-api/write"]}},
+                "https://example.com/projects": ["news"],
+            },
+            ({"write"}, {"news"}),
+        ),
+    ],
+)
+def test_settings_name_the_audiences_and_the_claims(site, settings, claims, expected):
+    assert identify(site, claims, **settings) == expected
+
+
+@pytest.mark.parametrize(
+    "claims", [{"groups": {"news": 1}}, {"groups": [1]}, {"_claim_names": {"groups": "a"}}]
+)
+def test_a_claim_that_cannot_be_read_is_not_taken_for_no_classes(site, claims):
+    with pytest.raises(Unauthorized, match="claim groups"):
+        identify(site, READER | claims, **KEYCLOAK)
+
+
+@pytest.mark.parametrize("groups", [None, []])
+def test_a_setting_refuses_users_who_are_in_no_project(site, groups):
+    with pytest.raises(Forbidden, match="no classes in its claim groups"):
+        identify(site, READER | {"groups": groups}, **KEYCLOAK, require_classes=True)
+
+
+def test_a_user_in_many_groups_reaches_those_projects_and_makes_short_links(site, ask):
+    token = site.token(scope="tams-api/read tams-api/write", groups=["news"])
+    created = ask(token)
+    flow = f"{created.url}/{created.json()['id']}"
+    httpx.put(f"{flow}/frames/0:0", params={"access_token": token}, content=b"frame", timeout=60)
+    others = [f"another-project-{n}" for n in range(100)]
+    outside, inside = (
+        {"Authorization": f"Bearer {site.token(groups=groups)}"} for groups in (others, [*others, "news"])
+    )
+    assert httpx.get(flow, headers=outside, timeout=60).status_code == 404
+    link = httpx.post(f"{flow}/links", json={"as": "viewer"}, headers=inside, timeout=60).json()["url"]
+    assert len(link) < 400 and httpx.get(link, timeout=60).status_code == 200

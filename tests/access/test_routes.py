@@ -3,15 +3,10 @@
 import re
 
 import pytest
-from fastapi.routing import iter_route_contexts
 
 from framewell_service.access.rules import UNLISTED, need_of
-from framewell_service.app import RAW_ROUTES, create_app
-from framewell_service.settings import Settings
-from tests.access.tokens import SECRETS, bearer, flow_with_a_frame
+from tests.access.tokens import OPEN, SECRETS, bearer, flow_with_a_frame
 
-ABSENT = "00000000-0000-4000-8000-000000000000"
-OPEN = r"(GET|HEAD) /(healthz|readyz|openapi\.json|docs(/.*)?|ui(/.*)?)|(GET|HEAD|PUT) /media/\{token\}"
 # The scopes that suffice, where the method alone does not decide. The first match counts.
 EXCEPTIONS = {
     r"(GET|HEAD) /(|metrics|service|service/storage-backends)": ["read", "write", "delete"],
@@ -25,21 +20,6 @@ EXCEPTIONS = {
     r"DELETE \S+/(tags/\S+|label|description|flow_collection|\w+_bit_rate|instances)": ["write"],
 }
 BY_METHOD = {"GET": "read", "HEAD": "read", "POST": "write", "PUT": "write", "DELETE": "delete"}
-
-
-@pytest.fixture(scope="module")
-def routes():
-    """Each as its method, its name and a path that reaches it."""
-    with pytest.MonkeyPatch.context() as patch:
-        # Or this process would get the service's global providers.
-        patch.setattr("framewell_service.telemetry.observed.start_providers", lambda: None)
-        api = create_app(Settings()).api
-    found = {(route.method, route.path) for route in RAW_ROUTES}
-    for route in iter_route_contexts(api.routes):
-        # A mount has no methods of its own.
-        found |= {(method, route.path) for method in getattr(route, "methods", None) or BY_METHOD}
-    assert {("POST", "/flows"), ("GET", "/docs"), ("GET", "/metrics"), ("PUT", "/media/{token}")} <= found
-    return [(method, f"{method} {path}", re.sub(r"\{.*?\}", ABSENT, path)) for method, path in sorted(found)]
 
 
 def test_only_health_pages_and_signed_urls_answer_without_a_token(http, routes):

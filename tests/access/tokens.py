@@ -1,6 +1,8 @@
 """The tokens that the guarded service knows."""
 
 SECRETS = {name: f"secret-of-{name}" for name in ("read", "write", "delete", "read+write", "write+delete")}
+ABSENT = "00000000-0000-4000-8000-000000000000"
+OPEN = r"(GET|HEAD) /(healthz|readyz|openapi\.json|docs(/.*)?|ui(/.*)?)|(GET|HEAD|PUT) /media/\{token\}"
 EDITOR_ORIGIN = "https://edit.example.com"
 GUARDED = {
     "FRAMEWELL_TOKENS": ",".join(f"{name}-user:{name}:{secret}" for name, secret in SECRETS.items()),

@@ -8,12 +8,13 @@ from framewell.cli import main
 
 
 class Command:
-    def __init__(self, url):
+    def __init__(self, url, token=None):
         self.url = url
+        self.token = token
 
     def run(self, *words):
         """Anything that would have been a traceback is raised."""
-        env = {"FRAMEWELL_URL": self.url}
+        env = {"FRAMEWELL_URL": self.url, "FRAMEWELL_TOKEN": self.token}
         return CliRunner().invoke(main, [str(word) for word in words], env=env, catch_exceptions=False)
 
     def __call__(self, *words):

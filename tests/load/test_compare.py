@@ -94,6 +94,7 @@ def run_small(name, rig):
         "camera-followed",
         "idle-list",
         "search",
+        "project-lists",
         "card-clip-requests",
         "mirror-lag",
         "files-seek",

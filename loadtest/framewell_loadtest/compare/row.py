@@ -64,7 +64,7 @@ class Row:
     warm_up: bool = True
     """Run each side once before the runs that count."""
     runs: int | None = None
-    """1 for a count that does not vary from run to run."""
+    """1 for a count that does not vary from run to run, and many for a difference smaller than the noise."""
 
 
 def _own_cpu() -> float:

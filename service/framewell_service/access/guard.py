@@ -14,6 +14,7 @@ from framewell_service.access.oidc import Issuer
 from framewell_service.access.origins import LINK_HEADERS, Headers, Origins, allowing
 from framewell_service.access.policy import digest, read_policy
 from framewell_service.access.principal import Principal
+from framewell_service.access.projects import check_route
 from framewell_service.access.rules import need_of
 from framewell_service.error_reply import error_response
 from framewell_service.errors import Forbidden, ServiceError, Unauthorized
@@ -34,7 +35,7 @@ class Guard:
         self._authenticates = policy.authenticates
         self._tokens = policy.tokens
         self._readers = {caller.as_reader() for caller in policy.tokens.values()}
-        self._issuer = Issuer(*policy.oidc) if policy.oidc else None
+        self._issuer = Issuer(policy.oidc) if policy.oidc else None
         self._origins = Origins(policy)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -74,6 +75,8 @@ class Guard:
                 state["caller"] = caller
                 if need and caller:
                     need.check(caller)
+                    if caller.classes is not None:
+                        check_route(scope["method"], scope["path"])
         except ServiceError as error:
             app = _refusal(error, from_browser)
         await app(scope, receive, send)

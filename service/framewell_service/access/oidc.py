@@ -11,9 +11,10 @@ import aiohttp
 import jwt
 from cachetools import LRUCache
 
-from framewell_service.access.policy import digest, is_trusted_url
-from framewell_service.access.principal import SCOPES, Principal
-from framewell_service.errors import Unauthorized, Unavailable
+from framewell.model.spelling import composed
+from framewell_service.access.policy import Oidc, digest, is_trusted_url
+from framewell_service.access.principal import ADMIN, SCOPES, Principal
+from framewell_service.errors import Forbidden, Unauthorized, Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +29,9 @@ _TIMEOUT = 3
 
 
 class Issuer:
-    def __init__(self, url: str, audience: str, clock: Callable[[], float] = time.monotonic) -> None:
-        self._url = url
-        self._audience = audience
+    def __init__(self, oidc: Oidc, clock: Callable[[], float] = time.monotonic) -> None:
+        self._url = oidc.issuer
+        self._oidc = oidc
         self._clock = clock
         self._keys: list[dict[str, Any]] = []
         self._fetched = self._tried = -math.inf
@@ -56,9 +57,12 @@ class Issuer:
             raise Unauthorized("The token is not valid. Check it, or get a new one.") from None
         # Amazon Cognito's access tokens have no audience, only the client that they were issued to.
         audience = claims.get("aud", claims.get("client_id"))
-        if self._audience not in (audience if isinstance(audience, list) else [audience]):
-            raise Unauthorized(f"The token is for another audience. Get one for {self._audience}.")
-        principal = _principal(claims)
+        if not any(
+            one in self._oidc.audiences for one in (audience if isinstance(audience, list) else [audience])
+        ):
+            wanted = " or ".join(self._oidc.audiences)
+            raise Unauthorized(f"The token is for another audience. Get one for {wanted}.")
+        principal = _principal(self._oidc, claims)
         self._verified[digest(token)] = principal, int(claims["exp"]) + _CLOCK_SKEW
         return principal
 
@@ -126,11 +130,48 @@ async def _get(session: aiohttp.ClientSession, url: str) -> Any:
         return await response.json(content_type=None)
 
 
-def _principal(claims: dict[str, Any]) -> Principal:
+def _claim(claims: object, path: str) -> object:
+    """A dot leads into a nested claim. A claim's own name may have dots too, as a URL does."""
+    if not isinstance(claims, dict):
+        return None
+    if path in claims:
+        return claims[path]
+    outer = (name for name in claims if path.startswith(f"{name}."))
+    inner = (_claim(claims[name], path[len(name) + 1 :]) for name in outer)
+    return next((value for value in inner if value is not None), None)
+
+
+def _classes(oidc: Oidc, claims: dict[str, Any]) -> frozenset[str] | None:
+    classes: set[str] = set()
+    for path in oidc.classes_claims:
+        # Entra ID leaves out a list that is too long, and says so here. That user is not one with no classes.
+        if _claim(claims, f"_claim_names.{path}") is not None:
+            raise Unauthorized(
+                f"The issuer left the claim {path} out of the token, as too long. Have it send fewer."
+            )
+        value = _claim(claims, path)
+        values: list[Any] = value if isinstance(value, list) else [] if value is None else [value]
+        if not all(isinstance(one, str) for one in values):
+            raise Unauthorized(
+                f"The token's claim {path} is not text or a list of it. Check FRAMEWELL_OIDC_CLASSES_CLAIM."
+            )
+        classes.update(map(composed, values))
+    if oidc.requires_classes and not classes:
+        raise Forbidden(
+            f"The token has no classes in its claim {' or '.join(oidc.classes_claims)}. Join a project."
+        )
+    return frozenset(classes) or None
+
+
+def _principal(oidc: Oidc, claims: dict[str, Any]) -> Principal:
     granted: list[object] = []
-    for name in ("scope", "scp", "roles"):
-        value = claims.get(name)
+    for path in oidc.scopes_claims:
+        value = _claim(claims, path)
         granted += value.split() if isinstance(value, str) else value if isinstance(value, list) else []
     names = (claims.get(name) for name in ("preferred_username", "username", "sub", "client_id"))
     name = next((name for name in names if name and isinstance(name, str)), "unnamed")
-    return Principal(name, frozenset(scope for scope in SCOPES if scope in granted), is_static=False)
+    scopes = frozenset(scope for scope in SCOPES if scope in granted)
+    # Administrators are in groups like anyone else, and must still reach everything.
+    return Principal(
+        name, scopes, is_static=False, classes=None if ADMIN in scopes else _classes(oidc, claims)
+    )

@@ -8,19 +8,29 @@ from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
+from framewell.model.spelling import composed
 from framewell_service.access.principal import ADMIN, SCOPES, Principal
 from framewell_service.errors import CannotStart
 from framewell_service.settings import Settings
 
-_split_token = re.compile(r"([^:]+):([a-z/+-]+):([!-~]+)").fullmatch
+_split_token = re.compile(r"([^:]+):([a-z/+-]+)(?:@([^:+@]+(?:\+[^:+@]+)*))?:([!-~]+)").fullmatch
 _split_origin = re.compile(r"([a-z][a-z0-9+.-]*://(?:[a-z0-9._-]+|\[[0-9a-f:]+\])(?::[0-9]+)?)/?").fullmatch
+
+
+@dataclass(frozen=True)
+class Oidc:
+    issuer: str
+    audiences: tuple[str, ...]
+    scopes_claims: tuple[str, ...]
+    classes_claims: tuple[str, ...]
+    requires_classes: bool
 
 
 @dataclass(frozen=True)
 class Policy:
     # By digest, so that the time a lookup takes says nothing about a secret.
     tokens: dict[bytes, Principal]
-    oidc: tuple[str, str] | None
+    oidc: Oidc | None
     origins: frozenset[str]
     public_origin: str | None
     hosts: frozenset[str]
@@ -38,7 +48,7 @@ def read_policy(settings: Settings) -> Policy:
     public = urlsplit(settings.public_url or "")
     policy = Policy(
         _tokens(settings.admin_token, settings.tokens),
-        _oidc(settings.oidc_issuer, settings.oidc_audience),
+        _oidc(settings),
         frozenset(map(_cors_origin, _items(settings.cors_origins))),
         _without_default_port(f"{public.scheme}://{public.netloc}".lower()) if public.netloc else None,
         frozenset(name.lower() for name in (*_items(settings.allowed_hosts), public.hostname) if name),
@@ -88,12 +98,14 @@ def _tokens(admin: SecretStr | None, listed: SecretStr | None) -> dict[bytes, Pr
         if not parts or not scopes <= SCOPES:
             raise CannotStart(
                 f"Entry {position} of FRAMEWELL_TOKENS is not NAME:SCOPES:SECRET. Write one such as "
-                "ingest:read+write:SECRET, with scopes from read, write, delete and admin."
+                "ingest:read+write:SECRET, with scopes from read, write, delete and admin. "
+                "Classes follow the scopes: ingest:read+write@news+archive:SECRET."
             )
-        key = digest(parts[3].encode())
+        key = digest(parts[4].encode())
         if key in tokens:
             raise CannotStart(f"Entry {position} of FRAMEWELL_TOKENS repeats a secret. Give each its own.")
-        tokens[key] = Principal(parts[1], frozenset(scopes))
+        classes = frozenset(composed(parts[3]).split("+")) if parts[3] else None
+        tokens[key] = Principal(parts[1], frozenset(scopes), classes=classes)
     return tokens
 
 
@@ -107,16 +119,27 @@ def is_trusted_url(url: str) -> bool:
     return bool(host and (parts.scheme == "https" or (parts.scheme == "http" and is_loopback(host))))
 
 
-def _oidc(issuer: str | None, audience: str | None) -> tuple[str, str] | None:
-    if issuer is None and audience is None:
+def _oidc(settings: Settings) -> Oidc | None:
+    issuer, audiences = settings.oidc_issuer, _items(settings.oidc_audience or "")
+    classes_claims = _items(settings.oidc_classes_claim or "")
+    if settings.oidc_require_classes and not classes_claims:
+        raise CannotStart(
+            "FRAMEWELL_OIDC_REQUIRE_CLASSES needs FRAMEWELL_OIDC_CLASSES_CLAIM, such as groups."
+        )
+    if issuer is None and settings.oidc_audience is None:
+        if classes_claims:
+            raise CannotStart("FRAMEWELL_OIDC_CLASSES_CLAIM needs FRAMEWELL_OIDC_ISSUER. Set that too.")
         return None
-    if issuer is None or audience is None:
+    if issuer is None or not audiences:
         raise CannotStart("Set both FRAMEWELL_OIDC_ISSUER and FRAMEWELL_OIDC_AUDIENCE, or neither.")
     if not is_trusted_url(issuer):
         raise CannotStart(
             "FRAMEWELL_OIDC_ISSUER must be an https:// URL. Plain http:// is for loopback only."
         )
-    return issuer, audience
+    scopes_claims = _items(settings.oidc_scopes_claim)
+    return Oidc(
+        issuer, tuple(audiences), tuple(scopes_claims), tuple(classes_claims), settings.oidc_require_classes
+    )
 
 
 def _cors_origin(text: str) -> str:

@@ -15,6 +15,8 @@ class Principal:
     scopes: frozenset[str]
     is_static: bool = True
     """The settings list its token. Any other comes from the OIDC issuer."""
+    classes: frozenset[str] | None = None
+    """It reaches only what has one of these. None reaches everything."""
 
     def may(self, scope: str) -> bool:
         return scope in self.scopes or ADMIN in self.scopes

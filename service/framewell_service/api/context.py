@@ -1,7 +1,9 @@
 """What handlers share within a process: the services, and the limits on what is open at once."""
 
+import copy
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -9,6 +11,7 @@ from starlette.types import Scope
 
 from framewell_service.api import parsing
 from framewell_service.api.reservations import Reservations
+from framewell_service.catalogue.reach import Reach
 from framewell_service.errors import Unavailable
 from framewell_service.files.movie import Movies
 from framewell_service.files.plans import Plans
@@ -35,18 +38,27 @@ class ConcurrencyLimit:
 
 
 class Context:
-    def __init__(self, services: Services, read_status: Callable[[], Awaitable[Status]]) -> None:
+    def __init__(self, services: Services, read_status: Callable[[Services], Awaitable[Status]]) -> None:
         self.services = services
         self.read_status = read_status
         self.streams = ConcurrencyLimit(services.settings.max_streams, "open streams (FRAMEWELL_MAX_STREAMS)")
         self.reservations = Reservations(services.transfer.budget)
         self.plans = Plans(services.settings.max_file_frames)
         self.movies = Movies(self.plans, services.reader)
+        self.of_classes = lru_cache(1024)(self._of_classes)
+
+    def _of_classes(self, classes: frozenset[str]) -> "Context":
+        limited = copy.copy(self)
+        limited.services = self.services.limited_to(Reach(classes))
+        return limited
 
 
 def context_of(scope: Scope) -> Context:
-    context: Context = scope["state"]["context"]
-    return context
+    """Every route gets its services here, so those of a token with classes keep to them in every route."""
+    state = scope["state"]
+    context: Context = state["context"]
+    caller = state.get("caller")
+    return context if caller is None or caller.classes is None else context.of_classes(caller.classes)
 
 
 def base_url(scope: Scope) -> str:

@@ -13,6 +13,7 @@ from framewell_service.api.body import json_response
 from framewell_service.api.context import base_url, context_of
 from framewell_service.api.memory import DOCUMENT_BYTES, reserve
 from framewell_service.catalogue import Document, Record, TagFilter
+from framewell_service.catalogue.reach import EVERYTHING
 from framewell_service.errors import unknown_page
 
 DEFAULT_LIMIT = 100
@@ -74,13 +75,20 @@ async def page_of(
     limit: int,
     reverse: bool = False,
     show: Show = _as_stored,
+    *,
+    by_class: bool = True,
 ) -> Response:
-    """Looks for one record more than a page, so that a `next` link never leads to an empty page."""
+    """Looks for one record more than a page, so that a `next` link never leads to an empty page.
+
+    Records outside the caller's classes are left out, unless they are of a kind that has none (`by_class`).
+    """
+    reach = context_of(request.scope).services.reach if by_class else EVERYTHING
     limit = limit_for(request, limit)
     await reserve(request, _PAGE_BYTES + DOCUMENT_BYTES)
     shown: list[Any] = []
     size, last = 0, None
     async for batch in batches:
+        batch = [one for one in batch if reach.admits(one[1].document)]
         while batch:
             wanted = max(limit + 1 - len(shown), 8)
             now, batch = batch[:wanted], batch[wanted:]

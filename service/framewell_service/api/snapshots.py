@@ -61,14 +61,15 @@ async def list_snapshots(
     page: str | None = None,
     limit: paging.Limit = paging.DEFAULT_LIMIT,
 ) -> Response:
-    selection = Selection({"label": label}, after=paging.place(page))
+    selection = Selection({"label": label}, after=paging.place(page), reach=services.reach)
     view = await services.catalogue.table.view()
     return await paging.page_of(request, SNAPSHOTS.select(view, selection), limit)
 
 
 async def _record(services: Services, snapshot_id: str) -> Record:
     parsing.uuid("snapshot", snapshot_id)
-    if record := await services.catalogue.table.read(lambda view: SNAPSHOTS.get(view, snapshot_id)):
+    record = await services.catalogue.table.read(lambda view: SNAPSHOTS.get(view, snapshot_id))
+    if record and services.reach.admits(record.document):
         return record
     raise no_snapshot(snapshot_id)
 
@@ -104,10 +105,13 @@ async def list_snapshot_flows(
             if pins[-1].is_track:
                 return
 
-    async def show(records: list[Record]) -> list[Document]:
-        return await asyncio.gather(*(_shown(services, record.id) for record in records))
+    async def shown(record: Record) -> Document | None:
+        return await _shown(services, record.id) if await services.flows.reaches(record.id) else None
 
-    return await paging.page_of(request, batches(), limit, show=show)
+    async def show(records: list[Record]) -> list[Document | None]:
+        return await asyncio.gather(*map(shown, records))
+
+    return await paging.page_of(request, batches(), limit, show=show, by_class=False)
 
 
 @router.read("/snapshots/{snapshot_id}/flows/{flow_id}", summary="Get a flow as a snapshot has it")

@@ -14,4 +14,5 @@ router = APIRouter(tags=["Health"])
     "/status", summary="Totals, gc, scrub, damage, the mirror and Redis", responses=gives_json(Status)
 )
 async def get_status(request: Request) -> Response:
-    return json_response(await context_of(request.scope).read_status())
+    context = context_of(request.scope)
+    return json_response(await context.read_status(context.services))

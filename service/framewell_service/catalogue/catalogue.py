@@ -207,6 +207,8 @@ async def replace_flow(rows: Transaction, flow_id: str, old: Record | None, new:
     if new:
         if await sources.provide_source(rows, new.document):
             affected.discard(new.document["source_id"])
+        if old and not moved:
+            await sources.follow_classes(rows, old.document, new.document)
         subject = await events.flow_subject(rows, new)
         shown = new.document | ({"collected_by": subject.collected_by} if subject.collected_by else {})
         events.note(rows, "flows/updated" if old else "flows/created", subject, {"flow": shown})

@@ -6,10 +6,11 @@ rows. They are in order of creation, so new flows leave the older pages as every
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 
 from framewell.media import _tags
 from framewell.model.original import original_of
+from framewell.model.projects import AUTH_CLASSES
 from framewell.model.spelling import folded
 from framewell_service.catalogue.shelf import FLOWS, Document, Record, Selection, tag_values
 from framewell_service.dates import seconds_of
@@ -45,7 +46,9 @@ def _reel(name: str) -> bytes:
 def _text(document: Document) -> bytes:
     tags = document.get("tags", {})
     names = [name for name in tags if name in _SEARCHED_TAGS or not name.startswith("framewell_")]
-    others = [value for name in names if name != _tags.REEL for value in tag_values(tags[name])]
+    # A project's name would match every one of its flows.
+    names = [name for name in names if name not in (_tags.REEL, AUTH_CLASSES)]
+    others = [value for name in names for value in tag_values(tags[name])]
     words = folded(" ".join([*others, document.get("description", "")])).split()
     label = folded(document.get("label", "")).encode()[:_LABEL_BYTES]
     reels = b"".join(map(_reel, tag_values(tags.get(_tags.REEL, []))))
@@ -110,19 +113,22 @@ class Search:
         """As `Shelf.select`. One scan gives the first `expected`, and any more take another."""
         if (after := selection.after) is not None and not _is_place(after):
             raise BadRequest("page is not a page key of a search. Give the previous page's X-Paging-NextKey.")
+        few = await FLOWS.few_reached(view, selection.reach)
         while True:
-            places = await self._best(view, after, expected)
+            places = await self._best(_newest_first(view, few), after, expected)
             for at in range(0, len(places), 128):
                 yield await FLOWS.admitted(view, places[at : at + 128], selection)
             if len(places) < expected:
                 return
             after, expected = places[-1], min(8 * expected, _MOST_AT_ONCE)
 
-    async def _best(self, view: View, after: str | None, count: int) -> list[str]:
+    async def _best(
+        self, newest_first: AsyncIterator[list[bytes]], after: str | None, count: int
+    ) -> list[str]:
         """The next `count` places. A place is a rank, and then the end of the row's key."""
         by_rank: list[list[str]] = [[] for _ in self._ranks]
         first = int(after[0]) if after else 0
-        async for rows in _newest_first(view):
+        async for rows in newest_first:
             for needle in self._needles:
                 rows = [row for row in rows if row.find(needle, _TEXT_AT) >= 0]
             # The rows still to come are older, so they need a rank that the places held have not filled.
@@ -161,11 +167,19 @@ def _ranks(words: list[bytes]) -> list[Callable[[bytes, int], object]]:
     return [re.compile(pattern, re.DOTALL).match for pattern in (patterns if words else [b""])]
 
 
-async def _newest_first(view: View) -> AsyncIterator[list[bytes]]:
+def _rows_of(records: Iterable[Record]) -> list[bytes]:
+    rows = (key + b"\0" + text for record in records for key, text in search_rows(record).items())
+    return sorted(rows, reverse=True)
+
+
+async def _newest_first(view: View, only: list[Record] | None) -> AsyncIterator[list[bytes]]:
+    if only is not None:
+        yield _rows_of(only)
+        return
     if await view.get(_COMPLETE) is None:
         # Until upkeep has indexed an older store, the same rows are made from the flows' records.
         async for batch in FLOWS.select(view, Selection()):
-            yield [key + b"\0" + text for _, record in batch for key, text in search_rows(record).items()]
+            yield _rows_of(record for _, record in batch)
         return
     query = Query(_ROWS, prefix_end(_ROWS), _ROWS_AT_ONCE, reverse=True)
     while rows := await view.whole_rows(query):

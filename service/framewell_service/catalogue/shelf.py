@@ -8,7 +8,9 @@ from typing import Any
 
 import msgspec
 
+from framewell.model.projects import AUTH_CLASSES
 from framewell.model.spelling import composed, spellings
+from framewell_service.catalogue.reach import EVERYTHING, Reach
 from framewell_service.errors import unknown_page
 from framewell_service.index import Query, Reader, Transaction, prefix_end
 
@@ -18,6 +20,8 @@ _BATCH = 64
 _DATES = ("created", "updated", "metadata_updated", "expiry")
 _SORTED_BYTES = 200
 _MOST_FACETS = 32
+_FEW = 512
+"""A project with no more records than this is read whole, rather than sought among all the others."""
 
 
 class Record(msgspec.Struct, omit_defaults=True):
@@ -66,10 +70,13 @@ class Selection:
     reverse: bool = False
     after: str | None = None
     """The place of the last document of the previous page."""
+    reach: Reach = EVERYTHING
 
     def admits(self, document: Document) -> bool:
-        return self.tags.admits(document) and all(
-            wanted is None or _has(document, path, wanted) for path, wanted in self.equal.items()
+        return (
+            self.reach.admits(document)
+            and self.tags.admits(document)
+            and all(wanted is None or _has(document, path, wanted) for path, wanted in self.equal.items())
         )
 
 
@@ -122,6 +129,16 @@ class Shelf:
         prefixes, after = self._lists_for(order, selection), selection.after
         if after is not None and not _is_place(after, order):
             raise unknown_page()
+        if selection.reach.classes is not None and not self._has_facet(order, selection):
+            if order == self._orders[0] and not selection.tags:
+                prefixes = self._lists_of_classes(selection.reach.classes)
+            elif (few := await self.few_reached(rows, selection.reach)) is not None:
+                placed = {
+                    _place(one.document, order).decode(): one for one in few if selection.admits(one.document)
+                }
+                later = [one for one in placed if not after or (one < after if backwards else one > after)]
+                yield [(place, placed[place]) for place in sorted(later, reverse=backwards)]
+                return
         while True:
             queries = [Query(prefix, prefix_end(prefix), _BATCH, backwards) for prefix in prefixes]
             if after is not None:
@@ -132,6 +149,14 @@ class Shelf:
             if len(places) < _BATCH:
                 return
             after = places[-1]
+
+    async def few_reached(self, rows: Reader, reach: Reach) -> list[Record] | None:
+        """All the records that a limited caller reaches, in no order. None if they are many."""
+        if reach.classes is None:
+            return None
+        queries = [Query(one, prefix_end(one), _FEW + 1) for one in self._lists_of_classes(reach.classes)]
+        ids = {key[-36:].decode() for page in await rows.read(queries) for key, _ in page}
+        return list(filter(None, await self.get_many(rows, sorted(ids)))) if len(ids) <= _FEW else None
 
     async def admitted(
         self, rows: Reader, places: list[str], selection: Selection
@@ -148,6 +173,12 @@ class Shelf:
         async for batch in self.select(rows, selection or Selection()):
             for _, record in batch:
                 yield record
+
+    def _has_facet(self, order: str, selection: Selection) -> bool:
+        return order == self._orders[0] and any(selection.equal.get(one) is not None for one in self._facets)
+
+    def _lists_of_classes(self, classes: frozenset[str]) -> list[bytes]:
+        return [self._list(self._orders[0], "tag", AUTH_CLASSES, one) for one in classes]
 
     def _lists_for(self, order: str, selection: Selection) -> list[bytes]:
         """Lists that together hold every match, and as little else as may be."""

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from framewell.model.projects import classes_of
 from framewell_service.catalogue import events
 from framewell_service.catalogue.collections import source_collectors_of, source_members_of
+from framewell_service.catalogue.reach import with_classes
 from framewell_service.catalogue.shelf import FLOWS, SOURCES, Document, Record
 from framewell_service.dates import date_time
 from framewell_service.errors import BadRequest
@@ -48,17 +50,27 @@ async def provide_source(rows: Transaction, flow: Document) -> bool:
     return True
 
 
+async def follow_classes(rows: Transaction, old: Document, new: Document) -> None:
+    """A source changes its classes with its only flow, unless it has been given others."""
+    if classes_of(old) != classes_of(new) and not await _has_other_flows(rows, new):
+        source = await SOURCES.get(rows, new["source_id"])
+        if source and classes_of(source.document) == classes_of(old):
+            await write_source(
+                rows, source, with_classes(source.document, classes_of(new)) | {"updated": date_time()}
+            )
+
+
 async def drop_source_if_unused(rows: Transaction, subject: events.Subject) -> None:
     if not await FLOWS.ids_with(rows, "source_id", subject.source_id, 1):
-        SOURCES.replace(rows, await SOURCES.get(rows, subject.source_id), None)
-        about = events.Subject(subject.source_id, subject.source_collected_by)
+        SOURCES.replace(rows, old := await SOURCES.get(rows, subject.source_id), None)
+        about = events.Subject(subject.source_id, subject.source_collected_by, classes=events.classes_in(old))
         events.note(rows, "sources/deleted", about, {"source_id": subject.source_id})
 
 
 async def write_source(rows: Transaction, old: Record | None, document: Document) -> None:
     SOURCES.replace(rows, old, new := Record(document))
     (shown,) = await shown_sources(rows, [new])
-    subject = events.Subject(new.id, shown.get("collected_by", ()))
+    subject = events.Subject(new.id, shown.get("collected_by", ()), classes=events.classes_in(new))
     events.note(rows, "sources/updated" if old else "sources/created", subject, {"source": shown})
 
 

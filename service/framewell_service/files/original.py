@@ -71,7 +71,7 @@ class Original:
 async def _find(flows: Flows, flow_id: str) -> str:
     """The id of the flow that holds the original."""
     catalogue = await flows.catalogue.table.view()
-    if record := await find_original(catalogue, flow_id):
+    if (record := await find_original(catalogue, flow_id)) and flows.reach.admits(record.document):
         return record.id
     await flows.open(flow_id)
     if pin := await kept_pin(catalogue, flow_id):

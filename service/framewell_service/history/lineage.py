@@ -89,6 +89,8 @@ async def deleted_flows(flows: Flows, flow_id: str) -> list[Deleted]:
     """Those with this id that `gc` has left whole, newest first."""
     found = []
     for record in await flows.catalogue.deleted_with_id(flow_id):
+        if not flows.reach.admits(record.document):
+            continue
         table = flows.tables.open(record.incarnation)
         # Deleting a damaged flow is a way to be rid of it.
         with contextlib.suppress(Damaged):

@@ -6,6 +6,7 @@ an object that has been without references.
 """
 
 import asyncio
+import copy
 import secrets
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
@@ -14,7 +15,7 @@ from typing import NamedTuple
 
 from framewell_service.catalogue import Catalogue
 from framewell_service.catalogue.snapshots import kept_pin, pins_of_log
-from framewell_service.errors import BadRequest, TooSlow
+from framewell_service.errors import BadRequest, Forbidden, TooSlow
 from framewell_service.index import Reader, Tables, Transaction
 from framewell_service.index.frozen import load_pinned
 from framewell_service.keys import is_flow_log, object_key
@@ -32,6 +33,7 @@ from framewell_service.objects.rows import (
 from framewell_service.store import Stat, Store
 
 _STATS_AT_ONCE = 32
+_Reaches = Callable[[str], Awaitable[bool]]
 
 
 class Reference(NamedTuple):
@@ -44,13 +46,24 @@ class Reference(NamedTuple):
     """For an object from a flow's past, in place of `found_in`. Raises unless `gc` is still kept from it."""
 
 
+async def _any_flow(_: str) -> bool:
+    return True
+
+
 class References:
     def __init__(self, store: Store, tables: Tables, catalogue: Catalogue) -> None:
+        self._reaches: _Reaches = _any_flow
         self._store = store
         self._tables = tables
         self._catalogue = catalogue
         self.put_back: Callable[[StoredObject], Awaitable[None]] | None = None
         """Fetches a missing object from the mirror, if that has it."""
+
+    def limited_to(self, reaches: _Reaches) -> "References":
+        """`reaches` takes a `Reference.found_in`, and says whether the caller may read that flow."""
+        limited = copy.copy(self)
+        limited._reaches = reaches
+        return limited
 
     async def find(
         self, incarnation: str, flow_rows: Reader, name: str, uploads: MultipartUploads
@@ -65,18 +78,27 @@ class References:
             return stat
         async for stored, found_in in self.to(name):
             return Reference(stored, found_in)
+        # It must not pass for a deleted object, whose id a new one may take.
+        if self._reaches is not _any_flow and await anext(self._to(name, _any_flow), None) is not None:
+            raise Forbidden(
+                f"Object {name} is in use only outside this token's classes. Upload the bytes anew."
+            )
         raise unknown_object(name)
 
-    async def to(self, name: str) -> AsyncGenerator[tuple[StoredObject, str]]:
+    def to(self, name: str) -> AsyncGenerator[tuple[StoredObject, str]]:
         """The object's record in each flow that refers to it now, and that flow's incarnation.
 
         If no flow does, then its record in each snapshot's flow that keeps it, and that flow's id.
         """
+        return self._to(name, self._reaches)
+
+    async def _to(self, name: str, reaches: _Reaches) -> AsyncGenerator[tuple[StoredObject, str]]:
         if (owner := owner_of(name)) is None:
             return
         is_used = False
         async for incarnation in self._catalogue.possible_referrers(owner):
-            if stored := await self._tables.open(incarnation).read(lambda view: read_record(view, name)):
+            stored = await self._tables.open(incarnation).read(lambda view: read_record(view, name))
+            if stored and await reaches(incarnation):
                 is_used = True
                 yield stored, incarnation
         if is_used:
@@ -84,7 +106,7 @@ class References:
         async for incarnation in self._catalogue.possible_referrers(owner):
             for pin, end in (await self._catalogue.table.read(partial(pins_of_log, log=incarnation))).items():
                 state = None if end else await load_pinned(self._tables.layout(pin.log), pin.root)
-                if state and (stored := await read_record(state, name)):
+                if state and (stored := await read_record(state, name)) and await reaches(pin.id):
                     yield stored, pin.id
 
     async def prepare(self, incarnation: str, references: Iterable[Reference]) -> "NewReferences":

@@ -35,7 +35,7 @@ async def with_timecode(
     async def kept(record: Record | None) -> Record | None:
         ids = track_ids(record.document) if record else []
         for track in await FLOWS.get_many(view, ids) if ids else [record]:
-            if track and await covers(track):
+            if track and flows.reach.admits(track.document) and await covers(track):
                 return record
         return None
 

@@ -6,9 +6,11 @@ import secrets
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from framewell.model.projects import AUTH_CLASSES, classes_of
 from framewell.model.time import TimeRange, parse_ns
 from framewell_service.catalogue import Document, Record
 from framewell_service.catalogue.collections import collectors_of
+from framewell_service.catalogue.reach import with_classes
 from framewell_service.catalogue.shelf import FLOWS, PROFILES
 from framewell_service.catalogue.sources import check_fits_source
 from framewell_service.catalogue.summaries import summaries_of
@@ -16,6 +18,7 @@ from framewell_service.dates import date_time
 from framewell_service.errors import BadRequest, Damaged, FlowNotFound, Forbidden, NewerFormat, ReadOnly
 from framewell_service.index import View
 from framewell_service.tams import shapes
+from framewell_service.tams.projects import as_created, check_named, check_sources, parts_to_change
 from framewell_service.tams.showing import extent_of
 from framewell_service.timeline.flow import Flow, read_only_error, snapshot_error
 from framewell_service.timeline.flows import Flows
@@ -24,6 +27,7 @@ from framewell_service.timeline.tracks import open_tracks, track_ids
 SEGMENT_RETENTION, FLOW_RETENTION = "segment_retention_offset", "flow_retention_offset"
 _MANAGED = ("created", "metadata_updated", "segments_updated", "timerange", "collected_by")
 _BOOKKEEPING = (*_MANAGED, "metadata_version", "updated_by")
+_EDITS_AT_ONCE = 32
 
 
 def retention_of(document: Document, tag: str) -> int | None:
@@ -118,14 +122,19 @@ class FlowDocuments:
                     raise BadRequest(f"{name} comes from the profile. Leave out either it or profile_id.")
             given = given | inherited
         shapes.check(given, shapes.Technical, "flow")
-        await check_fits_source(view, given)
+        try:
+            await check_fits_source(view, given)
+        except BadRequest:
+            # The message describes the source, which may be another project's.
+            await check_sources(view, self._flows.reach, [given["source_id"]])
+            raise
         return given
 
     async def create(
         self, given: Document, caller: str | None, *, may_delete: bool = False
     ) -> Document | None:
         """None if the id is taken."""
-        document = _stamped(_linked(given, {}), None, caller)
+        document = _stamped(_linked(await as_created(self._flows, given), {}), None, caller)
         retains = _segment_retention(document) is not None
         if retains and (ids := track_ids(document)):
             if await self._catalogue.flow(document["id"]):
@@ -138,6 +147,7 @@ class FlowDocuments:
         self, given: Sequence[Document], caller: str | None, *, may_delete: bool = False
     ) -> list[Document | None]:
         """As `create`, and together. Only a multi flow with retention waits, to give its tracks the tag."""
+        given = await asyncio.gather(*(as_created(self._flows, one) for one in given))
         alone = {one["id"] for one in given if track_ids(one) and _segment_retention(one) is not None}
         together = [_stamped(_linked(one, {}), None, caller) for one in given if one["id"] not in alone]
         created = dict(
@@ -159,21 +169,26 @@ class FlowDocuments:
         *,
         unlocking: bool = False,
         may_delete: bool = False,
-        names_retention: bool = False,
+        named_tag: str | None = None,
     ) -> None:
         """`edit` gets the document without the fields that the service sets on each change.
 
         A multi flow's `segment_retention_offset` goes to its tracks only if the edit changes it, or is a
-        request for that very tag (`names_retention`). Format 1 stored the tag there with no effect, and
-        an edit of some other field must not start deleting footage.
+        request for that very tag (`named_tag`). Format 1 stored the tag there with no effect, and
+        an edit of some other field must not start deleting footage. Classes go to its parts likewise.
         """
         if flow.is_in_snapshot:
             raise snapshot_error(flow.id)
         change = partial(_edited, caller, edit, unlocking)
         old = await flow.document()
         new = change(old)
+        if (reach := self._flows.reach).is_limited:
+            reach.check_change(old, new)
+            await check_named(await self._catalogue.table.view(), reach, new, old)
+        if named_tag == AUTH_CLASSES or classes_of(old) != classes_of(new):
+            await self._give_parts_classes(old, new, caller)
         value, ids = _segment_retention(new), track_ids(new)
-        is_set = names_retention or value != _segment_retention(old)
+        is_set = named_tag == SEGMENT_RETENTION or value != _segment_retention(old)
         # The tracks go first: if this stops half-way, a repeat still finds the change to be made.
         if is_set:
             await self._retain_tracks(new, ids, caller, may_delete)
@@ -186,6 +201,25 @@ class FlowDocuments:
             await self._retain_tracks(new, ids, caller, may_delete)
             new = await (await self._flows.open(flow.id)).document()
             is_set, value = _segment_retention(new) != value, _segment_retention(new)
+
+    async def _give_parts_classes(self, old: Document, new: Document, caller: str | None) -> None:
+        """All are checked before any is changed. They go before the flow, so that a repeat finds the rest."""
+        parts = [part async for part in parts_to_change(self._flows, old, new)]
+        for part, _ in parts:
+            if part.head.read_only:
+                raise ReadOnly(
+                    f"The tag {AUTH_CLASSES} of flow {new['id']} applies to flow {part.id} too, and that is "
+                    "read-only. PUT false to its read_only first."
+                )
+
+        async def give(part: Flow, classes: frozenset[str]) -> None:
+            with contextlib.suppress(FlowNotFound):
+                await self._flows.update(
+                    part, partial(_edited, caller, partial(with_classes, classes=classes), False)
+                )
+
+        for at in range(0, len(parts), _EDITS_AT_ONCE):
+            await asyncio.gather(*(give(*part) for part in parts[at : at + _EDITS_AT_ONCE]))
 
     async def _retain_tracks(
         self,
@@ -227,8 +261,10 @@ class FlowDocuments:
         record = await FLOWS.get(view, flow.id)
         return await self._shown(flow, record, (await collectors_of(view, [flow.id]))[0])
 
-    @staticmethod
-    def is_repeat(given: Document, existing: Document) -> bool:
+    def is_repeat(self, given: Document, existing: Document) -> bool:
+        if self._flows.reach.held(classes_of(given)) <= classes_of(existing):
+            # The service chooses a new flow's classes, so they need not be as they were given.
+            given, existing = with_classes(given, ()), with_classes(existing, ())
         return all(existing.get(name) == value for name, value in without(given, _MANAGED).items())
 
     @staticmethod

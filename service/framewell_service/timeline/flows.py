@@ -6,24 +6,29 @@ the second completes it.
 
 import asyncio
 import contextlib
+import copy
 from collections.abc import Awaitable, Callable, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import TypeVar
 
 import msgspec
 from cachetools import LRUCache
 
+from framewell.model.projects import classes_of
 from framewell.model.rate import parse_rate
 from framewell.model.time import SECOND
 from framewell_service.catalogue import Catalogue, Record
+from framewell_service.catalogue.catalogue import flow_of_log
 from framewell_service.catalogue.originals import find_original
+from framewell_service.catalogue.reach import EVERYTHING, Reach
 from framewell_service.catalogue.shelf import FLOWS
 from framewell_service.catalogue.snapshots import Pin, kept_pin
 from framewell_service.errors import BadRequest, Damaged, FlowNotFound, ReadOnly
 from framewell_service.index import Query, Reader, Table, Tables, Transaction, View
 from framewell_service.index.frozen import FrozenTable
 from framewell_service.index.rows import Pair
-from framewell_service.keys import new_incarnation
+from framewell_service.keys import is_flow_log, new_incarnation
 from framewell_service.timeline import rows
 from framewell_service.timeline.flow import Document, Flow, check_writable, read_document, read_head
 from framewell_service.timeline.removals import NO_CAUSE, Cause, decode_removal, new_removal, removed_bytes
@@ -54,6 +59,44 @@ class Flows:
         # An id leads to the same log until that log records its deletion, so this is never wrong.
         self._known: LRUCache[str, Table] = LRUCache(kept_open)
         self._in_snapshots = SnapshotTables(tables)
+        self.reach = EVERYTHING
+        self._unlimited = self
+
+    def limited_to(self, reach: Reach) -> "Flows":
+        """The same flows, as one project has them: any other is not found."""
+        limited = copy.copy(self)
+        limited.reach = reach
+        return limited
+
+    async def reaches(self, holder: str) -> bool:
+        """Whether the caller reaches the flow that has this `Flow.holder`."""
+        if not self.reach.is_limited:
+            return True
+        try:
+            if is_flow_log(holder):
+                await self.tables.open(holder).read(partial(self.check_reach, flow_id=holder))
+            else:
+                await self.open(holder)
+        except FlowNotFound:
+            return False
+        return True
+
+    async def check_reach(self, reader: Reader, flow_id: str) -> None:
+        await self._check_reach(reader, await read_head(reader, flow_id))
+
+    async def _check_reach(self, reader: Reader, head: rows.Head) -> None:
+        classes = (
+            classes_of(await read_document(reader, head.flow_id)) if head.classes is None else head.classes
+        )
+        if not self.reach.includes(classes):
+            raise FlowNotFound(head.flow_id)
+
+    async def _check_reach_in_snapshot(self, log: str, view: View, head: rows.Head) -> None:
+        """It goes by the classes that the flow has now, so that taking one away also closes its snapshots."""
+        if (now := await self.catalogue.table.read(partial(flow_of_log, log=log))) is None:
+            await self._check_reach(view, head)
+        elif not self.reach.admits(now.document):
+            raise FlowNotFound(head.flow_id)
 
     async def open(self, flow_id: str, incarnation: str | None = None) -> Flow:
         """`incarnation`, from a record of the catalogue's, saves asking it."""
@@ -88,6 +131,10 @@ class Flows:
                 raise _Gone(flow_id, deleted=True)
             if isinstance(table, FrozenTable):
                 head = rows.SnapshotHead(*msgspec.structs.astuple(head))
+                if self.reach.is_limited:
+                    await self._check_reach_in_snapshot(table.log.name, view, head)
+            elif self.reach.is_limited:
+                await self._check_reach(view, head)
             return await query(Flow(table.log.name, table, view, head), found)
 
         while True:
@@ -161,7 +208,8 @@ class Flows:
 
         async def change(transaction: Transaction) -> Record:
             head = await read_head(transaction, flow.id)
-            document = edit(await read_document(transaction, flow.id))
+            document = edit(old := await read_document(transaction, flow.id))
+            self.reach.check_change(old, document)
             return Record(
                 document, flow.incarnation, write_document(transaction, document, head, shares_retention)
             )
@@ -224,7 +272,7 @@ class Flows:
     async def _delete_original(self, catalogue: Reader, flow_id: str, cause: Cause) -> None:
         if record := await find_original(catalogue, flow_id):
             with contextlib.suppress(FlowNotFound, ReadOnly, Damaged):
-                await self.delete(await self.open(record.id, record.incarnation), cause=cause)
+                await self.delete(await self._unlimited.open(record.id, record.incarnation), cause=cause)
 
     async def _finish_deletion(self, flow_id: str, table: Table) -> None:
         """The original goes first: while the catalogue has the flow, whoever opens it completes both."""
@@ -277,6 +325,7 @@ def write_document(
         read_only=document.get("read_only", False),
         shares_retention=shares_retention or bool(previous and previous.shares_retention),
         init_segments=document.get("essence_parameters", {}).get("init_segments"),
+        classes=tuple(sorted(classes_of(document))),
     )
     transaction.put(rows.HEAD, rows.encode(head))
     transaction.put(rows.DOCUMENT, msgspec.json.encode(document))

@@ -46,6 +46,8 @@ class Head(msgspec.Struct, array_like=True):
     """The entry that deleted the flow. 0 if format 1 or a repair did, and then it cannot come back."""
     init_segments: bool | None = None
     """Whether each segment has an initialisation object. None if the document does not say."""
+    classes: tuple[str, ...] | None = None
+    """Those of the tag `auth_classes`. None if an earlier release wrote this row: ask the document."""
 
     @property
     def rate(self) -> Fraction | None:

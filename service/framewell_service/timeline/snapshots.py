@@ -12,8 +12,10 @@ import msgspec
 from cachetools import TTLCache
 
 from framewell.model.original import original_id, original_of
+from framewell.model.projects import classes_of
 from framewell.model.tree import IN_TREE, TREE
 from framewell_service.catalogue import Record, Selection, TagFilter
+from framewell_service.catalogue.reach import with_classes
 from framewell_service.catalogue.shelf import FLOWS, SNAPSHOTS
 from framewell_service.catalogue.snapshots import (
     End,
@@ -30,6 +32,7 @@ from framewell_service.errors import (
     BadRequest,
     Conflict,
     FlowNotFound,
+    Forbidden,
     Gone,
     NotFound,
     ServiceError,
@@ -98,8 +101,15 @@ class Snapshots:
         """Its pins hold for the grace period, and then `gc` drops them."""
 
         async def change(catalogue: Transaction) -> None:
-            if (record := await SNAPSHOTS.get(catalogue, id_)) is None:
+            record, reach = await SNAPSHOTS.get(catalogue, id_), self._flows.reach
+            if record is None or not reach.admits(record.document):
                 raise no_snapshot(id_)
+            reach.check_has_all(record.document, "Removing a snapshot")
+            # It may be there to guard the footage from the project's own mistakes.
+            if reach.is_limited and not record.private.get("by_project"):
+                raise Forbidden(
+                    "A token with no classes took this snapshot, and only such a token may remove it."
+                )
             SNAPSHOTS.replace(catalogue, record, None)
             put_end(catalogue, id_, End(time.time(), is_removed=True))
 
@@ -111,6 +121,7 @@ class _Pinned(NamedTuple):
     """Those that go with it: its tracks, the flow that holds its original, or a tree's movies."""
     totals: rows.Totals | None
     """None for an original, which is counted nowhere."""
+    classes: frozenset[str] = frozenset()
 
 
 class _Taking:
@@ -134,6 +145,8 @@ class _Taking:
             if self._has_begun and not (record and record.id == self._id):
                 with suppress(ServiceError):
                     await self._catalogue.commit(self._give_up)
+        if not self._flows.reach.admits(record.document):
+            raise Conflict(f"The label {label!r} is taken, outside this token's classes. Give another.")
         if record.private.get("wish") != self._wish.digest:
             raise Conflict(
                 f"The snapshot {label!r} was taken at {record.document['created']}, and is unchanged. "
@@ -145,6 +158,7 @@ class _Taking:
         ids = await self._chosen()
         seen, chosen, done = set(ids), len(ids), 0
         flows = frames = size = 0
+        shared: frozenset[str] | None = None
         while some := ids[done : done + _FLOWS_AT_ONCE]:
             pins = (self._pin(id_, at, is_track=at >= chosen) for at, id_ in enumerate(some, done))
             for pinned in await asyncio.gather(*pins, return_exceptions=True):
@@ -154,6 +168,7 @@ class _Taking:
                     flows, frames, size = flows + 1, frames + totals.frames, size + totals.size
                     ids += [track for track in dict.fromkeys(pinned.tracks) if track not in seen]
                     seen.update(pinned.tracks)
+                    shared = pinned.classes if shared is None else shared & pinned.classes
             done += len(some)
             # A repeat of the request, on another instance, may have finished first.
             if other := await snapshot_labelled(self._catalogue.view_from(0), self._wish.label):
@@ -163,7 +178,9 @@ class _Taking:
         document = {"id": self._id, "label": self._wish.label, "created": self._created}
         document |= {"created_by": self._caller} if self._caller else {}
         counts = {"flows": flows, "frames": frames, "bytes": size}
-        record = Record({**document, **counts}, private={"wish": self._wish.digest})
+        reach = self._flows.reach
+        private = {"wish": self._wish.digest, "by_project": reach.is_limited}
+        record = Record(with_classes({**document, **counts}, reach.classes or shared or ()), private=private)
         return await self._catalogue.commit(partial(self._finish, record))
 
     async def _chosen(self) -> list[str]:
@@ -171,7 +188,9 @@ class _Taking:
         if wish.flows is not None:
             return list(dict.fromkeys(wish.flows))
         one_of = {name: values for name, values in wish.tags.items() if values is not None}
-        oldest_first = Selection(tags=TagFilter(one_of, dict.fromkeys(wish.tags, True)), reverse=True)
+        oldest_first = Selection(
+            tags=TagFilter(one_of, dict.fromkeys(wish.tags, True)), reverse=True, reach=self._flows.reach
+        )
         records = FLOWS.every(await self._catalogue.view(), oldest_first)
         return [record.id async for record in records if not original_of(record.document)]
 
@@ -209,7 +228,7 @@ class _Taking:
         if TREE in document.get("tags", {}):
             async for member in FLOWS.every(catalogue, Selection(tags=TagFilter({IN_TREE: [flow_id]}))):
                 others += [member.id] if member.document["tags"][IN_TREE] == [flow_id, member.id] else []
-        return _Pinned([*track_ids(document), *others], await Timeline(pinned).totals())
+        return _Pinned([*track_ids(document), *others], await Timeline(pinned).totals(), classes_of(document))
 
     async def _swap_pin(self, old: Pin | None, new: Pin | None, catalogue: Transaction) -> None:
         await self._check_deadline(catalogue)

@@ -9,13 +9,16 @@ import msgspec
 from msgspec import UNSET, UnsetType
 from yarl import URL
 
+from framewell.model.projects import AUTH_CLASSES, classes_of
 from framewell_service.catalogue import Catalogue, Document, Record
 from framewell_service.catalogue.collections import is_among
 from framewell_service.catalogue.events import Subject
+from framewell_service.catalogue.reach import Reach
 from framewell_service.catalogue.shelf import WEBHOOKS
 from framewell_service.errors import BadRequest, NotFound
 from framewell_service.index import Reader, Transaction
 from framewell_service.index.feed import Cursor, Feed
+from framewell_service.tams.projects import check_flows, check_sources
 from framewell_service.tams.shapes import Tags, Uuid
 
 GIVE_UP_SECONDS = 86400
@@ -54,6 +57,9 @@ class Webhook(msgspec.Struct):
     tags: Tags = {}
 
     def is_about(self, subject: Subject) -> bool:
+        # Its own classes decide, and not its maker's: any token that has them can point it elsewhere.
+        if AUTH_CLASSES in self.tags and classes_of({"tags": self.tags}).isdisjoint(subject.classes):
+            return False
         filters = [(self.source_ids or UNSET, [subject.source_id])]
         filters.append((self.source_collected_by_ids, list(subject.source_collected_by)))
         if subject.flow_id:
@@ -63,7 +69,7 @@ class Webhook(msgspec.Struct):
 
     def may_become_about(self, subject: Subject) -> bool:
         by_collection = self.flow_collected_by_ids is not UNSET or self.source_collected_by_ids is not UNSET
-        return (by_collection or bool(self.source_ids)) and (
+        return (by_collection or bool(self.source_ids) or AUTH_CLASSES in self.tags) and (
             not self.flow_ids or subject.flow_id in self.flow_ids
         )
 
@@ -99,8 +105,8 @@ class Private(msgspec.Struct):
     """Where that start lies in the feed. Format 1 has none, and every flow is then looked at once."""
 
 
-async def webhook(rows: Reader, webhook_id: str) -> Record:
-    if (record := await WEBHOOKS.get(rows, webhook_id)) is None:
+async def webhook(rows: Reader, reach: Reach, webhook_id: str) -> Record:
+    if (record := await WEBHOOKS.get(rows, webhook_id)) is None or not reach.admits(record.document):
         raise NotFound(f"There is no webhook {webhook_id}. GET /service/webhooks lists them.")
     return record
 
@@ -117,17 +123,31 @@ def _logs_read(document: Document) -> list[set[str]] | None:
     return [set(document.get(name, ())) for name in ("flow_ids", "source_ids")]
 
 
+async def _within(rows: Reader, reach: Reach, old: Record | None, asked: Document) -> Document:
+    """What a token with classes may save."""
+    await check_flows(rows, reach, [*asked.get("flow_ids", ()), *asked.get("flow_collected_by_ids", ())])
+    await check_sources(
+        rows, reach, [*asked.get("source_ids", ()), *asked.get("source_collected_by_ids", ())]
+    )
+    if old is None:
+        return reach.for_new(asked)
+    reach.check_has_all(old.document, "Changing a webhook")
+    reach.check_change(old.document, document := reach.for_replacement(old.document, asked))
+    return document
+
+
 async def save_webhook(
-    catalogue: Catalogue, feed: Feed, given: Document, base_url: str, *, new: bool
+    catalogue: Catalogue, feed: Feed, given: Document, base_url: str, reach: Reach, *, new: bool
 ) -> Document:
     cursor = await feed.now()
-    document = {"status": "created"} | {k: v for k, v in given.items() if k not in ("api_key_value", "error")}
+    asked = {"status": "created"} | {k: v for k, v in given.items() if k not in ("api_key_value", "error")}
 
     async def change(rows: Transaction) -> Document:
-        if new and (first := await WEBHOOKS.get(rows, document["id"])):
+        if new and await WEBHOOKS.get(rows, asked["id"]):
             # A repeat of a registration whose reply was lost. A second webhook would send each event twice.
-            return first.document
-        old = None if new else await webhook(rows, document["id"])
+            return (await webhook(rows, reach, asked["id"])).document
+        old = None if new else await webhook(rows, reach, asked["id"])
+        document = await _within(rows, reach, old, asked) if reach.is_limited else asked
         if new and len([None async for _ in WEBHOOKS.every(rows)]) >= MOST_WEBHOOKS:
             raise BadRequest(f"There may be at most {MOST_WEBHOOKS} webhooks. Delete one first.")
         private = Private(
@@ -151,9 +171,9 @@ async def save_webhook(
     return await catalogue.table.commit(change)
 
 
-async def delete_webhook(catalogue: Catalogue, webhook_id: str) -> None:
+async def delete_webhook(catalogue: Catalogue, reach: Reach, webhook_id: str) -> None:
     async def change(rows: Transaction) -> None:
-        WEBHOOKS.replace(rows, await webhook(rows, webhook_id), None)
+        WEBHOOKS.replace(rows, await webhook(rows, reach, webhook_id), None)
 
     await catalogue.table.commit(change)
 

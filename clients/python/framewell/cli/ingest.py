@@ -174,14 +174,14 @@ def _sequence(
     if dry_run:
         report.add(None, lines)
         return
-    remainder = job.remainder(client)
+    tags, remainder = tags_for(sequence.folder / str(sequence.pattern), tags), job.remainder(client)
     if remainder.stored:
         with progress("Checking", sum(file.size for file, _ in remainder.stored)) as bar:
             job.confirm(remainder, bar.update)
         note(f"Resuming: {len(remainder.stored)} of {len(files)} frames are already stored.")
     with progress("Ingesting", sum(file.size for file in remainder.missing)) as bar:
-        flow = job.store(client, remainder, bar.update)
-    add_tags(flow, tags_for(sequence.folder / str(sequence.pattern), tags))
+        flow = job.store(client, remainder, bar.update, tags)
+    add_tags(flow, tags)
     if verify:
         with progress("Verifying", sequence.size) as bar:
             job.verify(client, bar.update)

@@ -31,6 +31,9 @@ def status(as_json: bool, client: Client) -> None:
         "Mirror": _mirror(found["mirror"]),
         "Redis": _redis(found["redis"]),
     }
+    if classes := found.get("classes"):
+        scope = f"{', '.join(classes)}. For the whole store and its upkeep, use a token with no classes."
+        sections = {"Classes": iter([scope]), "Stored": sections["Stored"], "Damage": sections["Damage"]}
     for heading, lines in sections.items():
         for at, line in enumerate(lines):
             click.echo(f"{'' if at else heading:<8}{plain(line)}")

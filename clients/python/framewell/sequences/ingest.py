@@ -2,15 +2,16 @@
 
 import hashlib
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
-from framewell import Client, Damaged, Flow, FlowNotFound, FrameInfo, TimeRange, Timestamp
+from framewell import Client, Conflict, Damaged, Flow, FlowNotFound, FrameInfo, TimeRange, Timestamp
 from framewell.model.bit_rates import BitRates
 from framewell.model.crc import crc32c
+from framewell.model.projects import ID_TAKEN, next_id, only_classes
 from framewell.model.time import MAX_NS, MIN_NS, SECOND
 from framewell.sequences.dpx import header_tags
 from framewell.sequences.formats import media_type, picture_size
@@ -99,7 +100,20 @@ class SequenceIngest:
                 f" To swap in the files that differ, add `--into {flow.id} --replace`.",
             )
 
-    def store(self, client: Client, remainder: Remainder, advance: Advance) -> Flow:
+    def store(
+        self, client: Client, remainder: Remainder, advance: Advance, tags: Mapping[str, str] = {}
+    ) -> Flow:
+        """Of the user's `tags` a new flow gets only the classes, so that no other project ever sees it."""
+        while True:
+            try:
+                return self._store(client, remainder, advance, only_classes(tags))
+            except Conflict as error:
+                if error.type != ID_TAKEN:
+                    raise
+            self.flow_id = next_id(self.flow_id)
+            self.confirm(remainder := self.remainder(client), advance)
+
+    def _store(self, client: Client, remainder: Remainder, advance: Advance, classes: dict[str, str]) -> Flow:
         flow = remainder.flow
         tags = self.layout.tags() | {_LISTING_TAG: self.sequence.fingerprint}
         if flow is None:
@@ -117,7 +131,9 @@ class SequenceIngest:
                 rate=self.layout.rate,
                 codec=self.media_type,
                 container=self.media_type,
-                tags=header_tags(self.sequence.files[0], self.sequence.files[-1], self.layout) | tags,
+                tags=header_tags(self.sequence.files[0], self.sequence.files[-1], self.layout)
+                | tags
+                | classes,
                 **fields,
             )
         elif remainder.missing and flow.tags.get(_LISTING_TAG) != tags[_LISTING_TAG]:

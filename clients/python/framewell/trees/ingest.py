@@ -37,6 +37,7 @@ from framewell.files.workers import Workers, by_size, stops_everything
 from framewell.media import _tags
 from framewell.media.ingest.job import Ingested, Job
 from framewell.model.crc import crc32c
+from framewell.model.projects import ID_TAKEN, next_id, only_classes
 from framewell.sequences import scan
 from framewell.sequences.ingest import Remainder, SequenceIngest
 from framewell.trees import index
@@ -70,19 +71,28 @@ class TreeIngest:
 
     def open(self) -> Flow:
         """Find or make the tree's flow. The same folder and label always give the same one."""
-        id = derived_id(os.fsencode(self.root.resolve()), self.label)
         # Tags that name a file describe the movies and sequences, and not the tree.
-        tags = {} if has_placeholders(self.tags) else dict(self.tags)
-        if tree := self._find(id):
-            add_tags(tree, {index.TREE: index.VERSION} | tree.tags | tags)
-        own = {index.TREE: index.VERSION, _tags.PATH: name_text(str(self.root.resolve()))}
-        self.tree = tree or self.client.create_flow(id=id, label=self.label, tags=tags | own)
+        tags = only_classes(self.tags) if has_placeholders(self.tags) else dict(self.tags)
+        id = derived_id(os.fsencode(self.root.resolve()), self.label)
+        self.tree = self._find_or_create(id, {} if has_placeholders(tags) else tags)
         self.index = Index(self.tree)
         self.previous_run = self.index.last_run
         self._run = max(index.run_of(datetime.now(UTC)), self.previous_run + 1)
         self._durable: deque[Entry] = deque()
         self._as_bytes: list[Found] = []
         return self.tree
+
+    def _find_or_create(self, id: str, tags: dict[str, str]) -> Flow:
+        if tree := self._find(id):
+            add_tags(tree, {index.TREE: index.VERSION} | tree.tags | tags)
+            return tree
+        own = {index.TREE: index.VERSION, _tags.PATH: name_text(str(self.root.resolve()))}
+        try:
+            return self.client.create_flow(id=id, label=self.label, tags=tags | own)
+        except Conflict as error:
+            if error.type != ID_TAKEN:
+                raise
+        return self._find_or_create(next_id(id), tags)
 
     def store(self, listing: Listing, advance: Callable[[int], object]) -> None:
         self._workers = workers = Workers(advance)
@@ -318,9 +328,9 @@ class TreeIngest:
         label = name.prefix.strip("._- ") or name_text(sequence.folder.resolve().name)
         job = SequenceIngest(sequence, self.rate, None, self._member_label(label, first))
         job.flow_id = derived_id(self.tree.id, first.path.rpartition(b"/")[0], name.family, str(self.rate))
-        flow = self._find(job.flow_id) or job.store(
-            self.client, Remainder(None, [], []), self._workers.advance
-        )
         tags = tags_for(sequence.folder / str(sequence.pattern), self.tags)
+        flow = self._find(job.flow_id) or job.store(
+            self.client, Remainder(None, [], []), self._workers.advance, tags
+        )
         add_tags(flow, {**job.layout.tags(), **tags, **member_tag(self.tree.id, flow.id)})
         return job, flow

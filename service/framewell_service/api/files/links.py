@@ -3,12 +3,14 @@
 import math
 import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Request, Response
 
 from framewell.media.muxing.excerpt import is_essence
+from framewell.model.projects import classes_of
 from framewell.model.time import MIN_NS
 from framewell.model.units import duration_text
 from framewell_service.access.links import Kind, Link, Links
@@ -63,6 +65,11 @@ async def make_link(request: Request, flow_id: str, services: TheServices) -> Re
             f"A link covers at most {_MOST_TRACKS} tracks. Make one for each track that is needed."
         )
     maker = request.state.caller and request.state.caller.as_reader()
+    if maker and maker.classes and not maker.is_static:
+        # A user may be in hundreds of groups, and the link's URL has to carry those that it keeps.
+        maker = replace(
+            maker, classes=maker.classes & frozenset().union(*(classes_of(one) for _, one in opened))
+        )
     link = Link(asked.kind, flow_id, start, end, expires, maker, [])
     if link.kind == "hls":
         link.is_live = await is_live(await selection_of(services.remuxed, opened, start, end))

@@ -85,6 +85,10 @@ async def _follow(services: Services, flow: Flow, cursor: Cursor, start: int, en
     yield _cursor_record(flow, cursor)
     async with aclosing(services.follower.follow(flow, cursor, start, end)) as events:
         async for event in events:
+            # A follow has no end, so it must not outlast the class that let it in.
+            if services.reach.is_limited and not flow.is_in_snapshot:
+                position = (event if isinstance(event, Cursor) else event.tag).doing
+                await services.flows.check_reach(flow.table.view_from(position), flow.id)
             if isinstance(event, Cursor):
                 yield record(stream_format.HEARTBEAT) + _cursor_record(flow, event)
             else:

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -11,6 +12,7 @@ from framewell.model.original import ORIGINAL_OF, original_of
 from framewell.model.rate import parse_rate
 from framewell.model.stream_format import MEDIA_TYPE
 from framewell_service.access import check_retention_change, may_delete
+from framewell_service.access.principal import DELETE
 from framewell_service.api import paging, parsing
 from framewell_service.api.body import DOCUMENT_BYTES, json_response, read_json
 from framewell_service.api.context import TheFlow, TheServices, caller_of, context_of
@@ -22,10 +24,9 @@ from framewell_service.catalogue import Document, Record, Selection
 from framewell_service.catalogue.collections import collectors_of, is_among
 from framewell_service.catalogue.search import Search
 from framewell_service.catalogue.shelf import FLOWS
-from framewell_service.errors import BadRequest, Conflict, FlowNotFound, Unavailable
+from framewell_service.errors import BadRequest, Conflict, FlowNotFound, Forbidden, IdTaken, Unavailable
 from framewell_service.tams import shapes
 from framewell_service.tams.by_timecode import with_timecode
-from framewell_service.tams.flows import SEGMENT_RETENTION
 from framewell_service.timeline.flow import check_writable
 from framewell_service.timeline.flows import RATE_TAG
 
@@ -143,7 +144,9 @@ async def list_flows(
         "essence_parameters.frame_height": frame_height,
         "essence_parameters.init_segments": init_segments,
     }
-    selection = Selection(equal, paging.tag_filter(request), sort_by, reverse_order, paging.place(page))
+    selection = Selection(
+        equal, paging.tag_filter(request), sort_by, reverse_order, paging.place(page), services.reach
+    )
     stretch = None if timerange is None else parsing.timerange(timerange)
     wanted_collectors = parsing.uuid_list("collected_by_ids", collected_by_ids)
     timecodes = None if timecode is None else parsing.timecodes(timecode)
@@ -198,13 +201,17 @@ async def put_flow(request: Request, flow_id: str, services: TheServices) -> Res
         try:
             check_writable((await services.flows.open(flow_id)).head)
             replacement = await documents.checked(given, may_echo_profile=True)
-            await _edit(request, flow_id, _constant(replacement))
+            await _edit(request, flow_id, partial(services.reach.for_replacement, new=replacement))
             return Response(status_code=204)
         except FlowNotFound:
             document = await documents.checked(given, may_echo_profile=False)
-            if await documents.create(
-                document, caller_of(request.scope), may_delete=may_delete(request.scope)
-            ):
+            try:
+                created = await documents.create(
+                    document, caller_of(request.scope), may_delete=may_delete(request.scope)
+                )
+            except IdTaken as taken:
+                raise FlowNotFound(flow_id, str(taken)) from None
+            if created:
                 return json_response(await _read(request, flow_id), 201)
     raise _contended(flow_id)
 
@@ -231,13 +238,16 @@ async def get_read_only(flow: TheFlow) -> Response:
 )
 async def put_read_only(request: Request, flow: TheFlow, services: TheServices) -> None:
     value = shapes.check(await read_json(request, object, limit=DOCUMENT_BYTES), bool, "read_only")
-    await services.flow_documents.edit(
-        flow, caller_of(request.scope), lambda old: old | {"read_only": value}, unlocking=True
-    )
+    may_unlock = may_delete(request.scope) or not services.settings.unlock_needs_delete
 
+    def change(old: Document) -> Document:
+        if old.get("read_only") and not (value or may_unlock):
+            raise Forbidden(
+                f"Unlocking a flow needs the scope {DELETE} here (FRAMEWELL_UNLOCK_NEEDS_DELETE)."
+            )
+        return old | {"read_only": value}
 
-def _constant(document: Document) -> Callable[[Document], Document]:
-    return lambda _: document
+    await services.flow_documents.edit(flow, caller_of(request.scope), change, unlocking=True)
 
 
 async def _read(request: Request, flow_id: str) -> Document:
@@ -258,7 +268,7 @@ async def _edit(request: Request, flow_id: str, edit: Callable[[Document], Docum
         caller_of(request.scope),
         allowed,
         may_delete=may_delete(request.scope),
-        names_retention=request.path_params.get("name") == SEGMENT_RETENTION,
+        named_tag=request.path_params.get("name"),
     )
 
 

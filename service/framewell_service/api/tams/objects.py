@@ -131,9 +131,9 @@ async def get_object(
     )
     presenter = services.presenter(base_url(request.scope), flows[0].id, flows[0].head.container, wanted)
     document = await presenter.object(flows[0].timeline, stored) | {"referenced_by_flows": ids[:limit]}
-    if (origin := origin_of(stored.name)) and (
-        owner := await services.catalogue.incarnation(origin.incarnation)
-    ):
+    origin = origin_of(stored.name)
+    owner = await services.catalogue.incarnation(origin.incarnation) if origin else None
+    if owner and await services.flows.reaches(owner.id):
         document["first_referenced_by_flow"] = owner.flow_id
     next_key = ids[limit - 1] if len(ids) > limit else None
     return json_response(

@@ -93,7 +93,9 @@ async def list_segments(
     try:
         flow = await open_track(services, flow_id)
     except FlowNotFound:
-        pass
+        # TAMS gives an empty list for a flow that does not exist, and 404 for one that is out of reach.
+        if services.reach.is_limited:
+            raise
     else:
         await reserve(request, limit * _SEGMENT_BYTES)
         timeline = flow.timeline
@@ -158,6 +160,6 @@ async def list_deletion_requests(
 async def get_deletion_request(request_id: str, services: TheServices) -> Response:
     parsing.uuid("deletion request", request_id)
     record = await services.catalogue.table.read(lambda view: DELETIONS.get(view, request_id))
-    if record is None:
+    if record is None or not await services.flows.reaches(record.incarnation):
         raise NotFound(f"There is no deletion request {request_id}. One is kept for a day after it ends.")
     return json_response(record.document)

@@ -99,7 +99,7 @@ async def list_profiles(
     equal = {"label": label, "flow_metadata.format": format, "flow_metadata.codec": codec}
     view = await services.catalogue.table.view()
     return await paging.page_of(
-        request, PROFILES.select(view, Selection(equal, after=paging.place(page))), limit
+        request, PROFILES.select(view, Selection(equal, after=paging.place(page))), limit, by_class=False
     )
 
 

@@ -13,6 +13,7 @@ from framewell_service.api.tams.properties import Properties, check_size
 from framewell_service.api.tams.routing import Router
 from framewell_service.catalogue import Document, Record, Selection
 from framewell_service.catalogue.collections import is_among
+from framewell_service.catalogue.reach import Reach
 from framewell_service.catalogue.shelf import FLOWS, SOURCES
 from framewell_service.catalogue.sources import shown_sources, write_source
 from framewell_service.dates import date_time
@@ -39,7 +40,9 @@ async def list_sources(
         {"label": label, "format": format},
         parsing.uuid_list("collected_by_ids", collected_by_ids),
     )
-    selection = Selection(equal, paging.tag_filter(request), sort_by, reverse_order, paging.place(page))
+    selection = Selection(
+        equal, paging.tag_filter(request), sort_by, reverse_order, paging.place(page), services.reach
+    )
     view = await services.catalogue.table.view()
 
     async def show(records: list[Record]) -> list[Document | None]:
@@ -55,25 +58,29 @@ async def list_sources(
     return await paging.page_of(request, SOURCES.select(view, selection), limit, reverse_order, show)
 
 
-async def _record(rows: Reader, source_id: str) -> Record:
-    if (source := await SOURCES.get(rows, parsing.uuid("source", source_id))) is None:
+async def _record(rows: Reader, reach: Reach, source_id: str) -> Record:
+    source = await SOURCES.get(rows, parsing.uuid("source", source_id))
+    if source is None or not reach.admits(source.document):
         raise NotFound(f"There is no source {source_id}. A source exists for as long as a flow names it.")
     return source
 
 
 async def _read(request: Request, source_id: str) -> Document:
-    view = await context_of(request.scope).services.catalogue.table.view()
-    return (await shown_sources(view, [await _record(view, source_id)]))[0]
+    services = context_of(request.scope).services
+    view = await services.catalogue.table.view()
+    return (await shown_sources(view, [await _record(view, services.reach, source_id)]))[0]
 
 
 async def _edit(request: Request, source_id: str, edit: Callable[[Document], Document]) -> None:
     author = {"updated_by": caller} if (caller := caller_of(request.scope)) else {}
+    services = context_of(request.scope).services
 
     async def change(rows: Transaction) -> None:
-        old = await _record(rows, source_id)
-        await write_source(rows, old, check_size(edit(old.document)) | author | {"updated": date_time()})
+        old = await _record(rows, services.reach, source_id)
+        services.reach.check_change(old.document, new := check_size(edit(old.document)))
+        await write_source(rows, old, new | author | {"updated": date_time()})
 
-    await context_of(request.scope).services.catalogue.table.commit(change)
+    await services.catalogue.table.commit(change)
 
 
 @router.read("/sources/{source_id}", summary="Get a source")

@@ -38,10 +38,11 @@ async def post_webhook(request: Request, services: TheServices) -> Response:
     given = await read_json(request, Document, limit=DOCUMENT_BYTES)
     check_url(shapes.check(given, registry.WebhookPost, "webhook").url, allows_private(services.settings))
     key = request.headers.get("idempotency-key")
-    given["id"] = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{given['url']} {key}") if key else uuid.uuid4())
+    repeatable = " ".join([given["url"], key or "", *sorted(services.reach.classes or ())])
+    given["id"] = str(uuid.uuid5(uuid.NAMESPACE_URL, repeatable) if key else uuid.uuid4())
     return json_response(
         await registry.save_webhook(
-            services.catalogue, services.tables.feed, given, base_url(request.scope), new=True
+            services.catalogue, services.tables.feed, given, base_url(request.scope), services.reach, new=True
         ),
         201,
     )
@@ -50,7 +51,9 @@ async def post_webhook(request: Request, services: TheServices) -> Response:
 @router.read("/{webhook_id}", summary="Get a webhook")
 async def get_webhook(webhook_id: str, services: TheServices) -> Response:
     parsing.uuid("webhook", webhook_id)
-    record = await services.catalogue.table.read(lambda view: registry.webhook(view, webhook_id))
+    record = await services.catalogue.table.read(
+        lambda view: registry.webhook(view, services.reach, webhook_id)
+    )
     return json_response(record.document)
 
 
@@ -68,7 +71,12 @@ async def put_webhook(request: Request, webhook_id: str, services: TheServices) 
     check_url(checked.url, allows_private(services.settings))
     return json_response(
         await registry.save_webhook(
-            services.catalogue, services.tables.feed, given, base_url(request.scope), new=False
+            services.catalogue,
+            services.tables.feed,
+            given,
+            base_url(request.scope),
+            services.reach,
+            new=False,
         ),
         201,
     )
@@ -76,4 +84,4 @@ async def put_webhook(request: Request, webhook_id: str, services: TheServices) 
 
 @router.delete("/{webhook_id}", summary="Delete a webhook", status_code=204)
 async def delete_webhook(webhook_id: str, services: TheServices) -> None:
-    await registry.delete_webhook(services.catalogue, parsing.uuid("webhook", webhook_id))
+    await registry.delete_webhook(services.catalogue, services.reach, parsing.uuid("webhook", webhook_id))

@@ -11,13 +11,18 @@ from framewell_service.catalogue.counts import count_older_flows
 from framewell_service.dates import seconds_of
 from framewell_service.maintenance.status.reading import read_status
 from framewell_service.services import Services
-from framewell_service.status import GcRun, ScrubRun, Status
+from framewell_service.status import GcRun, GcStatus, ScrubRun, Status
 
 _LONGEST_INTERVAL = 30.0
 _Figure = Callable[[Status], float | None]
 
 _latest: list[Status] = []
 """Empty unless this process leads."""
+
+
+def _gc(status: Status) -> GcStatus:
+    assert status.gc
+    return status.gc
 
 
 def _finished(run: GcRun | ScrubRun | None) -> float | None:
@@ -35,18 +40,18 @@ _GAUGES: dict[str, tuple[str, str, _Figure]] = {
     ),
     "flows.damaged": ("{flow}", "Flows that are known to be damaged", lambda s: len(s.damaged_flows)),
     "snapshots": ("{snapshot}", "Snapshots in the store", lambda s: s.snapshots),
-    "gc.reclaimable": ("By", "Removed, and not yet collected", lambda s: s.gc.reclaimable_bytes),
-    "gc.reclaimed": ("By", "Freed by the last gc", lambda s: s.gc.last.bytes if s.gc.last else None),
+    "gc.reclaimable": ("By", "Removed, and not yet collected", lambda s: _gc(s).reclaimable_bytes),
+    "gc.reclaimed": ("By", "Freed by the last gc", lambda s: last.bytes if (last := _gc(s).last) else None),
     "gc.skipped": (
         "{log}",
         "Unreadable at the last gc",
-        lambda s: s.gc.last.skipped_logs if s.gc.last else None,
+        lambda s: last.skipped_logs if (last := _gc(s).last) else None,
     ),
-    "gc.finished": ("s", "When the last gc finished, in Unix time", lambda s: _finished(s.gc.last)),
+    "gc.finished": ("s", "When the last gc finished, in Unix time", lambda s: _finished(_gc(s).last)),
     "gc.held": (
         "{hold}",
         "1 while gc waits for a repair to be confirmed",
-        lambda s: int(s.gc.held is not None),
+        lambda s: int(_gc(s).held is not None),
     ),
     "scrub.finished": ("s", "When the last whole scrub finished, in Unix time", lambda s: _finished(s.scrub)),
     "scrub.faults": (

@@ -6,15 +6,18 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from framewell_service.catalogue import Selection
 from framewell_service.catalogue.catalogue import flow_of_log
 from framewell_service.catalogue.counts import (
     Count,
     awake_flows,
     counted_as_removed,
+    counts,
     older_flows,
     read_totals,
 )
-from framewell_service.catalogue.shelf import SNAPSHOTS
+from framewell_service.catalogue.shelf import FLOWS, SNAPSHOTS
+from framewell_service.catalogue.summaries import Summary, summaries_of
 from framewell_service.dates import date_time
 from framewell_service.errors import Damaged, NewerFormat
 from framewell_service.index import View
@@ -46,8 +49,10 @@ class _Sum:
 
 async def read_status(services: Services) -> Status:
     view, store = await services.catalogue.table.view(), services.store
+    reach = services.reach
+    add_up = _add_up_project if reach.is_limited else _add_up
     total, (last, full), held, scrubbed = await asyncio.gather(
-        _add_up(services, view), _gc_reports(services), read_hold(store), last_scrub(store)
+        add_up(services, view), _gc_reports(services), read_hold(store), last_scrub(store)
     )
     suspects = {*await services.tables.damage_reports.logs(), *(last.skipped if last else ())}
     suspects.update(full.skipped if full else ())
@@ -56,8 +61,22 @@ async def read_status(services: Services) -> Status:
     damaged = [
         DamagedFlow(record.id, record.document.get("label"), fault)
         for log, fault in sorted(faults.items())
-        if (record := await flow_of_log(view, log))
+        if (record := await flow_of_log(view, log)) and reach.admits(record.document)
     ]
+    if reach.classes is not None:
+        return Status(
+            flows=total.flows,
+            frames=total.frames,
+            bytes=total.size,
+            uncounted_flows=total.uncounted,
+            snapshots=len([None async for _ in SNAPSHOTS.every(view, Selection(reach=reach))]),
+            gc=None,
+            scrub=None,
+            damaged_flows=damaged,
+            mirror=None,
+            redis=None,
+            classes=sorted(reach.classes),
+        )
     return Status(
         flows=total.flows,
         frames=total.frames,
@@ -104,6 +123,32 @@ async def _add_up(services: Services, view: View) -> _Sum:
         await asyncio.gather(*(add(log, counted) for log, counted in batch))
         if time.monotonic() > deadline:
             break
+    return total
+
+
+async def _add_up_project(services: Services, view: View) -> _Sum:
+    """The catalogue keeps no totals by class, so this reads the summary of each of the caller's flows."""
+    total, deadline = _Sum(0, 0, 0, 0, 0), time.monotonic() + _COUNTING_SECONDS
+
+    async def add(log: str, summary: Summary | None) -> None:
+        total.flows += 1
+        if summary is None and time.monotonic() > deadline:
+            total.uncounted += 1
+            return
+        try:
+            now = summary or await Timeline(services.tables.open(log).view_from(0)).totals()
+        except (Damaged, NewerFormat) as error:
+            total.unreadable[log] = str(error)
+            total.uncounted += 1
+            return
+        total.frames += now.frames
+        total.size += now.size
+
+    async for batch in FLOWS.select(view, Selection(reach=services.reach)):
+        records = [record for _, record in batch if counts(record)]
+        await asyncio.gather(
+            *map(add, [one.incarnation for one in records], await summaries_of(view, records))
+        )
     return total
 
 

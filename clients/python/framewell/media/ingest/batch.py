@@ -15,6 +15,7 @@ from framewell import (
     TimeRange,
     TooLarge,
 )
+from framewell.media.ingest.destination import users_tags
 from framewell.media.ingest.placement import Segment
 from framewell.media.ingest.plan import Delivery
 from framewell.model import stream_format
@@ -42,7 +43,7 @@ def store_batch(
         return None
     batch = [
         {
-            "flow": document | {"id": id, "tags": document.get("tags", {}) | tags.get(id, {})},
+            "flow": document | {"id": id, "tags": document.get("tags", {}) | users_tags(tags, id)},
             "segments": _inline(segments[id], document.get("container", stream_format.MEDIA_TYPE)),
         }
         for id, document in documents.items()

@@ -9,13 +9,19 @@ from framewell.media.ingest.plan import Delivery
 from framewell.media.ingest.segment_writer import HeapTrimmer, segment_writer
 from framewell.model.crc import crc32c
 from framewell.model.original import ORIGINAL_OF
+from framewell.model.projects import only_classes
+
+
+def users_tags(tags: Mapping[str, Mapping[str, str]], flow_id: str) -> dict[str, Any]:
+    """`tags` are the user's, by the id of the ingested flow. Its tracks and original get only its classes."""
+    return dict(tags[flow_id]) if flow_id in tags else only_classes(next(iter(tags.values()), {}))
 
 
 class Destination:
     """Flows are made only when there is a segment to store. Any write is safe to repeat."""
 
     def __init__(self, client: Client, tags: Mapping[str, Mapping[str, str]] = {}) -> None:
-        """`tags` are the user's, by flow id."""
+        """See `users_tags`."""
         self._client, self._tags = client, tags
         self._documents: dict[str, dict[str, Any]] = {}
         self._writers: dict[str, Writer] = {}
@@ -50,7 +56,7 @@ class Destination:
                     flow.metadata[name] = value
 
     def _ensure(self, id: str, document: dict[str, Any]) -> None:
-        flow, tags = self.flows.get(id), dict(self._tags.get(id, {}))
+        flow, tags = self.flows.get(id), users_tags(self._tags, id)
         if flow is None:
             try:
                 self.flows[id] = flow = self._client.flow(id)

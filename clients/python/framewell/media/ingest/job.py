@@ -11,7 +11,16 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from framewell import Client, Flow, FlowNotFound, FlowSummary, FramewellError, Timestamp, Unavailable
+from framewell import (
+    Client,
+    Conflict,
+    Flow,
+    FlowNotFound,
+    FlowSummary,
+    FramewellError,
+    Timestamp,
+    Unavailable,
+)
 from framewell.files.original import checked, read_original
 from framewell.media.ingest import batch
 from framewell.media.ingest.backlog import Backlog
@@ -21,6 +30,7 @@ from framewell.media.ingest.live_clock import LiveClock
 from framewell.media.ingest.original import Splitter
 from framewell.media.ingest.pipe import Pipe
 from framewell.media.ingest.plan import Delivery, Plan
+from framewell.model.projects import ID_TAKEN, next_id
 from framewell.model.words import counted
 
 
@@ -106,6 +116,17 @@ class Job:
             map(str, (path.resolve(), facts.st_size, facts.st_mtime_ns, self.rate, self.start, label))
         )
         id = id or str(uuid.UUID(bytes=hashlib.sha256(os.fsencode(identity)).digest()[:16], version=4))
+        while True:
+            try:
+                return self._store_as(id, path, facts, label, original=original, verify=verify)
+            except Conflict as error:
+                if error.type != ID_TAKEN:
+                    raise
+                id = next_id(id)
+
+    def _store_as(
+        self, id: str, path: Path, facts: os.stat_result, label: str, *, original: bool, verify: bool
+    ) -> Ingested:
         destination = Destination(self.client, {id: self.tags})
         demuxer = Demuxer(path, str(path), self.rate, self.note, is_only_copy=not original)
         with demuxer.container, path.open("rb", buffering=0) as file:

@@ -18,6 +18,7 @@ from framewell.media import _tags
 from framewell.media.ingest.destination import Destination
 from framewell.media.ingest.plan import Delivery
 from framewell.media.recording.claim import Claim
+from framewell.model.projects import only_classes
 from framewell.model.time import SECOND, format_ns, parse_ns
 from framewell.model.units import duration_text
 
@@ -133,6 +134,7 @@ class RecordingFlows:
             label = f"{self._label} ({role}, {essence})"
         tags = {name: value for name, value in document["tags"].items() if not name.startswith(_PASSING)}
         tags |= {name: value for name, value in multi.tags.items() if name == _RETENTION}
+        tags |= only_classes(multi.tags)
         return id, document | {"label": self._labels.setdefault(id, label), "tags": tags}
 
     def _collect(self, multi: Flow, documents: dict[str, dict[str, Any]]) -> None:
