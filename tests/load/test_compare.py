@@ -98,6 +98,7 @@ def run_small(name, rig):
         "card-clip-requests",
         "mirror-lag",
         "files-seek",
+        "mount-link",
     ],
 )
 def test_a_real_row_runs_and_leaves_nothing(name, tmp_path):

@@ -44,6 +44,12 @@ class Bucket:
             **dict.fromkeys(trust, str(self.certificate)),
         }
 
+    def as_rclone_remote(self, name: str) -> dict[str, str]:
+        """The variables with which rclone reaches it."""
+        options = {"TYPE": "s3", "PROVIDER": "Minio", "ENDPOINT": self.endpoint, "NO_CHECK_BUCKET": "true"}
+        options |= {"ACCESS_KEY_ID": self.access_key, "SECRET_ACCESS_KEY": self.secret_key}
+        return {f"RCLONE_CONFIG_{name.upper()}_{option}": value for option, value in options.items()}
+
     @property
     def tls(self) -> ssl.SSLContext | None:
         return ssl.create_default_context(cafile=self.certificate) if self.certificate else None

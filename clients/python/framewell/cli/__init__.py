@@ -21,6 +21,7 @@ _BUILT_IN = (
     "history",
     "ingest",
     "ls",
+    "mount",
     "record",
     "rm",
     "snapshot",

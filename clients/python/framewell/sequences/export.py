@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from fractions import Fraction
@@ -59,12 +59,8 @@ def plan_export(flow: Flow, timerange: TimeRange, folder: Path, pattern: Pattern
     infos = list(flow.frames(timerange))
     if not infos:
         raise ValueError(f"Flow {flow.id} has no frames in {timerange}. `framewell ls {flow.id}` lists them.")
-    layout = Layout.of_flow(flow)
-    if not (layout and layout.runs):
-        layout = Layout(flow.rate or Fraction(1), [(0, Pattern("frame.", 6, extension))])
-    numbers = [layout.number_at(info.timestamp.ns) for info in infos]
-    if not flow.rate or len(set(numbers)) < len(numbers):
-        # With no rate, or two frames nearest to one number, the files are numbered from zero.
+    layout, numbers = number_files(flow, [info.timestamp.ns for info in infos], extension)
+    if numbers is None:
         numbers, gaps = list(range(len(infos))), []
     else:
         gaps = _gaps(numbers, layout, timerange)
@@ -73,6 +69,26 @@ def plan_export(flow: Flow, timerange: TimeRange, folder: Path, pattern: Pattern
     if len(set(paths)) < len(paths):
         raise ValueError(f"The flow's tag {NAMES_TAG} gives two frames one name. Export to a pattern.")
     return SequenceExport(flow, folder, list(zip(paths, infos, strict=True)), gaps)
+
+
+def number_files(flow: Flow, times: Iterable[int], extension: str) -> tuple[Layout, list[int] | None]:
+    """What names the files of the frames at `times`, which are in order, and their numbers.
+
+    With no rate, or two frames nearest to one number, there are none: the files are numbered from zero.
+    """
+    layout = Layout.of_flow(flow)
+    if not (layout and layout.runs):
+        layout = Layout(flow.rate or Fraction(1), [(0, Pattern("frame.", 6, extension))])
+    numbers = [layout.number_at(ns) for ns in times]
+    return layout, numbers if flow.rate and all(a < b for a, b in pairwise(numbers)) else None
+
+
+def file_extension(flow: Flow) -> str:
+    return _stated_extension(flow) or ".bin"
+
+
+def _stated_extension(flow: Flow) -> str | None:
+    return extension_of(flow.metadata.get("container")) or extension_of(flow.metadata.get("codec"))
 
 
 def _gaps(numbers: list[int], layout: Layout, timerange: TimeRange) -> list[tuple[int, int]]:
@@ -84,8 +100,7 @@ def _gaps(numbers: list[int], layout: Layout, timerange: TimeRange) -> list[tupl
 
 def _extension(flow: Flow, pattern: Pattern | None) -> str:
     """The frames' file extension. They are never converted, so a pattern with another one is refused."""
-    codec, container = flow.metadata.get("codec"), flow.metadata.get("container", "")
-    extension = extension_of(container) or extension_of(codec)
+    container, extension = flow.metadata.get("container", ""), _stated_extension(flow)
     # Segments in any other container cannot become a media file, so they are given as they are.
     is_track = is_media_file(container) and not is_sequence(flow)
     if is_track or (flow.format.endswith(":multi") and not container):
@@ -98,7 +113,7 @@ def _extension(flow: Flow, pattern: Pattern | None) -> str:
         raise ValueError(
             f"The frames are {extension} files, and export converts nothing. End OUT in {extension}"
         )
-    return extension or ".bin"
+    return file_extension(flow)
 
 
 def _holds_other(path: Path, info: FrameInfo) -> bool:

@@ -56,13 +56,6 @@ def _as_profile(rig: Rig, bucket: Bucket) -> dict[str, str]:
     return {"AWS_CONFIG_FILE": str(config), "AWS_EC2_METADATA_DISABLED": "true"}
 
 
-def _as_remote(name: str, bucket: Bucket) -> dict[str, str]:
-    """The variables with which rclone reaches it."""
-    options = {"TYPE": "s3", "PROVIDER": "Minio", "ENDPOINT": bucket.endpoint, "NO_CHECK_BUCKET": "true"}
-    options |= {"ACCESS_KEY_ID": bucket.access_key, "SECRET_ACCESS_KEY": bucket.secret_key}
-    return {f"RCLONE_CONFIG_{name.upper()}_{option}": value for option, value in options.items()}
-
-
 class _LargeCopies:
     """Between two servers, so that neither side can have one copy for it. Each time includes the start."""
 
@@ -73,7 +66,7 @@ class _LargeCopies:
         self._size = self._count * footage.size
         footage.record(rig.serve(self._source).client().create_flow(rate=RATE), range(self._count))
         self._env = self._source.env | _as_profile(rig, self._far) | {"RCLONE_CONFIG": os.devnull}
-        self._env |= _as_remote("near", self._source) | _as_remote("far", self._far)
+        self._env |= self._source.as_rclone_remote("near") | self._far.as_rclone_remote("far")
 
     def ours(self) -> tuple[Measure, int]:
         target = self._far.under(secrets.token_hex(4))

@@ -34,7 +34,14 @@ class FlowMovie:
         self._layout, self.shown = movie.layout, movie.shown
         self._tracks = [track for track in movie.tracks if isinstance(track, FlowTrack)]
         self.size, self.digest = movie.layout.size, movie.layout.digest
-        self.pieces = movie.layout.pieces
+
+    def into_frame(self, at: int) -> int:
+        """How far into its frame a byte of the file lies. Zero if it is in none."""
+        for number in range(len(self._tracks)):
+            if extent := self._layout.extent_in_stream(number, at, at + 1):
+                start, _ = next(self._tracks[number].frames(*extent))
+                return extent[0] - start
+        return 0
 
     def read(self, start: int, end: int) -> Generator[Chunk]:
         """Each frame is checked whole, however little of it is wanted."""
