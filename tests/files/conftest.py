@@ -16,6 +16,10 @@ OWN = RECIPES | {
     "two-sounds.mp4": "-i {long.mp4} -t 5 -map 0 -map 0:a -c copy -metadata:s:a:1 language=fra",
     "short-sound.mp4": "-i {long.mp4} -t 3 -i {long.mp4} -map 0:v -map 1:a -t 8 -c copy",
     "surround.wav": "-f lavfi -i anoisesrc=r=96000:d=0.3:seed=1 -af pan=5.1|c0=c0|c4=c0 -c:a pcm_s24le",
+    "96k.flac": "-f lavfi -i anoisesrc=r=96000:d=0.5:seed=1",
+    "96k-alac.m4a": "-i {96k.flac} -c:a alac",
+    "96k-aac.m4a": "-i {96k.flac} -c:a aac",
+    "mp3.mkv": "-f lavfi -i anoisesrc=r=44100:d=0.5:seed=1 -c:a libmp3lame",
     "xdcam.mxf": "-f lavfi -i color=s=1920x1080:r=25:d=0.08 -c:v mpeg2video -pix_fmt yuv422p -flags +ildct",
 }
 

@@ -217,6 +217,21 @@ def test_a_wav_file_keeps_its_speakers_and_becomes_rf64_past_4_gib(ingested, sou
     assert probe(tmp_path / "long.wav", entries)["streams"][0]["duration_ts"] == 300_000_000
 
 
-def test_mpeg2_in_quicktime_has_the_tag_that_editors_know(ingested):
-    [video] = probe(url_of(ingested("xdcam.mxf"), "file.mov"), "stream=codec_tag_string")["streams"][:1]
-    assert video["codec_tag_string"] == "xd5c"
+@pytest.mark.parametrize("name", ["96k.flac", "96k-alac.m4a", "96k-aac.m4a"])
+def test_a_rate_too_high_for_a_sample_entry_is_still_counted_in_samples(name, ingested):
+    url = url_of(ingested(name), "file.mp4", "[0:100000000_0:400000000)")
+    [track] = probe(url, "stream=time_base,duration_ts")["streams"]
+    assert (track["time_base"], track["duration_ts"]) == ("1/96000", 28800)
+
+
+@pytest.mark.parametrize(("name", "tag"), [("xdcam.mxf", "xd5c"), ("mp3.mkv", ".mp3")])
+def test_quicktime_has_the_tags_that_editors_know(name, tag, ingested):
+    url = url_of(ingested(name), "file.mov")
+    assert probe(url, "stream=codec_tag_string")["streams"][0]["codec_tag_string"] == tag
+    assert hashes(url)[0]
+
+
+def test_a_movie_keeps_its_compressors_name(ingested, source):
+    url, entries = url_of(ingested("prores.mov"), "file.mov"), "stream_tags=encoder"
+    ours, theirs = (probe(path, entries)["streams"][0]["tags"] for path in (url, source("prores.mov")))
+    assert ours["encoder"] == theirs["encoder"]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from framewell import Flow
 from framewell.model.time import SECOND
 from framewell_loadtest.compare.ingesting import ffmpeg, ingest
 from framewell_loadtest.compare.long_flows import object_name, on_store, write_segments
@@ -31,6 +32,11 @@ class Recording:
     frames: int
 
 
+def _empty_like(track: Flow) -> Flow:
+    names = "format", "codec", "container", "essence_parameters", "tags"
+    return track.client.create_flow(**{name: track.metadata[name] for name in names})
+
+
 def build_recording(
     store: Bucket | Path, seconds: int, is_read: Callable[[float], bool] | None = None
 ) -> Recording:
@@ -39,8 +45,9 @@ def build_recording(
         seed, service = rig.folder("seed") / "seed.mp4", rig.serve(store, workers=1)
         ffmpeg(*_SOURCES.split(), *_CODING.split(), seed)
         sample = service.client().flow(ingest(service, seed, "--no-original")[0]["id"])
-        multi = sample.clip("[100:0_101:0)")
-        pairs = [(ours.id, theirs.id) for ours, theirs in zip(multi.tracks(), sample.tracks(), strict=True)]
+        pairs = [(_empty_like(track).id, track.id) for track in sample.tracks()]
+        members = [{"id": id, "role": role} for (id, _), role in zip(pairs, ("video", "audio"), strict=True)]
+        multi = sample.client.create_flow(format=sample.format, flow_collection=members)
 
     async def repeat(services: Services, flow_id: str, sample_id: str) -> int:
         window = [window async for window in (await services.flows.open(sample_id)).timeline.windows()][1]

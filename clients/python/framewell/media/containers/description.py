@@ -1,8 +1,8 @@
 """What a stored header says of its track, read with no help from FFmpeg."""
 
 import struct
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 from framewell.media.containers import bitstream
 from framewell.media.containers.boxes import (
@@ -19,6 +19,10 @@ _VIDEO_FIELDS = 78
 _SOUND_FIELDS = {0: 28, 1: 44, 2: 64}
 """By QuickTime's version of the entry."""
 _CONFIGS = (b"avcC", b"hvcC", b"vvcC", b"dOps", b"dfLa", b"alac", b"glbl")
+_HIGH_AAC_RATES = {
+    kind << 4 | index: rate for kind in (1, 2, 3, 4) for index, rate in enumerate((96000, 88200))
+}
+"""By the first nine bits of an AudioSpecificConfig: the object type, and the rate's index."""
 _PARAMETERS_IN_FRAMES = ("av1", "vp9", "mpeg2video", "prores", "dnxhd")
 
 
@@ -42,10 +46,23 @@ class Description:
         children = self.children[: rate.start] + self.children[rate.end :] if rate else self.children
         return box(self.tag, self.fields, children)
 
-    @property
+    def made_by(self, encoder: str) -> "Description":
+        """With the compressor's name, which editing programs show."""
+        name = encoder.encode(errors="replace")[:31].decode(errors="ignore").encode()
+        return replace(self, fields=self.fields[:42] + struct.pack("32p", name) + self.fields[74:])
+
+    @cached_property
     def sample_rate(self) -> int:
         if len(self.fields) == _SOUND_FIELDS[2]:
             return round(float(struct.unpack_from(">d", self.fields, 32)[0]))
+        # The entry has 16 bits for it, so FFmpeg halves a rate until it fits.
+        config = self.config
+        if self.tag == b"fLaC":
+            return int.from_bytes(config[18:21]) >> 4
+        if self.tag == b"alac" and len(config) >= 24:
+            return int.from_bytes(config[-4:])
+        if self.tag == b"mp4a" and (rate := _HIGH_AAC_RATES.get(int.from_bytes(config[:2]) >> 7)):
+            return rate
         return int.from_bytes(self.fields[24:26]) or self.timescale
 
     @property

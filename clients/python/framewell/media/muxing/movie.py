@@ -126,9 +126,12 @@ def _mux(excerpt: Excerpt[Track], origin: int, container: Container, in_band: bo
             f"Flow {excerpt.track.id} has more samples in the range than a movie can count. "
             f"Take at most {(1 << 32) // timescale // 3600} hours, or that track alone as WAV."
         )
+    metadata = track_metadata(tags)
+    if is_video and (encoder := _named(metadata, "encoder")):
+        stored = stored.made_by(encoder)
     entry = quicktime_entry(stored, codec, excerpt.track.rate) if container.muxer == "mov" else stored.entry
     disposition = int(tags.get(_tags.DISPOSITION, 0))
-    trak = Trak(_HANDLERS[excerpt.kind], entry, timescale, stored.geometry, track_metadata(tags), disposition)
+    trak = Trak(_HANDLERS[excerpt.kind], entry, timescale, stored.geometry, metadata, disposition)
     source = Source(codec, list(samples.literals), samples.checksum.digest())
     return _Muxed(trak, table, table.finish(), source, samples)
 
@@ -190,9 +193,14 @@ def _interleaved(
     return Layout(head(sum(map(len, head(0)))), chunks, [track.source for track in tracks])
 
 
+def _named(metadata: Mapping[str, str], name: str) -> str:
+    """Matroska's names are in capitals."""
+    return metadata.get(name) or metadata.get(name.upper(), "")
+
+
 def _seconds_since_1904(metadata: Mapping[str, str]) -> int:
     try:
-        created = datetime.fromisoformat(metadata.get("creation_time", ""))
+        created = datetime.fromisoformat(_named(metadata, "creation_time"))
     except ValueError:
         return 0
     return max(int((created.replace(tzinfo=created.tzinfo or UTC) - _DAWN).total_seconds()), 0)

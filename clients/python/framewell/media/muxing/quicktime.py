@@ -1,5 +1,6 @@
 """What QuickTime says in another way than the MP4 header that a track was stored with."""
 
+import struct
 from dataclasses import replace
 from fractions import Fraction
 
@@ -18,6 +19,8 @@ _SEQUENCE_EXTENSION = b"\0\0\1\xb5"
 
 
 def quicktime_entry(stored: Description, codec: str, rate: Fraction | None) -> bytes:
+    if codec == "mp3" and stored.tag == b"mp4a":
+        return _mp3_entry(stored)
     if not stored.is_video:
         return stored.entry
     tag, children = stored.tag, stored.children
@@ -30,6 +33,13 @@ def quicktime_entry(stored: Description, codec: str, rate: Fraction | None) -> b
         elif whole[4:12] == b"colrnclx" and not whole[-1] & 0x80:  # QuickTime's own cannot say full range
             children = children.replace(whole, box(b"colr", b"nclc", whole[12:18]))
     return replace(stored, tag=tag, children=children).entry
+
+
+def _mp3_entry(stored: Description) -> bytes:
+    """Of version 1, with packets of varying size."""
+    rate = stored.sample_rate
+    fields = struct.pack(">6xHH6xHHh2xH2x", 1, 1, stored.channels, 16, -2, rate)
+    return box(b".mp3", fields, struct.pack(">4I", 1152 if rate >= 32000 else 576, 0, 0, 2))
 
 
 def _mpeg2_tag(stored: Description, rate: Fraction | None) -> bytes:
