@@ -2,6 +2,7 @@
 
 from framewell_service.keys import object_key
 from tests.api.remote import numbered, ok, refused
+from tests.cli.running import Command
 from tests.maintenance.test_gc import LATER
 from tests.maintenance.test_snapshots import flows_of, listed, remove, take
 
@@ -21,6 +22,7 @@ def test_scrub_names_the_snapshot_whose_object_page_or_root_is_lost(paged):
     put_back()
     paged.path(first).write_bytes(paged.path(first).read_bytes().replace(b"frame 0", b"frame X"))
     assert f"snapshot 'v1', flow {flow.id}: The frame at 0:0" in paged.run("scrub", 1)
+    assert "the last scrub found the faults above" in Command(paged.service.url)("status").stdout
 
     paged.lose(root)
     paged.forget()

@@ -27,7 +27,7 @@ def status(as_json: bool, client: Client) -> None:
         "Stored": _stored(found),
         "gc": _gc(found["gc"]),
         "scrub": _scrub(found["scrub"]),
-        "Damage": _damage(found["damaged_flows"]),
+        "Damage": _damage(found["damaged_flows"], found["scrub"]),
         "Mirror": _mirror(found["mirror"]),
         "Redis": _redis(found["redis"]),
     }
@@ -74,8 +74,13 @@ def _scrub(last: dict[str, Any] | None) -> Iterator[str]:
     yield from last["first_faults"][:_MOST_LINES]
 
 
-def _damage(flows: list[dict[str, Any]]) -> Iterator[str]:
-    yield f"{counted(len(flows), 'flow')}. `framewell scrub` says what to do." if flows else "None known."
+def _damage(flows: list[dict[str, Any]], scrub: dict[str, Any] | None) -> Iterator[str]:
+    if flows:
+        yield f"{counted(len(flows), 'flow')}. `framewell scrub` says what to do."
+    elif scrub and scrub["faults"]:
+        yield "In no current flow, but the last scrub found the faults above."
+    else:
+        yield "None known."
     for flow in flows[:_MOST_LINES]:
         label = f" ({flow['label']})" if flow["label"] else ""
         yield f"{flow['id']}{label}: {flow['fault']}"
