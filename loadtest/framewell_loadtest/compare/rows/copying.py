@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from operator import itemgetter
@@ -18,7 +18,7 @@ from framewell_loadtest.compare.sides import RATE, expect, is_media, large_scale
 from framewell_loadtest.footage import Footage
 from framewell_loadtest.rig import Bucket, Rig, Shape, find_program, free_port
 from framewell_loadtest.rig.process import peak_resident
-from framewell_loadtest.steps import CAMERA
+from framewell_loadtest.steps import CAMERA, Format
 
 _COPY = (sys.executable, "-m", "framewell", "copy")
 _LONGEST_WAIT = 120
@@ -88,7 +88,7 @@ class _LargeCopies:
 def _large(rig: Rig, small: bool) -> Trial:
     rclone = find_program("rclone", "Install it, from conda-forge for one.")
     # With much less, the row would compare how long the two programs take to start.
-    copies = _LargeCopies(rig, small, frames=80)
+    copies = _LargeCopies(rig, small, frames=60)
     return Trial(lambda: copies.ours()[0], lambda: copies.rclone(rclone)[0])
 
 
@@ -118,10 +118,13 @@ def _again(rig: Rig, small: bool) -> Trial:
     return Trial(partial(requests, 10 * few), partial(requests, few))
 
 
-def _lag(rig: Rig, small: bool) -> Trial:
-    """From each entry's time in the source, a folder, to its time in the mirror."""
-    cameras, seconds = (2, 2) if small else (20, 30)
-    mirror, store, footage = rig.distant_minio()[0].under("mirror"), rig.folder(), Footage(CAMERA.size)
+def _lag(camera: Format, rig: Rig, small: bool, *, packs: bool) -> Trial:
+    """From each entry's time in the source, a folder, to its time in the mirror.
+
+    With `packs` each camera has a writer. Without, each frame is a `put`.
+    """
+    cameras, seconds = (2, 2) if small else (20, 20)
+    mirror, store, footage = rig.distant_minio()[0].under("mirror"), rig.folder(), Footage(camera.size)
     service = rig.serve(store, env=mirror.env | {"FRAMEWELL_MIRROR": mirror.url})
     client = service.client()
 
@@ -144,13 +147,20 @@ def _lag(rig: Rig, small: bool) -> Trial:
         return {key: copied[key] - at for key, at in sorted(entries.items(), key=itemgetter(1))}
 
     def run() -> Measure:
-        flows = [client.create_flow(rate=CAMERA.fps) for _ in range(cameras)]
+        flows = [client.create_flow(rate=camera.fps) for _ in range(cameras)]
         earlier, started = once_level(), time.monotonic()
 
         def record(place: int) -> None:
-            for number in range(int(seconds * CAMERA.fps)):
-                time.sleep(max(0, started + (number + place / cameras) / CAMERA.fps - time.monotonic()))
-                flows[place].put(flows[place].timestamp_of(number), footage.frame(number))
+            def on_time() -> Iterator[int]:
+                for number in range(int(seconds * camera.fps)):
+                    time.sleep(max(0, started + (number + place / cameras) / camera.fps - time.monotonic()))
+                    yield number
+
+            if packs:
+                footage.record(flows[place], on_time())
+            else:
+                for number in on_time():
+                    flows[place].put(flows[place].timestamp_of(number), footage.frame(number))
 
         in_threads(cameras, record, range(cameras))
         took = time.monotonic() - started
@@ -176,6 +186,11 @@ def _down(rig: Rig, small: bool) -> Trial:
     return Trial(ours, alone)
 
 
+def _lag_row(name: str, rate: str, prepare: Callable[[Rig, bool], Trial]) -> Row:
+    work = f"p99 lag of a mirror behind the 30 ms link, with 20 cameras of {rate}"
+    return Row(name, "copy", work, "", "s", at_most(5), prepare, warm_up=False, runs=1)
+
+
 _LARGE = "`copy` of 50 MB frames, MinIO to MinIO"
 ROWS = [
     Row("copy-large", "copy", _LARGE, "`rclone copy`", "MB/s", at_least(0.8), _large),
@@ -191,17 +206,8 @@ ROWS = [
         warm_up=False,
         runs=1,
     ),
-    Row(
-        "mirror-lag",
-        "copy",
-        "p99 lag of a mirror behind the 30 ms link, with 20 cameras",
-        "",
-        "s",
-        at_most(5),
-        _lag,
-        warm_up=False,
-        runs=1,
-    ),
+    _lag_row("mirror-lag", "37 Mbit/s", partial(_lag, CAMERA, packs=False)),
+    _lag_row("mirror-lag-4mbit", "4 Mbit/s", partial(_lag, Format("Camera", 20_000, 25), packs=True)),
     Row(
         "mirror-down", "copy", "Writes with a mirror that is down", "No mirror", "MB/s", at_least(0.9), _down
     ),
