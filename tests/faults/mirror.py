@@ -33,7 +33,7 @@ def wait_for_mirror(deployment, until=None):
 
 
 def let_mirror_catch_up(deployment, clients):
-    """The copier has a low priority. On a busy machine it never catches workers that write flat out."""
+    """On a busy machine, one copier may never catch workers that write flat out."""
     with clients.resting():
         wait_for_mirror(deployment)
 

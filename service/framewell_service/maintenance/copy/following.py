@@ -4,9 +4,9 @@ It keeps printing its status, for the leader that started it.
 """
 
 import asyncio
+import gc
 import logging
 import math
-import os
 import time
 from contextlib import suppress
 from functools import lru_cache
@@ -198,9 +198,9 @@ async def follow(settings: Settings) -> None:
 
 if __name__ == "__main__":
     end_with_parent()
-    os.nice(5)
     keep_freed_memory()
     configure_logging(Settings())
+    gc.freeze()
     try:
         uvloop.run(follow(Settings()))
     except (CannotStart, ServiceError) as error:

@@ -58,7 +58,10 @@ class Target:
 
     async def confirm(self, within: float = TRUSTED_SECONDS) -> None:
         """Call before each change. Race: the target is promoted, or its disk goes, while a copy runs."""
-        since = elapsed() - within
+        # One caller looks a little early, and the others go on meanwhile.
+        if self._confirming.locked() and self._confirmed_at >= elapsed() - within:
+            return
+        since = elapsed() - within * 3 / 4
         async with self._confirming:
             if self._confirmed_at >= since:
                 return
