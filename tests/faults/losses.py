@@ -69,7 +69,8 @@ class Losses:
         def rot(place, key):
             sound[key] = raw.read(place, key)
             rotten = bytearray(sound[key])
-            rotten[-dice.randint(1, 8)] ^= 1 << dice.randrange(8)
+            # Before an entry's last four bytes come the bits that pad its compressed form, and mean nothing.
+            rotten[-dice.randint(1, 4)] ^= 1 << dice.randrange(8)
             raw.write(place, key, bytes(rotten))
 
         with self._alone():
