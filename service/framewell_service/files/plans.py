@@ -6,6 +6,8 @@ A player asks for one file hundreds of times, and a day's index takes seconds to
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
@@ -19,9 +21,12 @@ from framewell.model.time import SECOND
 from framewell_service.errors import BadRequest, Unavailable
 from framewell_service.files.selection import Selection
 from framewell_service.index.background import start_task
+from framewell_service.remuxing.tracks import RemuxedFlow, remux_all
 from framewell_service.settings import MIB
 from framewell_service.timeline import rows
 from framewell_service.timeline.flow import Document, Flow
+from framewell_service.timeline.segment import Segment
+from framewell_service.timeline.timeline import END_OF_TIME
 
 _KEPT_BYTES = 128 * MIB
 _IN_USE_BYTES = 256 * MIB
@@ -93,13 +98,15 @@ class Plans:
             # A flow that is being recorded has new totals every few seconds, and the same plan.
             if (task := self._checking.get(asked := (key, fingerprint))) is None:
                 self._kept.pop(key, None)
-                task = self._checking[asked] = start_task(self._make(make))
+                task = self._checking[asked] = start_task(self._make(selection, make))
                 task.add_done_callback(lambda _: self._checking.pop(asked))
             kept = _Kept(await asyncio.shield(task), totals, fingerprint)
         self._kept[key] = _Kept(kept.plan, totals, fingerprint)
         return kept.plan
 
-    async def _make(self, make: Callable[[], Awaitable[Plan]]) -> Plan:
+    async def _make(self, selection: Selection, make: Callable[[], Awaitable[Plan]]) -> Plan:
+        # This may take minutes, and other flows' files must not wait for their turn behind it.
+        await remux_all([flow for flow, _ in selection.tracks], selection.start, selection.end)
         async with self._turns:
             # Replies that are being sent hold their plans, whether or not those are still kept here.
             while sum(plan.memory for plan in self._in_use) > _IN_USE_BYTES:
@@ -118,6 +125,10 @@ class Plans:
         """A digest of its segments in the range, and about how many frames a file of them has."""
         start, end = selection.start, min(selection.end, flow.newest.end) if flow.newest else selection.end
         digest, frames = xxh3_128(), 0
+        count: Callable[[Segment], int] = attrgetter("count")
+        if isinstance(flow, RemuxedFlow):
+            count = partial(flow.frames_in, start, end)
+            end = min(end + SECOND, END_OF_TIME)  # The next segment may hold the range's last sound.
         before, within = rows.starting_before(start, 2), rows.starting_within(start, end, _ROWS_AT_ONCE)
         earlier, page = await flow.view.read([before, within])
         digest.update(b"".join(value for _, value in earlier))
@@ -126,7 +137,7 @@ class Plans:
         while page:
             segments = [rows.decode_segment(value) for _, value in page]
             digest.update(b"".join([value for _, value in page]))
-            self._check_length(frames := frames + sum(segment.count for segment in segments))
+            self._check_length(frames := frames + sum(map(count, segments)))
             last = segments[-1].end
             page = await flow.view.scan(within.after(page[-1][0])) if len(page) == _ROWS_AT_ONCE else []
         tags = document.get("tags") or {}

@@ -8,6 +8,7 @@ import msgspec
 
 from framewell.model.crc import crc32c
 from framewell.model.remuxed import Remuxed
+from framewell.model.segment_header import stated_crc
 from framewell.model.stream_format import DISCARD
 from framewell_service.objects.record import StoredObject
 from framewell_service.objects.remux_names import RemuxName, remux_key
@@ -73,6 +74,7 @@ def encode_result(remuxed: Remuxed, source: str, prefix: str) -> tuple[Result, l
     for track in remuxed.tracks:
         name = RemuxName(source, prefix, track.name, f"{crc32c(track.data):08x}")
         stored = StoredObject(str(name), len(track.data), "", 0, 0).with_frames(track.rows)
+        stored.header_crc = stated_crc(track.data)
         result.tracks.append(Track(track.name, track.index, track.id, track.document, stored, offset))
         offset += stored.size
     index = msgspec.msgpack.encode(result)

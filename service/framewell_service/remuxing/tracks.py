@@ -20,6 +20,7 @@ from framewell_service.remuxing.segments import StockSegments
 from framewell_service.remuxing.timeline import JUST_BEFORE, RemuxedTimeline
 from framewell_service.timeline.flow import Document, Flow
 from framewell_service.timeline.flows import Flows, rate_of
+from framewell_service.timeline.segment import Segment
 from framewell_service.timeline.timeline import Timeline
 
 Opened = list[tuple[Flow, Document]]
@@ -50,6 +51,11 @@ class RemuxedFlow(Flow):
     async def document(self) -> Document:
         return self.described
 
+    def frames_in(self, start: int, end: int, segment: Segment) -> int:
+        """About how many of this track's a stock segment has in a stretch, without remuxing it."""
+        sample, length = self.track.object, min(segment.end, end) - max(segment.start, start)
+        return max(length, 0) * len(sample.table) // (sample.end - sample.start)
+
     async def remuxed_object(self, name: str) -> StoredObject | None:
         """By a name that a client gives, which must not lead to another flow's objects."""
         source = name.partition("~")[0]
@@ -57,6 +63,14 @@ class RemuxedFlow(Flow):
             track = (await self.stock.remux(stored, 0)).track(self.track.name)
             return track.object if track and track.object.name == name else None
         return None
+
+
+async def remux_all(tracks: Sequence[Flow], start: int, end: int) -> None:
+    """So that listing a stretch of them is quick. Tracks that share their segments take one pass."""
+    remuxed = {track.stock.flow_id: track for track in tracks if isinstance(track, RemuxedFlow)}
+    for track in remuxed.values():
+        async for _ in track.timeline.segments(start, end):
+            pass
 
 
 def split_track_id(text: str) -> tuple[str, str]:

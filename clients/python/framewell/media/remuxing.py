@@ -12,7 +12,7 @@ from typing import Any
 import av
 from av.container import InputContainer
 
-from framewell.media.containers.boxes import boxes
+from framewell.media.containers.boxes import SAMPLE_DESCRIPTION, boxes, rewrite
 from framewell.media.containers.header import Stream, codec_of
 from framewell.media.containers.pyav import open_input
 from framewell.media.containers.sample_entry import track_entry_boxes
@@ -120,12 +120,23 @@ def _leave_holes(samples: list[Sample], period: Fraction) -> None:
             sample.duration = round(period)
 
 
+def _without_bit_rates(header: bytes) -> bytes:
+    """They differ from segment to segment, which would pass for a change of parameters."""
+
+    def cleared(entry: bytes) -> bytes:
+        _, found, box = entry.rpartition(b"\0\0\0\x14btrt")
+        # Sound states its peak and its average in `esds` too.
+        return entry.replace(box[4:12], bytes(8)) if found else entry
+
+    return rewrite(header, (b"moov", b"trak", *SAMPLE_DESCRIPTION), cleared)
+
+
 def _stored(name: str, track: Track, samples: list[Sample]) -> RemuxedTrack:
     rate = track.rate(samples)
     is_reordered = any(sample.dts != sample.pts for sample in samples)
     if rate and is_reordered:
         _leave_holes(samples, track.timescale / rate)
-    head = segment_head(track.header, samples, samples[0].dts, 1)
+    head = segment_head(_without_bit_rates(track.header), samples, samples[0].dts, 1)
     rows, offset = [], len(head)
     for sample in samples:
         start, end, dts = (

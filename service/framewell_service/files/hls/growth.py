@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from framewell.media import _tags
 from framewell.model.time import MIN_NS, SECOND, Timestamp
 from framewell_service.files.selection import Selection
+from framewell_service.remuxing.tracks import RemuxedFlow
 from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.timeline import END_OF_TIME
 
@@ -44,8 +45,9 @@ async def end_of(flow: Flow, start: int = MIN_NS, end: int = END_OF_TIME) -> int
 
 async def _is_fed(flow: Flow, tags: dict[str, object]) -> bool:
     """Whether a flow that was written to just now takes a feed, and is no new clip or join."""
-    last = await anext(flow.timeline.segments(reverse=True, page=8), None)
-    if not last or _tags.JOINED in tags or not last[0].object.startswith(flow.incarnation):
+    timeline = flow.stock.timeline if isinstance(flow, RemuxedFlow) else flow.timeline
+    last = await anext(timeline.segments(reverse=True, page=8), None)
+    if not last or _tags.JOINED in tags or not last[0].object.startswith(flow.table.log.name):
         return False
     behind = Timestamp(datetime.now(UTC)).ns - last[0].end
     return abs(behind) < _QUIET_SECONDS * SECOND or last[0].position > last[-1].position

@@ -1,6 +1,7 @@
 """What a playlist lists: the renditions of a range, and the cuts that all of them share.
 
-A cut is one stored segment of the first rendition, and so starts at a keyframe.
+A cut is one stored segment of the first rendition, and so starts at a keyframe. A stock TAMS client may cut
+anywhere, so its media has a cut at each object's first keyframe instead.
 """
 
 import asyncio
@@ -14,13 +15,17 @@ import msgspec
 
 from framewell.media import _tags
 from framewell.model.crc import crc32c
+from framewell.model.stream_format import KEYFRAME
 from framewell.model.time import SECOND
 from framewell_service.errors import BadRequest
 from framewell_service.files.movie import essence_of, no_frames
 from framewell_service.files.selection import Selection
 from framewell_service.files.tables import Headers, placed_objects
 from framewell_service.objects.reading import FrameReader
+from framewell_service.objects.remux_names import is_remuxed
+from framewell_service.remuxing.result import SLIVER_NS
 from framewell_service.timeline.flow import Document, Flow
+from framewell_service.timeline.segment import Window
 
 _CODECS = ("h264", "hevc", "av1", "vp9", "aac", "ac3", "eac3", "mp3", "opus", "flac")
 _LONGEST_HOLE = SECOND // 10
@@ -98,9 +103,10 @@ async def list_spans(
 ) -> list[Span]:
     """Their headers are added to `found`."""
     flow, document = track
-    spans, headers, crcs = [], Headers(reader, document), dict[bytes, int]()
+    spans, headers, crcs = list[Span](), Headers(reader, document), dict[bytes, int]()
+    last_offset = 0
     async for batch in placed_objects(flow.timeline, start, end):
-        for (segment, _), header in zip(
+        for (segment, stored), header in zip(
             batch, await headers.of([stored for _, stored in batch]), strict=True
         ):
             crc = crcs.get(header) or crcs.setdefault(header, crc32c(header))
@@ -108,11 +114,39 @@ async def list_spans(
             opens = not segment.first and not segment.lead and start <= segment.start
             closes = segment.first + segment.count == segment.rows and not segment.tail
             bit_rate = 8 * segment.size * SECOND // max(segment.end - segment.start, SECOND // 2)
-            spans.append(
-                Span(max(segment.start, start), min(segment.end, end), flow.id, crc, bit_rate, opens, closes)
+            span = Span(
+                max(segment.start, start), min(segment.end, end), flow.id, crc, bit_rate, opens, closes
             )
+            if is_remuxed(stored.name):
+                is_same_stream = abs(segment.ts_offset - last_offset) <= SLIVER_NS and not segment.lead
+                _add_remuxed(spans, span, _entry(Window.of(segment, stored)), is_same_stream)
+            else:
+                spans.append(span)
+            last_offset = segment.ts_offset
         await asyncio.sleep(0)
     return spans
+
+
+def _entry(window: Window) -> int | None:
+    """When the frames begin that are decoded from its object's first keyframe on."""
+    table = window.table
+    key = next((index for index, flags in enumerate(table.flags) if flags & KEYFRAME), None)
+    return None if key is None else min(table.timestamps[key:]) + window.segment.ts_offset
+
+
+def _add_remuxed(spans: list[Span], span: Span, entry: int | None, is_same_stream: bool) -> None:
+    """What comes before `entry` goes to the span before, if that runs into it."""
+    last = spans[-1] if spans else None
+    if not (last and is_same_stream and last.header == span.header and span.start - last.end <= SLIVER_NS):
+        spans.append(last := span)
+    last.bit_rate = max(last.bit_rate, span.bit_rate)
+    end, closes = span.end, span.closes_whole
+    if entry is not None and span.start - SLIVER_NS <= entry < end:
+        entry = span.start if entry <= span.start + SLIVER_NS else entry
+        if last.start < entry:
+            last.end, last.closes_whole = entry, True
+            spans.append(last := msgspec.structs.replace(span, start=entry, opens_whole=True))
+    last.end, last.closes_whole = end, closes
 
 
 async def list_programme(reader: FrameReader, selection: Selection) -> Programme:

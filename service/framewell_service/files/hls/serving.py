@@ -9,6 +9,7 @@ from framewell_service.files.hls.programme import Programme, is_video, list_prog
 from framewell_service.files.plans import Plans
 from framewell_service.files.selection import Selection
 from framewell_service.objects.reading import FrameReader
+from framewell_service.remuxing.tracks import split_track_id
 
 _LIVE_WINDOW = 300 * SECOND
 _LONGEST_LIVE_WINDOW = 3600 * SECOND
@@ -39,4 +40,6 @@ def ready_cuts(programme: Programme) -> int:
     """How many cuts a growing playlist lists. The newest wait for their sound, but not for ever."""
     cuts = programme.cuts
     heard = min((one.spans[-1].end for one in programme.renditions[1:]), default=cuts[-1].end)
+    if split_track_id(cuts[-1].track)[1]:  # A stock client's next segment may add to the last cut.
+        heard = min(heard, cuts[-1].start)
     return len(cuts) - sum(cut.end > heard for cut in cuts[1:][-_CUTS_HELD_BACK:])
