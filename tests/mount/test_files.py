@@ -148,6 +148,18 @@ def test_a_stock_clients_segments_are_one_movie(mount, client, tmp_path):
     assert mount.names() - before == {"feed.mp4"}
 
 
+def test_a_large_stock_movie_has_its_exact_size_only_while_it_is_open(mount, client, tmp_path):
+    ffmpeg(*f"{BOTH} -t 1 -an {H264}".split(), source := tmp_path / "0.ts")
+    null_packet = b"\x47\x1f\xff\x10" + bytes(184)
+    source.write_bytes(source.read_bytes() + null_packet * 180_000)
+    stock.fill(stock.create(client, "video", "video/mp2t"), [source]).update(label="large")
+    path = appeared(mount / "large.mp4")
+    assert path.stat().st_size == source.stat().st_size
+    with path.open("rb") as file:
+        assert path.stat().st_size == len(file.read()) < 1 << 20
+    assert hashes(path) == hashes(source)
+
+
 def test_stock_segments_with_an_unusual_codec_get_a_suffix_that_holds_it(mount, client, tmp_path):
     ffmpeg(*f"{BOTH} -t 1 -an -c:v prores".split(), source := tmp_path / "0.mkv")
     stock.fill(stock.create(client, "video", "video/x-matroska", label="unusual"), [source])

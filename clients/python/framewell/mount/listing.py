@@ -33,6 +33,7 @@ class Row(msgspec.Struct, gc=False):
     changed_ns: int
     codec: str
     """Of video or audio. For a stock TAMS client's segments it is a guess."""
+    is_stock: bool
     members: tuple[str, ...]
     tree: str
     """The id of the tree that it came in with."""
@@ -80,7 +81,7 @@ def _row(document: dict[str, Any]) -> Row:
     tags, format = document.get("tags") or {}, document["format"].rpartition(":")[2]
     container = str(document.get("container", "")).lower()
     codec = str(tags.get(_tags.CODEC, ""))
-    if not codec and is_media_file(container) and NAMES_TAG not in tags:
+    if is_stock := not codec and is_media_file(container) and NAMES_TAG not in tags:
         codec = _LIKELY_CODECS.get(container.rpartition("/")[2], "h264")
     is_track = codec or not container  # With no container, its media is in its multi flow's segments.
     in_tree = tags.get(IN_TREE)
@@ -90,6 +91,7 @@ def _row(document: dict[str, Any]) -> Row:
         date_ns(document, "created"),
         changed_ns(document),
         sys.intern(codec) if format != "data" else "",
+        is_stock,
         tuple(member["id"] for member in document.get("flow_collection") or ()),
         in_tree[0] if isinstance(in_tree, list) and in_tree[1:] == [document["id"]] else "",
         sys.intern(ingested_suffix(tags)),

@@ -16,6 +16,8 @@ from framewell.mount.nodes import Block, File
 from framewell.mount.original import Original, find_holder, open_original
 
 _KEPT_OPEN = 4
+_MOST_REMUXED_FOR_STAT = 32 << 20
+"""A stock TAMS client's movie has a size only once all of it is remuxed. `ls -l` must not cost that."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,11 @@ def describe(client: Client, shown: Shown) -> Described:
     try:
         if original := _whole_original(find_holder(flow)):
             return Described(shown.original_suffix, original.size, original.modified_ns)
+        if shown.is_stock:
+            stock = client.flow(shown.id)
+            stored = sum(one.summary().bytes for one in {stock, *stock.tracks()})
+            if stored > _MOST_REMUXED_FOR_STAT:
+                return Described(movie_suffix(stock) or suffix, stored, shown.changed_ns)
         if (size := _muxed_size(flow, suffix)) is None:
             # The listing has only a guess at the codecs of a stock TAMS client's segments.
             suffix = movie_suffix(client.flow(shown.id)) or suffix

@@ -23,6 +23,7 @@ class Shown(msgspec.Struct, gc=False):
     suffix: str = ""
     original_suffix: str = ""
     muxed_suffix: str = ""
+    is_stock: bool = False
 
 
 class Names:
@@ -68,7 +69,11 @@ def _flows(listing: Listing) -> Iterator[tuple[Shown, bool]]:
             is_elsewhere = (is_in_tree and original_ns is not None) or (
                 row.kind == "track" and id in collected
             )
-            yield Shown(id, "movie", changed_ns, suffix, row.ingested_suffix, muxed), not is_elsewhere
+            is_stock = any(track.is_stock for track in tracks)
+            yield (
+                Shown(id, "movie", changed_ns, suffix, row.ingested_suffix, muxed, is_stock),
+                not is_elsewhere,
+            )
         elif row.kind != "multi":
             is_elsewhere = is_in_tree or (row.kind == "track" and id in collected)
             yield Shown(id, "frames", row.changed_ns), not is_elsewhere
