@@ -19,6 +19,7 @@ from framewell_service.api.frames import (
     batch,
     bulk,
     frame,
+    frame_index,
     history,
     media,
     replacements,
@@ -47,12 +48,14 @@ RAW_ROUTES = [
     *movie.routes,
     *hls.routes,
     *tables.routes,
+    *frame_index.routes,
     *link_page.routes,
 ]
 DOCUMENT_ROUTERS = [flows.router, sources.router, objects.router, service.router, webhooks.router]
 ROUTERS = [
     batch.router,
     bulk.router,
+    frame_index.router,
     history.router,
     links.router,
     uploads.router,

@@ -30,6 +30,10 @@ def object_key(name: str) -> str:
     return spread(f"object.{name}")
 
 
+def index_key(snapshot: str, version: int, part: int) -> str:
+    return spread(f"index.{snapshot}.{version}.{part}")
+
+
 def new_incarnation() -> str:
     return secrets.token_hex(8)
 

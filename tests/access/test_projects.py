@@ -48,6 +48,8 @@ SAMPLES = {
     "POST /service/webhooks": lambda ids: {"json": HOOK | {"flow_ids": [ids["flow_id"]]}},
     "POST /flows": lambda ids: {"json": {"source_id": ids["source_id"], "format": "urn:x-nmos:format:multi"}},
     "POST /flow-batches": lambda ids: {"json": [{"flow": {"id": ids["flow_id"]}}]},
+    "GET /frame-index": lambda ids: {"params": {"flows": ids["flow_id"]}},
+    "POST /frame-index/urls": lambda ids: {"json": [[ids["flow_id"], ids["object_id"], 1, ""]]},
     "POST /snapshots": lambda ids: {"json": {"label": "another", "flows": [ids["flow_id"]]}},
 }
 
@@ -141,6 +143,10 @@ def test_no_route_shows_or_changes_what_another_project_has(projects, routes, id
             if name.startswith("GET"):
                 told = re.sub("|".join(ids.values()), ABSENT, reply.json()["summary"])
                 assert told == ask(projects, "stranger", name, absent).json()["summary"], name
+        elif name == "GET /frame-index":
+            assert reply.content == ask(projects, "stranger", name, absent).content != before[name]
+        elif name == "POST /frame-index/urls":
+            assert [None] == reply.json()["urls"] != ask(projects, "owner", name, ids).json()["urls"]
         elif name.startswith("POST"):
             assert reply.status_code in (403, 404, 409), name
         elif name == "GET /status":

@@ -14,6 +14,7 @@ EXCEPTIONS = {
     r"(GET|HEAD) /flow-delete-requests|POST /service(/profiles/\S+)?": [],
     r"(GET|HEAD) /flow-delete-requests/\S+": ["delete"],
     r"POST /flows/\S+/(frames/lookup|links)": ["read"],
+    r"POST /frame-index/urls": ["read"],
     r"DELETE /links": [],
     r"POST /flows/\S+/replacements": ["write+delete"],
     r"POST (/flows/\S+/(references|undo)|/snapshots)|(POST|PUT|DELETE) /service/webhooks.*": ["read+write"],

@@ -19,7 +19,11 @@ def run(page, url, folder):
     (folder / "scratch").mkdir()
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     env = clean_environment() | {"FRAMEWELL_URL": url, "PATH": path, "PYTHONUNBUFFERED": "1"}
-    command = [sys.executable, Path(__file__).with_name("run_page.py"), page]
+    python = sys.executable
+    if "from torch" in page.read_text():
+        python = require("torch-python")
+        env |= {"PYTHONPATH": str(ROOT / "clients/python"), "XDG_CACHE_HOME": str(folder)}
+    command = [python, Path(__file__).with_name("run_page.py"), page]
     process = Process(command, folder / "log", env, folder / "scratch")
     with suppress(subprocess.TimeoutExpired):
         process.popen.wait(240)

@@ -97,6 +97,7 @@ def run_small(name, rig):
         "project-lists",
         "card-clip-requests",
         "mirror-lag",
+        "dataset-pixels",
         "files-seek",
         "mount-link",
     ],

@@ -22,7 +22,8 @@ _ROUTES = (
     "/flows|/flow-batches|/deleted-flows|/flow-delete-requests/[^/]+",
     f"/sources(?:/[^/]+(?:/(?:{_FIELDS}))?)?",
     "/objects/.+",
-    "/snapshots(?:/[^/]+(?:/flows(?:/[^/]+)?)?)?",
+    "/snapshots(?:/[^/]+(?:/frame-index|/flows(?:/[^/]+)?)?)?",
+    "/frame-index(?:/urls)?",
     "/service/webhooks(?:/[^/]+)?",
     "/status",
 )

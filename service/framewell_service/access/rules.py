@@ -45,6 +45,7 @@ _RULES: tuple[tuple[str, str, Need | None], ...] = (
     ("GET HEAD", "/flow-delete-requests", Need((ADMIN,))),
     ("POST", "/service|/service/profiles/[^/]+", Need((ADMIN,))),
     ("POST", f"{_FLOW}/(?:frames/lookup|links)", Need((READ,))),
+    ("GET HEAD POST", "/frame-index(?:/urls)?", Need((READ,))),
     ("DELETE", "/links", Need((ADMIN,))),
     ("GET HEAD", "/deleted-flows", Need((READ,))),
     ("POST", f"{_FLOW}/(?:references|undo)", Need((READ, WRITE))),

@@ -66,7 +66,7 @@ async def list_snapshots(
     return await paging.page_of(request, SNAPSHOTS.select(view, selection), limit)
 
 
-async def _record(services: Services, snapshot_id: str) -> Record:
+async def snapshot_record(services: Services, snapshot_id: str) -> Record:
     parsing.uuid("snapshot", snapshot_id)
     record = await services.catalogue.table.read(lambda view: SNAPSHOTS.get(view, snapshot_id))
     if record and services.reach.admits(record.document):
@@ -76,7 +76,7 @@ async def _record(services: Services, snapshot_id: str) -> Record:
 
 @router.read("/snapshots/{snapshot_id}", summary="Get a snapshot")
 async def get_snapshot(snapshot_id: str, services: TheServices) -> Response:
-    return json_response((await _record(services, snapshot_id)).document)
+    return json_response((await snapshot_record(services, snapshot_id)).document)
 
 
 @router.delete("/snapshots/{snapshot_id}", summary="Remove a snapshot", status_code=204)
@@ -96,7 +96,7 @@ async def list_snapshot_flows(
     page: Annotated[int, Query(ge=0, lt=2**31)] | None = None,
     limit: paging.Limit = paging.DEFAULT_LIMIT,
 ) -> Response:
-    await _record(services, snapshot_id)
+    await snapshot_record(services, snapshot_id)
 
     async def batches() -> AsyncIterator[list[tuple[str, Record]]]:
         view = await services.catalogue.table.view()
@@ -116,7 +116,7 @@ async def list_snapshot_flows(
 
 @router.read("/snapshots/{snapshot_id}/flows/{flow_id}", summary="Get a flow as a snapshot has it")
 async def get_snapshot_flow(snapshot_id: str, flow_id: str, services: TheServices) -> Response:
-    label = (await _record(services, snapshot_id)).document["label"]
+    label = (await snapshot_record(services, snapshot_id)).document["label"]
     try:
         return json_response(await _shown(services, id_in_snapshot(snapshot_id, parsing.flow_id(flow_id))))
     except FlowNotFound as error:

@@ -16,6 +16,8 @@ from framewell_service.log import RootRef
 PINS = b"pin/"
 ENDS = b"snapshot-end/"
 _AT_ONCE = 256
+_PINS_IN_A_PART = 256
+"""The store keeps the parts, so another number needs another version of the index."""
 
 
 class Pin(msgspec.Struct, array_like=True, frozen=True):
@@ -104,6 +106,18 @@ async def pins_of_snapshot(rows: Reader, snapshot: str, first: int = 0) -> Async
     prefix = _members(snapshot)
     async for page in rows.pages(Query(prefix + b"%08x" % first, prefix_end(prefix), _AT_ONCE)):
         yield [decode_pin(value) for _, value in page]
+
+
+async def count_parts(rows: Reader, snapshot: str) -> int:
+    """Of the snapshot's frame index, which has a part for each run of pins' numbers."""
+    prefix = _members(snapshot)
+    last = await rows.scan(Query(prefix, prefix_end(prefix), 1, reverse=True))
+    return decode_pin(last[0][1]).number // _PINS_IN_A_PART + 1 if last else 0
+
+
+async def pins_of_part(rows: Reader, snapshot: str, part: int) -> list[Pin]:
+    start, end = (_members(snapshot) + b"%08x" % (at * _PINS_IN_A_PART) for at in (part, part + 1))
+    return [decode_pin(value) for _, value in await rows.scan(Query(start, end, _PINS_IN_A_PART))]
 
 
 async def pins_of_log(rows: Reader, log: str) -> dict[Pin, float | None]:

@@ -13,6 +13,7 @@ from framewell_service.catalogue.collections import collectors_of
 from framewell_service.errors import FlowNotFound
 from framewell_service.objects.allocation import owner_of
 from framewell_service.objects.record import StoredObject
+from framewell_service.objects.remux_names import is_remuxed
 from framewell_service.objects.rows import read_record
 from framewell_service.remuxing.result import Result, Track
 from framewell_service.remuxing.results import Results
@@ -71,6 +72,13 @@ async def remux_all(tracks: Sequence[Flow], start: int, end: int) -> None:
     for track in remuxed.values():
         async for _ in track.timeline.segments(start, end):
             pass
+
+
+async def object_of(flow: Flow, name: str) -> StoredObject | None:
+    """One that a flow or a remuxed track uses, by a name that a client gives."""
+    if isinstance(flow, RemuxedFlow) and is_remuxed(name):
+        return await flow.remuxed_object(name)
+    return await read_record(flow.view, name) if owner_of(name) else None
 
 
 def split_track_id(text: str) -> tuple[str, str]:

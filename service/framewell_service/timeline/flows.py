@@ -81,6 +81,12 @@ class Flows:
             return False
         return True
 
+    async def reaches_pin(self, catalogue: Reader, pin: Pin) -> bool:
+        """`reaches`, for a snapshot's flow. It opens nothing, unless the flow has been deleted since."""
+        if self.reach.is_limited and (now := await flow_of_log(catalogue, pin.log)):
+            return self.reach.admits(now.document)
+        return await self.reaches(pin.id)
+
     async def check_reach(self, reader: Reader, flow_id: str) -> None:
         await self._check_reach(reader, await read_head(reader, flow_id))
 
@@ -109,6 +115,12 @@ class Flows:
         table = self._known.get(flow_id) or await self._find(flow_id)
         view = table.view_from(1)
         return Flow(table.log.name, table, view, await read_head(view, flow_id))
+
+    async def open_pinned(self, pin: Pin) -> Flow:
+        """A snapshot's flow, for a caller that has just read its pin, and has checked that it may."""
+        view = (table := await self._in_snapshots.open(pin)).view_from(0)
+        head = rows.SnapshotHead(*msgspec.structs.astuple(await read_head(view, pin.id)))
+        return Flow(table.log.name, table, view, head)
 
     async def read(
         self,

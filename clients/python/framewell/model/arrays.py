@@ -39,7 +39,11 @@ class ArrayType(NamedTuple):
     @staticmethod
     def stated_in(document: Mapping[str, Any]) -> ArrayType | None:
         """That of a flow, from its TAMS `data_type`."""
-        parts = _split(str((document.get("essence_parameters") or {}).get("data_type")))
+        return ArrayType.parse(str((document.get("essence_parameters") or {}).get("data_type")))
+
+    @staticmethod
+    def parse(urn: str) -> ArrayType | None:
+        parts = _split(urn)
         return ArrayType(parts[1], tuple(map(int, parts[2].split(":")[1:]))) if parts else None
 
     @property

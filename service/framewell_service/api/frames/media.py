@@ -11,9 +11,8 @@ from framewell_service.errors import BadRequest, NotFound
 from framewell_service.objects.allocation import check_deadline, owner_of
 from framewell_service.objects.record import StoredObject
 from framewell_service.objects.remux_names import is_remuxed
-from framewell_service.objects.rows import read_record
 from framewell_service.objects.urls import Grant, header_safe
-from framewell_service.remuxing.tracks import RemuxedFlow
+from framewell_service.remuxing.tracks import RemuxedFlow, object_of
 
 
 async def get_media(exchange: Exchange, token: str) -> None:
@@ -27,12 +26,9 @@ async def put_media(exchange: Exchange, token: str) -> None:
 
 async def get_object(exchange: Exchange, flow_id: str, name: str) -> None:
     flow = await open_track(exchange.services, flow_id)
-    if isinstance(flow, RemuxedFlow) and is_remuxed(name):
-        stored = await flow.remuxed_object(name)
-    else:
+    if not (isinstance(flow, RemuxedFlow) and is_remuxed(name)):
         name = (await exchange.services.object_directory.names_of([name])).get(name, name)
-        stored = await read_record(flow.view, name) if owner_of(name) else None
-    if stored is None:
+    if (stored := await object_of(flow, name)) is None:
         raise _no_object(flow_id, name)
     await _send(exchange, stored, flow.head.container)
 

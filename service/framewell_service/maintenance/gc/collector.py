@@ -3,8 +3,10 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 
 from framewell_service.catalogue import catalogue
+from framewell_service.catalogue.snapshots import count_parts
 from framewell_service.errors import StoreFull, store_is_copy
 from framewell_service.index.connection import Connection
 from framewell_service.index.feed import Feed
@@ -152,6 +154,10 @@ class Collector:
     async def _delete_strays(self, listing: Listing) -> None:
         """Start-up probes, and the logs of flows that were never created, as when two raced for an id."""
         await self._deleter.log_files(listing.probes(self._horizons.strays))
+        # Race: a part of a snapshot's index is written just as the snapshot's pins are dropped.
+        for snapshot in listing.indexed_snapshots():
+            if not await self._services.catalogue.table.read(partial(count_parts, snapshot=snapshot)):
+                await self._deleter.log_files(listing.index_parts(snapshot), count=False)
         for log in listing.unknown_logs():
             if await self._services.catalogue.incarnation(log) is None:
                 await self._deleter.log_files(listing.files(log, self._horizons.strays))

@@ -21,6 +21,7 @@ PRAGMA temp_store = FILE;
 PRAGMA journal_mode = OFF;
 CREATE TABLE objects (name TEXT, size INTEGER);
 CREATE TABLE files (log TEXT, kind TEXT, number INTEGER, nonce TEXT, key TEXT, modified REAL);
+CREATE TABLE indexes (snapshot TEXT, key TEXT);
 CREATE TABLE probes (key TEXT, modified REAL);
 CREATE TABLE remuxes (name TEXT, key TEXT, modified REAL);
 CREATE TABLE flows (log TEXT PRIMARY KEY) WITHOUT ROWID;
@@ -84,6 +85,8 @@ class Listing:
                     self._run(add_file, (log, kind, int(number), nonce, stat.key, stat.modified))
                 case ["remux", name]:
                     self._run("INSERT INTO remuxes VALUES (?, ?, ?)", (name, stat.key, stat.modified))
+                case ["index", snapshot, _, _]:
+                    self._run("INSERT INTO indexes VALUES (?, ?)", (snapshot, stat.key))
                 case ["hint", log]:
                     self._run(add_file, (log, "hint", 0, "", stat.key, stat.modified))
                 case [] if stat.key[3:].startswith("probe-"):
@@ -128,6 +131,12 @@ class Listing:
 
     def files(self, log: str, written_by: float) -> Iterator[str]:
         return self._column("SELECT key FROM files WHERE log = ? AND modified <= ?", (log, written_by))
+
+    def indexed_snapshots(self) -> Iterator[str]:
+        return self._column("SELECT DISTINCT snapshot FROM indexes", ())
+
+    def index_parts(self, snapshot: str) -> Iterator[str]:
+        return self._column("SELECT key FROM indexes WHERE snapshot = ?", (snapshot,))
 
     def probes(self, written_by: float) -> Iterator[str]:
         return self._column("SELECT key FROM probes WHERE modified <= ?", (written_by,))

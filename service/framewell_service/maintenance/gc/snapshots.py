@@ -4,10 +4,19 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
+from framewell.media.index_format import VERSION
 from framewell_service.catalogue import Incarnation
-from framewell_service.catalogue.snapshots import Pin, delete_pin, end_key, ends, pins_of_snapshot
+from framewell_service.catalogue.snapshots import (
+    Pin,
+    count_parts,
+    delete_pin,
+    end_key,
+    ends,
+    pins_of_snapshot,
+)
 from framewell_service.errors import Damaged, NewerFormat, StoreFull
 from framewell_service.index import State, Transaction
+from framewell_service.keys import index_key
 from framewell_service.maintenance.gc.deleting import Deleter, all_of, batches
 from framewell_service.maintenance.gc.horizon import Horizons
 from framewell_service.maintenance.gc.objects import FlowObjects
@@ -43,6 +52,8 @@ class EndedSnapshots:
         view = await self._catalogue.view()
         async for snapshot, end in ends(view):
             if end.time <= self._horizons.cutoff:
+                parts = range(await count_parts(view, snapshot))
+                await self._deleter.log_files((index_key(snapshot, VERSION, n) for n in parts), count=False)
                 async for page in pins_of_snapshot(view, snapshot):
                     for pins in batches(page, _PINS_AT_ONCE):
                         await all_of(self._drop(pin, end.time) for pin in pins)

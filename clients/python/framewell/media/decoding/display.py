@@ -16,6 +16,7 @@ from framewell.media.decoding.samples import from_samples
 
 Step = tuple[str, str | None]
 """An FFmpeg filter and its arguments."""
+_Graphs = dict[tuple[Step, ...], Any]
 
 _TURNS: dict[int, list[Step]] = {
     0: [],
@@ -88,6 +89,34 @@ def as_shown(
     `square_pixels` stretches it to its shape. `srgb` gives linear light, as in EXR, the curve of a screen.
     `width` scales it to that many square pixels across.
     """
+    return _shown(picture, layout, square_pixels, srgb, width)
+
+
+class ToRgb:
+    """Turns pictures into arrays as `as_shown` does, scaled to a height and a width if those are given.
+
+    It keeps its filters from one picture to the next, so it is for one thread.
+    """
+
+    def __init__(self, size: tuple[int, int] | None) -> None:
+        self._size = size
+        self._graphs: _Graphs = {}
+
+    def __call__(self, picture: av.VideoFrame) -> Any:
+        # Bilinear even at its own size, where it still scales chroma: PyTorch's decoders do the same.
+        return _shown(picture, "rgb24", False, True, None, self._size or (0, 0), self._graphs).to_ndarray()
+
+
+def _shown(
+    picture: av.VideoFrame,
+    layout: str,
+    square_pixels: bool,
+    srgb: bool,
+    width: int | None,
+    bilinear_to: tuple[int, int] | None = None,
+    graphs: _Graphs | None = None,
+) -> av.VideoFrame:
+    """`bilinear_to` is the height and the width as shown. With zeros the picture keeps its own."""
     shape, orientation = Shape.of(picture), orientation_of(picture)
     ratio, curve = shape.pixel_ratio, int(picture.color_trc)
     primaries = int(picture.color_primaries)
@@ -103,7 +132,7 @@ def as_shown(
     if srgb and curve == _LINEAR:
         steps += [("format", "rgba64le"), ("lutrgb", ":".join(f"{c}='{_TO_SRGB}'" for c in "rgb"))]
         curve = _SRGB
-    if shape.crop or not width:  # or else one pass both scales and converts
+    if shape.crop or not (width or bilinear_to):  # or else one pass both scales and converts
         steps.append(("format", layout))  # before turning, which subsampled chroma does not survive
     if shape.crop:
         steps.append(("crop", ":".join(map(str, shape.crop))))
@@ -113,6 +142,9 @@ def as_shown(
         size = (width * aspect, width) if is_on_its_side else (width, width / aspect)
         steps += [("scale", ":".join(str(max(round(side), 1)) for side in size)), ("format", layout)]
         ratio = Fraction(1)
+    elif bilinear_to:
+        across, down = bilinear_to if orientation.degrees in (90, 270) else bilinear_to[::-1]
+        steps += [("scale", f"{across}:{down}:flags=bilinear"), ("format", layout)]
     elif ratio != 1 and (square_pixels or orientation.degrees % 90):
         steps.append(("scale", f"round(iw*{ratio}):ih" if ratio > 1 else f"iw:round(ih*{1 / ratio})"))
         ratio = Fraction(1)
@@ -122,7 +154,7 @@ def as_shown(
     if orientation.degrees in (90, 270):
         ratio = 1 / ratio
     steps.append(("sidedata", "mode=delete:type=DISPLAYMATRIX"))
-    shown = _filtered(picture, [*steps, ("format", layout)])
+    shown = _filtered(picture, [*steps, ("format", layout)], graphs)
     shown.color_trc, shown.color_primaries, shown.opaque = curve, primaries, None
     Shape(ratio).attach(shown)
     return shown
@@ -153,17 +185,20 @@ def is_deep(picture: av.VideoFrame) -> bool:
     return picture.format.components[0].bits > 8 and not picture.format.has_palette
 
 
-def _filtered(picture: av.VideoFrame, steps: list[Step]) -> av.VideoFrame:
+def _filtered(picture: av.VideoFrame, steps: list[Step], graphs: _Graphs | None = None) -> av.VideoFrame:
+    """`graphs` keeps those that have been made, for a caller that converts pictures on threads of its own."""
     # FFmpeg's filters convert as the ffmpeg command does, by the picture's own matrix and range.
-    graph: Any = av.filter.Graph()
-    matrix = int(picture.colorspace)
-    source = graph.add(
-        "buffer",
+    source = (
         f"video_size={picture.width}x{picture.height}:pix_fmt={picture.format.name}:time_base=1/1"
-        f":colorspace={matrix}:range={int(picture.color_range)}",
+        f":colorspace={int(picture.colorspace)}:range={int(picture.color_range)}"
     )
+    chain = ("buffer", source), *steps, ("buffersink", None)
     try:
-        graph.link_nodes(source, *(graph.add(*step) for step in steps), graph.add("buffersink")).configure()
+        if (graph := (graphs or {}).get(chain)) is None:
+            graph = av.filter.Graph()
+            if graphs is not None:
+                graph.threads, graphs[chain] = 1, graph
+            graph.link_nodes(*(graph.add(*step) for step in chain)).configure()
         graph.vpush(picture)
         result: av.VideoFrame = graph.vpull()
     except av.FFmpegError as error:

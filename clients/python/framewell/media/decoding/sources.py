@@ -19,20 +19,20 @@ class Source(NamedTuple):
     sizes: list[int]
 
 
-def _is_ingested(track: Document) -> bool:
+def is_ingested(track: Document) -> bool:
     return _tags.CODEC in track.get("tags", {})
 
 
 def still_decoder(track: Document) -> str | None:
     """The decoder for a track whose frames are image files."""
-    return None if _is_ingested(track) else decoder_of(track.get("codec"), track.get("container"))
+    return None if is_ingested(track) else decoder_of(track.get("codec"), track.get("container"))
 
 
 def picture_tracks(tracks: Sequence[Document]) -> list[list[int]]:
     """The place of each track that has pictures, and then that of its alpha if another track holds it."""
     found: list[list[int]] = []
     for place, track in enumerate(tracks):
-        if still_decoder(track) or (_is_ingested(track) and track["format"].endswith(":video")):
+        if still_decoder(track) or (is_ingested(track) and track["format"].endswith(":video")):
             if found and _tags.ALPHA in track.get("tags", {}):
                 found[-1][1:] = [place]
             else:

@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from framewell import Flow, FrameInfo
+from framewell.media._messages import received
 from framewell.media.muxing import wire
 from framewell.media.muxing.track import FRAME, Column, Rows, Table, stretch
-from framewell.model.crc import crc32c
 from framewell.model.errors import Unavailable, refusal
 from framewell.model.stream_format import DISCARD
 from framewell.model.time import format_ns
 from framewell.transport.http import Reply
 
-_LONGEST_MESSAGE = 1 << 28
 _ROWS_AT_ONCE = 256
 
 
@@ -89,23 +88,10 @@ class FlowTrack:
 
 def _received(reply: Reply) -> Iterator[_Kept]:
     at = 0
-    while True:
-        size, crc = wire.PREFIX.unpack(_read(reply, wire.PREFIX.size))
-        if size > _LONGEST_MESSAGE or crc32c(data := _read(reply, size)) != crc:
-            raise Unavailable("A list of frames was damaged on its way from the service. Check the network.")
-        if not size:
-            reply.read()  # the end of the body frees the connection
-            return
+    for data in received(reply):
         if isinstance(message := wire.decode(data), wire.Failure):
             raise refusal(message.status, message.kind, message.summary)
         rows = np.frombuffer(message.rows, FRAME)
         ends = at + np.cumsum(rows["size"])
         at = int(ends[-1])
         yield _Kept(rows, message.objects, [message.headers[each.header] for each in message.objects], ends)
-
-
-def _read(reply: Reply, size: int) -> memoryview:
-    view = memoryview(bytearray(size))
-    if size and reply.read_into(view) < size:
-        raise Unavailable("A list of frames was cut short. Check the health of the service and its store.")
-    return view

@@ -34,6 +34,6 @@ class Failure(msgspec.Struct, tag=True):
 decode = msgspec.msgpack.Decoder(Listed | Failure).decode
 
 
-def encode(message: Listed | Failure | None) -> bytes:
+def encode(message: msgspec.Struct | None) -> bytes:
     data = msgspec.msgpack.encode(message) if message else b""
     return PREFIX.pack(len(data), crc32c(data)) + data
