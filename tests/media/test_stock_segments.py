@@ -285,15 +285,18 @@ def test_a_remux_is_kept_is_made_again_if_spoiled_and_goes_with_its_object(site,
         flow = stock.fill_by_the_book(stock.create(client, "video", "video/mp2t"), segments("mid-gop.ts"))
         assert pictures_in(exported(flow)) == truth()
         snapshot = client.create_snapshot(label="kept", flows=[flow])
-        files = sorted(map(site.path, site.keys("remux")))
+        by_object = {key.rpartition(".")[2]: site.path(key) for key in site.keys("remux")}
+        files = [by_object[info.object_id] for info in flow.frames()]
         assert len(files) == len(segments("mid-gop.ts"))
         kept = [file.read_bytes() for file in files]
         written = [file.stat().st_mtime_ns for file in files[4:]]
-        files[0].unlink()
-        index, header, last_frame = 20, kept[2].index(b"moov") + 30, len(kept[3].rstrip(b"\0")) - 9
-        for file, data, at in zip(files[1:4], kept[1:4], (index, header, last_frame), strict=True):
+        files[3].unlink()
+        header, index, last_frame = kept[0].index(b"moov") + 30, 20, len(kept[2].rstrip(b"\0")) - 9
+        for file, data, at in zip(files[:3], kept[:3], (header, index, last_frame), strict=True):
             file.write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
         site.service.restart()
+        # An export reads only one of the headers that are alike. This picture needs the spoiled one.
+        assert httpx.get(f"{site.service.url}/flows/{flow.id}/pictures/0:0.png").status_code == 200
         assert pictures_in(exported(flow)) == truth()
         assert [file.read_bytes() for file in files] == kept
         assert [file.stat().st_mtime_ns for file in files[4:]] == written
