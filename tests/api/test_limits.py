@@ -62,6 +62,9 @@ def test_size_limits_hold_with_no_content_length_and_for_uploads(flow):
 def test_json_depth_counts_brackets_outside_strings(flow):
     refused(flow.post("/uploads", {"size": [[[[[[[[1]]]]]]]]}), 400, naming="FRAMEWELL_MAX_JSON_DEPTH")
     RemoteFlow.create(flow.service, label='\\"[' * 50)
+    # The escape is cut in two by the end of a block, and the next blocks have no mark.
+    body = b'{"a":"'.ljust(4095, b"x") + b"\\n" + b"x" * 8191 + b'","size":[[[[[[[[1]]]]]]]]}'
+    refused(flow.request("POST", "/uploads", content=body), 400, naming="FRAMEWELL_MAX_JSON_DEPTH")
 
 
 def test_batch_length(flow):

@@ -26,6 +26,7 @@ T = TypeVar("T")
 _PARSED_PER_BYTE = 8
 """About what a byte of JSON takes once it is parsed and checked."""
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_MARKS, _BLOCK = b'"[]{}\\', 4096
 _STRING = re.compile(rb'"[^"]*"')
 
 
@@ -138,7 +139,10 @@ async def read_json(request: Request, shape: type[T], *, limit: int | None = Non
         raise BadRequest(f"The body is not valid JSON in UTF-8: {error}.") from None
 
 
-def _check_depth(data: bytearray, limit: int) -> None:
+def _check_depth(body: bytearray, limit: int) -> None:
+    # Most of a large body is base64, which this passes over at once. The space ends any escape before it.
+    blocks = (body[at : at + _BLOCK] for at in range(0, len(body), _BLOCK))
+    data = b"".join(block if any(map(block.__contains__, _MARKS)) else b" " for block in blocks)
     if data.count(b"[") + data.count(b"{") <= limit:
         return
     marks = (

@@ -1,7 +1,10 @@
 """Storing a short file in one request, which costs the store a third of what the usual way does."""
 
+import threading
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from framewell import (
@@ -26,6 +29,15 @@ from framewell.writing.upload import NewObject, describe
 
 LARGEST_FILE = 4 * MIB
 _MOST_SEGMENTS = 64
+_splitting = threading.RLock()
+
+
+@contextmanager
+def turn_to_split(path: Path) -> Iterator[None]:
+    """Threads that split files together trade the GIL at every packet, which doubles their work."""
+    path.read_bytes()  # into the page cache, so that nobody's turn is spent waiting for a slow disk
+    with _splitting:
+        yield
 
 
 def store_batch(

@@ -128,24 +128,24 @@ class Job:
         self, id: str, path: Path, facts: os.stat_result, label: str, *, original: bool, verify: bool
     ) -> Ingested:
         destination = Destination(self.client, {id: self.tags})
-        demuxer = Demuxer(path, str(path), self.rate, self.note, is_only_copy=not original)
-        with demuxer.container, path.open("rb", buffering=0) as file:
-            plan = Plan(demuxer, id, label, self.start, by_clock=False)
-            splitter = Splitter(path, file, id) if original else None
-            deliveries: Iterable[Delivery] = plan.deliveries(self.progress)
-            if splitter:
-                deliveries = _with_original(deliveries, splitter, path, facts, demuxer.problems)
-            summaries = None
-            is_short = facts.st_size <= batch.LARGEST_FILE
-            if is_short and not self.dry_run and self.client._service.options.transfer != "direct":
-                deliveries = list(deliveries)
-                summaries = (
-                    batch.store_batch(self.client, deliveries, {id: self.tags}) if deliveries else None
-                )
+        is_short = facts.st_size <= batch.LARGEST_FILE
+        is_batch = is_short and not self.dry_run and self.client._service.options.transfer != "direct"
+        with contextlib.ExitStack() as opened:
+            with batch.turn_to_split(path) if is_batch else contextlib.nullcontext():
+                demuxer = Demuxer(path, str(path), self.rate, self.note, is_only_copy=not original)
+                opened.enter_context(demuxer.container)
+                file = opened.enter_context(path.open("rb", buffering=0))
+                plan = Plan(demuxer, id, label, self.start, by_clock=False)
+                splitter = Splitter(path, file, id) if original else None
+                deliveries: Iterable[Delivery] = plan.deliveries(self.progress)
+                if splitter:
+                    deliveries = _with_original(deliveries, splitter, path, facts, demuxer.problems)
+                whole = list(deliveries) if is_batch else []
+            summaries = batch.store_batch(self.client, whole, {id: self.tags}) if whole else None
             if summaries:
                 destination.flows = {flow.id: flow for flow in summaries}
             else:
-                self._write(deliveries, destination)
+                self._write(whole or deliveries, destination)
             result = replace(self._result(plan, demuxer, destination), _summaries=summaries or {})
         if splitter and splitter.xxh64:
             result = replace(

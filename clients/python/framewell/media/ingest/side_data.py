@@ -20,6 +20,11 @@ UNNAMED_CURE = (
 )
 
 
+def has_any(packet: Any) -> bool:
+    """Most packets have none, and this is far quicker than asking PyAV for one kind."""
+    return next(packet.iter_sidedata(), None) is not None
+
+
 def has_alpha(stream: Stream) -> bool:
     """WebM carries alpha as a second VP9 stream, a frame of it beside each picture."""
     stated = (value for name, value in stream.metadata.items() if name.lower() == "alpha_mode")
@@ -38,7 +43,7 @@ def alpha_packet(packet: Any) -> Any | None:
 
 
 def not_kept(packet: Any, alpha_kept: bool) -> list[str]:
-    if next(packet.iter_sidedata(), None) is None:  # as for most, and one look is quicker than four
+    if not has_any(packet):
         return []
     kinds = (kind for kind in _NOT_KEPT if packet.has_sidedata(kind))
     return [

@@ -19,6 +19,7 @@ from framewell.media.ingest.display_order import Coded, DisplayOrder
 from framewell.media.ingest.glitches import FAR_SECONDS, GlitchFilter
 from framewell.media.ingest.packed_frames import PackedFrames
 from framewell.media.ingest.plain_sound import unwrapper_for
+from framewell.media.ingest.side_data import has_any
 from framewell.model.buffers import Chunk
 
 _USUAL_RATES = [Fraction(n * 1000, d) for n in (24, 25, 30, 48, 50, 60, 120) for d in (1000, 1001)]
@@ -195,7 +196,7 @@ class Track:
             config, data = bitstream.split_adts(bytes(packet))
         elif self.codec == "aac" and self._transport:
             data = b""  # damage, or an encoder that came back with another codec
-        elif packet.has_sidedata("new_extradata"):
+        elif has_any(packet) and packet.has_sidedata("new_extradata"):
             config = bytes(packet.get_sidedata("new_extradata"))
         return self._packed.unpacked(data) if self._packed else data, config
 
@@ -227,7 +228,7 @@ class Track:
         return self._last.duration if self._last else 1
 
     def _trimmed(self, packet: Any, duration: int) -> int:
-        if not packet.has_sidedata("skip_samples"):
+        if not (has_any(packet) and packet.has_sidedata("skip_samples")):
             return duration
         context = self.stream.codec_context
         head, tail = struct.unpack_from("<II", packet.get_sidedata("skip_samples"))
@@ -248,7 +249,7 @@ class Track:
         self._priming_left -= sample.duration
         if self._priming_left >= 0:
             return True
-        if not packet.has_sidedata("skip_samples"):
+        if not (has_any(packet) and packet.has_sidedata("skip_samples")):
             return False
         _, tail = struct.unpack_from("<II", packet.get_sidedata("skip_samples"))
         return bool(0 < self.stream.codec_context.frame_size <= tail)
