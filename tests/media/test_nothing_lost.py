@@ -178,6 +178,10 @@ WRITTEN_TO_A_PIPE = {
     "adts": NOISE,
     "ac3": NOISE,
     "mp3": NOISE,
+    "dts": f"{NOISE} -strict -2",
+    "dv": "-f lavfi -i testsrc2=s=720x576:r=25:d=0.28 -f lavfi -i sine=r=48000:d=0.28 -ac 2 -pix_fmt yuv420p",
+    "nut": f"{PICTURES} -c:v mpeg4",
+    "yuv4mpegpipe": PICTURES,
 }
 WRITTEN_TO_A_FILE = {
     "flac": NOISE,

@@ -1,5 +1,6 @@
 """Reading an input to its end, as segments of its tracks."""
 
+import math
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -36,7 +37,8 @@ from framewell.model.words import counted
 # Just under two seconds and one, so that GOPs of about a second are cut alike at every rate.
 _FILE_SECONDS, _LIVE_SECONDS = 1.9, 0.75
 _KLV_HEADER = 26
-_BARE_FORMATS = ("mpeg", "aac", "ac3", "eac3", "mp3", "flac", "h264", "hevc", "mpegvideo", "m4v")
+_DTS_CORE = bytes.fromhex("7ffe8001")
+_BARE_FORMATS = ("mpeg", "aac", "ac3", "dts", "eac3", "mp3", "flac", "h264", "hevc", "mpegvideo", "m4v")
 """These state no length, so only the last frame can show that they were cut."""
 
 
@@ -101,7 +103,7 @@ class Demuxer:
         self._clock = (
             TransportClock(live, videos[0] if videos else None, self._restarted) if transport else None
         )
-        self._damaged = self._partial = 0
+        self._damaged = self._partial = self._dv_frame_size = 0
 
     @property
     def all_tracks(self) -> list[Track]:
@@ -120,7 +122,7 @@ class Demuxer:
     def cuts(self, progress: Callable[[int], object]) -> Iterator[tuple[Track, Cut]]:
         suspects: dict[int, Any] = {}
         """Each track's corrupt packet, held until its next one. If none comes, it was a partial frame."""
-        is_mxf = self.container.format.name == "mxf"
+        runs_into_cut = {"mxf": self._mxf_is_cut, "dv": self._dv_is_cut}.get(self.container.format.name)
         packets = self._odd_packets.repaired(self._packets())
         if self.live_clock:
             ticks = {index: (track.kind, track.tick) for index, track in self.tracks.items()}
@@ -133,7 +135,7 @@ class Demuxer:
             if index in suspects:
                 self._damaged += 1
                 yield from self._add(suspects.pop(index))
-            if (packet.is_corrupt and not self._clock) or (is_mxf and self._runs_into_cut(packet)):
+            if (packet.is_corrupt and not self._clock) or (runs_into_cut and runs_into_cut(packet)):
                 suspects[index] = packet
             else:
                 self._damaged += packet.is_corrupt
@@ -146,14 +148,26 @@ class Demuxer:
             yield from ((track, cut) for cut in track.cutter.finish())
             self._report_losses(track)
 
-    def _runs_into_cut(self, packet: Any) -> bool:
-        """FFmpeg does not flag the partial frame at the end of an MXF file."""
+    def _size(self) -> float:
+        """Infinite until the end of a feed has been read."""
+        if isinstance(self._origin, Pipe) and self._origin.ended:
+            return self._origin.size
+        return self.path.stat().st_size if self.path else math.inf
+
+    def _missing_bytes(self) -> int:
         origin = self._origin
-        if isinstance(origin, Pipe):
-            size = origin.size if origin.ended and origin.structure.missing_bytes() else None
-        else:
-            size = self.path.stat().st_size if self.path and self._missing else None
-        return size is not None and (packet.pos or 0) + packet.size > size - _KLV_HEADER
+        return origin.structure.missing_bytes() if isinstance(origin, Pipe) else self._missing
+
+    def _mxf_is_cut(self, packet: Any) -> bool:
+        """FFmpeg does not flag the partial frame at the end of an MXF file."""
+        end: int = (packet.pos or 0) + packet.size
+        return end > self._size() - _KLV_HEADER and bool(self._missing_bytes())
+
+    def _dv_is_cut(self, packet: Any) -> bool:
+        """FFmpeg fills a partial frame from the one before. Its sound has the position of its picture."""
+        if packet.stream.type == "video":
+            self._dv_frame_size = packet.size
+        return bool((packet.pos or 0) + self._dv_frame_size > self._size())
 
     def _lose(self, problem: str) -> None:
         if problem not in self._said:
@@ -219,12 +233,16 @@ class Demuxer:
             yield from ((alpha, cut) for cut in alpha.add(beside, pts, dts))
 
     def _check_end(self) -> None:
-        origin = self._origin
-        missing = origin.structure.missing_bytes() if isinstance(origin, Pipe) else self._missing
-        if self.container.format.name in _BARE_FORMATS:
+        origin, missing = self._origin, self._missing_bytes()
+        format, size = self.container.format.name, self._size()
+        lasts = [track.last_packet for track in self.tracks.values() if track.last_packet is not None]
+        end = max(((last.pos or 0) + last.size for last in lasts), default=size)
+        if format == "yuv4mpegpipe":  # FFmpeg drops its partial frame in silence
+            self._partial += end < size < math.inf
+        if format in _BARE_FORMATS or (format == "nut" and end >= size):  # NUT ends with an index
             for track in self.tracks.values():
                 self._trim(track, False)
-        ends_mid_packet = self.container.format.name == "mpegts" and self._trim_transport()
+        ends_mid_packet = format == "mpegts" and self._trim_transport()
         if not (missing or ends_mid_packet or self._partial):
             pass
         elif not isinstance(origin, Path) and origin.stopped:
@@ -291,6 +309,8 @@ def _last_is_whole(track: Track, samples: list[Sample], ends_mid_packet: bool) -
         return frame_length(last) <= len(last)
     if track.codec == "flac":
         return last_decodes(track.header, samples)
+    if track.codec == "dts" and last.startswith(_DTS_CORE):
+        return (int.from_bytes(last[4:8]) >> 4 & 0x3FFF) < len(last)
     if bitstream.is_adts(last):
         return bitstream.adts_length(last) <= len(last)
     if track.codec in ("ac3", "eac3", "mp2") and len(samples) > 1:  # frames of one size, but for padding
