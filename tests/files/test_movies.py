@@ -13,8 +13,9 @@ from framewell.media.containers.boxes import boxes
 from framewell.media.containers.description import describe_header
 from framewell.media.export import export_media
 from framewell.media.export.movie import open_movie
-from framewell.media.ingest import ingest_media
+from framewell.media.ingest import batch, ingest_media
 from framewell.media.muxing.wav import wave_header
+from framewell.model.crc import crc32c
 from framewell.writing import upload
 from framewell_service.files import tables
 from framewell_service.services import open_offline
@@ -109,10 +110,27 @@ async def test_whole_tables_are_listed_as_they_are_frame_by_frame(name, ingested
                 assert found == expected[columns].tolist(), (first, stop, decodable)
 
 
-@pytest.mark.parametrize("states_crcs", [True, False], ids=["now", "stored by release 0.1"])
-def test_a_join_of_unlike_encodings_plays_through(states_crcs, ingested, source, http, monkeypatch, tmp_path):
-    if not states_crcs:
+@pytest.fixture(params=["in one request", "by uploads", "by release 0.1"])
+def route(request, monkeypatch):
+    """How ingested segments reach the store."""
+    if request.param != "in one request":
+        monkeypatch.setattr(batch, "LARGEST_FILE", 0)
+    if request.param == "by release 0.1":
         monkeypatch.setattr(upload, "stated_crc", lambda _: None)
+    return request.param
+
+
+async def test_records_say_which_segments_share_a_header(route, ingested, service):
+    """Or an hour's file would first read thousands of headers."""
+    track = ingested("long.mp4").tracks()[0]
+    async with open_offline(Settings(store=service.store.url), may_write=False) as services:
+        timeline = (await services.flows.open(track.id)).timeline
+        [stated] = {window.object.header_crc async for window in timeline.windows()}
+    [header] = headers(track, track.lookup(["0:0"]))
+    assert stated == (None if route == "by release 0.1" else crc32c(header))
+
+
+def test_a_join_of_unlike_encodings_plays_through(route, ingested, source, http, tmp_path):
     first, second = ingested("h264.mp4"), ingested("other.mp4")
     joined = first.clip()
     joined.append(second)

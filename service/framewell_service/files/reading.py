@@ -1,6 +1,7 @@
 """The bytes of a list of pieces. Every frame is checked whole, however little of it is wanted."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
@@ -17,6 +18,7 @@ Piece = bytes | Stored[Frame]
 
 _FIRST_BYTES = 1 << 20
 _LOADS_AHEAD = 3
+_SLOW_SECONDS = 0.003
 _WORTH_A_SEND = 128 << 10
 """A smaller piece costs less to copy than to send by itself."""
 
@@ -36,18 +38,21 @@ class File(Protocol):
 async def read_file(
     reader: FrameReader, budget: Budget, file: File, start: int, end: int
 ) -> AsyncGenerator[Bytes]:
-    """It reads further ahead the more the client has taken, since a player that seeks takes little."""
+    """It reads further ahead the more bytes the client has had to wait for.
+
+    A player that seeks takes little. And from the page cache, bytes are sent fastest just after their CRC.
+    """
     lists, lease = file.pieces(start, end), Lease(budget)
     ahead: deque[tuple[asyncio.Task[list[Bytes]], int]] = deque()
     pieces: Sequence[Piece] | None = ()
-    at, sent = 0, 0
+    at, awaited = 0, 0
     try:
         while pieces is not None or ahead:
-            while pieces is not None and len(ahead) <= min(sent // _FIRST_BYTES, _LOADS_AHEAD):
+            while pieces is not None and len(ahead) <= min(awaited // _FIRST_BYTES, _LOADS_AHEAD):
                 if at == len(pieces):
                     pieces, at = await anext(lists, None), 0
                     continue
-                size = min(max(sent // 2, _FIRST_BYTES), RUN_BYTES)
+                size = min(max(awaited // 2, _FIRST_BYTES), RUN_BYTES)
                 # Twice the size: the bytes as fetched, and as they wait to be sent.
                 if not lease.cover(2 * (size + sum(held for _, held in ahead))):
                     size = 0 if ahead else WINDOW
@@ -61,9 +66,11 @@ async def read_file(
                 chunks, at = _stream(reader, pieces[at]), at + 1
             else:
                 break
+            asked, is_slow = time.monotonic(), None
             async with aclosing(chunks):
                 async for chunk in chunks:
-                    sent += len(chunk)
+                    is_slow = time.monotonic() - asked > _SLOW_SECONDS if is_slow is None else is_slow
+                    awaited += len(chunk) * is_slow
                     yield chunk
             if ahead:
                 ahead.popleft()

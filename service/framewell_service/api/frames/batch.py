@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from fastapi import APIRouter, Request, Response
 
+from framewell.model.segment_header import stated_crc
 from framewell_service.access import may_delete
 from framewell_service.api.body import check_frame_size, json_response, read_json
 from framewell_service.api.context import TheServices, caller_of
@@ -95,7 +96,8 @@ async def _fill(services: Services, document: Document, segments: list[BatchSegm
     posts = []
     for segment, (name, stat, crc) in zip(segments, stored, strict=True):
         objects.add_upload(name, stat)
-        posts.append(SegmentPost(name, segment.timerange, segment.ts_offset, segment.frames, crc))
+        header_crc = stated_crc(segment.data)
+        posts.append(SegmentPost(name, segment.timerange, segment.ts_offset, segment.frames, crc, header_crc))
     posting = Posting(flow, services.registrar, objects, services.settings.max_batch)
     for failure in filter(None, await posting.store(posts)):
         raise failure
