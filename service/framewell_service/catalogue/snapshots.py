@@ -4,7 +4,7 @@
 swaps the one for the other, and removing it swaps them back, so each takes one small commit.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 import msgspec
 
@@ -97,8 +97,13 @@ async def snapshot_labelled(rows: Reader, label: str) -> Record | None:
 
 async def kept_pin(rows: Reader, id_: str) -> Pin | None:
     """The pin of the flow that has this id in a snapshot, unless that is unfinished or removed."""
-    pin = decode_pin(value) if (value := await rows.get(_id_key(id_))) else None
-    return pin if pin and await SNAPSHOTS.get(rows, pin.snapshot) else None
+    return (await kept_pins(rows, [id_]))[0]
+
+
+async def kept_pins(rows: Reader, ids: Sequence[str]) -> list[Pin | None]:
+    pins = [decode_pin(value) if value else None for value in await rows.get_many(list(map(_id_key, ids)))]
+    kept = {id_ for id_ in {pin.snapshot for pin in pins if pin} if await SNAPSHOTS.get(rows, id_)}
+    return [pin if pin and pin.snapshot in kept else None for pin in pins]
 
 
 async def pins_of_snapshot(rows: Reader, snapshot: str, first: int = 0) -> AsyncIterator[list[Pin]]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from framewell.media.index_format import Urls, WantedUrl
-from framewell_service.catalogue.snapshots import kept_pin
+from framewell_service.catalogue.snapshots import kept_pins
 from framewell_service.errors import FlowNotFound
 from framewell_service.index import View
 from framewell_service.objects.record import StoredObject
@@ -39,8 +39,10 @@ async def sign_urls(services: Services, base_url: str, wanted: Sequence[WantedUr
     ]
 
     async def still_kept(view: View) -> set[str]:
-        pins = {flow_id: await kept_pin(view, split_track_id(flow_id)[0]) for flow_id in with_tickets}
-        return {id_ for id_, pin in pins.items() if pin and await services.flows.reaches_pin(view, pin)}
+        pins = zip(
+            with_tickets, await kept_pins(view, [split_track_id(id_)[0] for id_ in with_tickets]), strict=True
+        )
+        return {id_ for id_, pin in pins if pin and await services.flows.reaches_pin(view, pin)}
 
     kept = await services.catalogue.table.read(still_kept) if with_tickets else set()
     found = {

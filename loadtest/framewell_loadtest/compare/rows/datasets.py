@@ -6,8 +6,10 @@ import random
 import shutil
 import subprocess
 import sys
+import tempfile
+import time
 import uuid
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,12 +41,19 @@ print(json.dumps([len(clips), seconds, psutil.Process().memory_info().rss - befo
 """
 
 
+@cache
+def _encoded(seed: int, small: bool) -> bytes:
+    """A clip with x264's own GOPs and B-frames."""
+    card = f"testsrc2=s={'64x48' if small else '320x240'}:r=30:d=10,noise=alls=12:allf=t:all_seed={seed}"
+    with tempfile.TemporaryDirectory() as folder:
+        ffmpeg("-f", "lavfi", "-i", card, "-c:v", "libx264", "-b:v", "600k", path := Path(folder, "clip.mp4"))
+        return path.read_bytes()
+
+
 def _encode(rig: Rig, count: int, small: bool) -> list[Path]:
-    """Different clips, with x264's own GOPs and B-frames."""
     folder = rig.folder("seeds")
     for seed in range(count):
-        card = f"testsrc2=s={'64x48' if small else '320x240'}:r=30:d=10,noise=alls=12:allf=t:all_seed={seed}"
-        ffmpeg("-f", "lavfi", "-i", card, "-c:v", "libx264", "-b:v", "600k", folder / f"{seed}.mp4")
+        (folder / f"{seed}.mp4").write_bytes(_encoded(seed, small))
     return sorted(folder.iterdir())
 
 
@@ -135,7 +144,12 @@ def _service_time(rig: Rig, small: bool) -> Trial:
         request = _drawn(stored, chance, 400) | {"side": "framewell"}
         with Stopwatch(stored.service) as watch:
             loaders.ask("time", request)
-        return Measure(1000 * (watch.measure(0).service_cpu or 0) / len(request["indexes"]))
+        with Stopwatch(stored.service) as idle:
+            time.sleep(watch.seconds / 4)
+        busy, anyway = (
+            1000 * (one.measure(0).service_cpu or 0) / len(request["indexes"]) for one in (watch, idle)
+        )
+        return Measure(busy, note=f"With no requests, it takes {4 * anyway:.2f} ms in the same time.")
 
     return Trial(ours)
 

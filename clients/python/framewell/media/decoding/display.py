@@ -4,6 +4,7 @@ import math
 import struct
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 import av
@@ -58,6 +59,7 @@ class Shape:
         return picture.opaque if isinstance(picture.opaque, Shape) else Shape()
 
 
+@lru_cache(32)
 def clean_aperture(header: bytes, width: int, height: int) -> tuple[int, int, int, int] | None:
     """The crop that a track's header asks for, if it lies inside the picture."""
     body = find(find(header, b"moov", b"trak", *SAMPLE_DESCRIPTION)[VIDEO_ENTRY_BOXES:], b"clap")

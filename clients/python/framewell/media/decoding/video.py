@@ -4,6 +4,7 @@ from fractions import Fraction
 from typing import Any
 
 import av
+import numpy as np
 
 from framewell.media.containers.header import open_mp4, packet_of
 from framewell.media.containers.pyav import fraction
@@ -17,10 +18,10 @@ _DEEPEST_REORDER = 16
 
 def _reorder_depth(times: list[int]) -> int:
     """The most pictures that are decoded before one and shown after it."""
-    return max(
-        sum(earlier > time for earlier in times[max(n - _DEEPEST_REORDER, 0) : n])
-        for n, time in enumerate(times)
-    )
+    shown, later = np.array(times), np.zeros(len(times), int)
+    for back in range(1, min(_DEEPEST_REORDER + 1, len(times))):
+        later[back:] += shown[:-back] > shown[back:]
+    return int(later.max())
 
 
 def decode_video(
