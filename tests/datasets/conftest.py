@@ -41,7 +41,7 @@ def decoded(path, turned=False):
     """Every picture of a file, by the ffmpeg program."""
     [stream] = probe(path, "stream=width,height", "-select_streams", "v:0")["streams"]
     sides = (stream["height"], stream["width"])[:: -1 if turned else 1]
-    rgb = "-an", "-fps_mode", "passthrough", "-sws_flags", "bilinear", "-pix_fmt", "rgb24"
+    rgb = "-an", "-fps_mode", "passthrough", "-pix_fmt", "rgb24"
     return np.frombuffer(ffmpeg("-i", path, *rgb, "-f", "rawvideo", "-"), np.uint8).reshape(-1, *sides, 3)
 
 

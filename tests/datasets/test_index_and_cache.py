@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import multiprocessing
 import os
@@ -10,7 +11,10 @@ import pytest
 
 from framewell import BadRequest, Client, Damaged, FlowNotFound
 from framewell.datasets import Clips, Windows
+from framewell.media.index_format import Parts
 from framewell.media.ingest import ingest_media
+from framewell.media.muxing import wire
+from framewell_service.datasets import listing
 from framewell_service.keys import index_key, object_key
 from tests.datasets.conftest import decoded, everything, snapshot_of
 from tests.maintenance.conftest import make_site, site
@@ -172,3 +176,23 @@ def test_the_routes_refuse_what_the_index_never_named(client, movies):
     (gone := client.create_flow()).destroy()
     with pytest.raises(FlowNotFound, match=gone.id):
         Clips([movies[0], gone])
+
+
+def test_a_cache_that_takes_no_more_is_named_once_and_stops_nothing(movies, tmp_path, caplog):
+    clips = Clips(movies, frames=2, step=30, cache=tmp_path)
+    (tmp_path / "framewell-pages/unfinished").mkdir()
+    assert np.array_equal(everything(clips), everything(Clips(movies, frames=2, step=30)))
+    assert caplog.text.count("takes no more") == 1
+
+
+async def test_a_flow_that_is_slow_to_open_does_not_leave_the_client_in_silence(monkeypatch):
+    monkeypatch.setattr(listing, "_HEARTBEAT_SECONDS", 0.01)
+    may_open = asyncio.Event()
+
+    async def opener():
+        await may_open.wait()
+
+    messages = listing.index_of(None, [opener])
+    assert await anext(messages) == await anext(messages) == wire.encode(Parts(0))
+    may_open.set()
+    assert {message async for message in messages} <= {b"", wire.encode(Parts(0))}

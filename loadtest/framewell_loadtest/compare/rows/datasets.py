@@ -27,7 +27,7 @@ from framewell_service.services import Services
 
 _SEEDS = 4
 _FRAMES_IN_A_CLIP, _SPAN, _STEP = 300, 61, 64
-_WARM_UP = 16
+_WARM_UP, _SAMPLES = 16, 192
 _OPEN = """
 import json, sys, time, psutil
 from framewell import Client
@@ -131,8 +131,10 @@ def _speed(baseline: str, rig: Rig, small: bool) -> Trial:
     def run(side: str, count: int, chance: random.Random) -> Measure:
         return Measure(loaders.ask("time", _drawn(stored, chance, _WARM_UP + count) | {"side": side}))
 
-    theirs = ("torchcodec", 48) if baseline == "url" else (baseline, 192)
-    return Trial(partial(run, "framewell", 192, random.Random(1)), partial(run, *theirs, random.Random(1)))
+    theirs = ("torchcodec", 48) if baseline == "url" else (baseline, _SAMPLES)
+    return Trial(
+        partial(run, "framewell", _SAMPLES, random.Random(1)), partial(run, *theirs, random.Random(1))
+    )
 
 
 def _service_time(rig: Rig, small: bool) -> Trial:
@@ -141,7 +143,7 @@ def _service_time(rig: Rig, small: bool) -> Trial:
     loaders.ask("pixels", _drawn(stored, chance, 1))  # so that the snapshot has been opened
 
     def ours() -> Measure:
-        request = _drawn(stored, chance, 400) | {"side": "framewell"}
+        request = _drawn(stored, chance, _WARM_UP + _SAMPLES) | {"side": "framewell"}
         with Stopwatch(stored.service) as watch:
             loaders.ask("time", request)
         with Stopwatch(stored.service) as idle:

@@ -105,8 +105,7 @@ class ToRgb:
         self._graphs: _Graphs = {}
 
     def __call__(self, picture: av.VideoFrame) -> Any:
-        # Bilinear even at its own size, where it still scales chroma: PyTorch's decoders do the same.
-        return _shown(picture, "rgb24", False, True, None, self._size or (0, 0), self._graphs).to_ndarray()
+        return _shown(picture, "rgb24", False, True, None, self._size, self._graphs).to_ndarray()
 
 
 def _shown(
@@ -118,7 +117,7 @@ def _shown(
     bilinear_to: tuple[int, int] | None = None,
     graphs: _Graphs | None = None,
 ) -> av.VideoFrame:
-    """`bilinear_to` is the height and the width as shown. With zeros the picture keeps its own."""
+    """`bilinear_to` is the height and the width as shown."""
     shape, orientation = Shape.of(picture), orientation_of(picture)
     ratio, curve = shape.pixel_ratio, int(picture.color_trc)
     primaries = int(picture.color_primaries)
