@@ -1,21 +1,27 @@
 """What each kind of flow looks like in the mount."""
 
 import errno
+import io
 import mmap
 import os
 import random
 import stat
 import subprocess
+import tarfile
 
 import pytest
 
+from framewell.model.time import SECOND
+from framewell.mount import movie
 from framewell.mount.blocks import BLOCK_BYTES
 from framewell.mount.movie import Movies
+from framewell.mount.top import Top
+from tests.cli.running import Command
 from tests.media import stock
 from tests.media.clips import BOTH, H264, ffmpeg, hashes
 from tests.mount.conftest import new_sequence, noise
 from tests.sequences.files import held, make, render
-from tests.servers import wait_until
+from tests.servers import Service, wait_until
 
 _MOVIES = {
     # Several blocks, with sound between the pictures.
@@ -148,16 +154,52 @@ def test_a_stock_clients_segments_are_one_movie(mount, client, tmp_path):
     assert mount.names() - before == {"feed.mp4"}
 
 
-def test_a_large_stock_movie_has_its_exact_size_only_while_it_is_open(mount, client, tmp_path):
+def through_tarfile(path):
+    """It takes the size first, and copies that many bytes."""
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
+        archive.add(path, "copy")
+    packed.seek(0)
+    with tarfile.open(fileobj=packed) as archive:
+        return archive.extractfile("copy").read()
+
+
+def test_a_large_stock_movie_is_never_copied_at_its_estimated_size(mount, client, tmp_path):
     ffmpeg(*f"{BOTH} -t 1 -an {H264}".split(), source := tmp_path / "0.ts")
     null_packet = b"\x47\x1f\xff\x10" + bytes(184)
     source.write_bytes(source.read_bytes() + null_packet * 180_000)
-    stock.fill(stock.create(client, "video", "video/mp2t"), [source]).update(label="large")
+    stock.fill(stock.create(client, "video", "video/mp2t", label="large"), [source])
     path = appeared(mount / "large.mp4")
-    assert path.stat().st_size == source.stat().st_size
-    with path.open("rb") as file:
-        assert path.stat().st_size == len(file.read()) < 1 << 20
+    wait_until(lambda: path.stat().st_size > source.stat().st_size)
+    with pytest.raises(OSError, match="unexpected end of data"):
+        through_tarfile(path)
+    wait_until(lambda: path.stat().st_size < 1 << 20)
+    assert through_tarfile(path) == path.read_bytes()
     assert hashes(path) == hashes(source)
+
+
+def test_a_stock_movie_that_is_larger_than_its_estimate_fails_to_open_once(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(movie, "_MOST_REMUXED_FOR_STAT", 0)
+    ffmpeg(*f"{BOTH} -t 1 -vn -ac 1 -c:a pcm_s16le".split(), source := tmp_path / "0.wav")
+    flow = stock.create(client, "audio", "audio/wav", label="gaps")
+    for start in (0, 3 * SECOND):  # The gap becomes silence, which no segment holds.
+        stock.register(flow, stock.upload(flow, source.read_bytes()), start, start + SECOND, start)
+    top = Top(client)
+    with pytest.raises(ValueError, match="true size: run the program again"):
+        top.child("gaps.wav").open()
+    listed = top.child("gaps.wav")
+    assert listed.size == listed.open().size > 3 * source.stat().st_size
+
+
+def test_a_movie_too_long_for_the_service_is_never_copied_as_empty(start_mount, tmp_path):
+    ffmpeg(*f"{BOTH} -t 1 -an {H264}".split(), source := tmp_path / "long.mp4")
+    with Service(env={"FRAMEWELL_MAX_FILE_FRAMES": 10}) as service:
+        Command(service.url)("ingest", source, "--no-original")
+        mount = start_mount(service.url)
+        with pytest.raises(OSError, match="Input/output"):
+            through_tarfile(path := mount / "long.mp4")
+        assert "true size" in mount.process.log
+        assert through_tarfile(path) == path.read_bytes()
+        assert hashes(path) == hashes(source)
 
 
 def test_stock_segments_with_an_unusual_codec_get_a_suffix_that_holds_it(mount, client, tmp_path):

@@ -18,6 +18,8 @@ from framewell.mount.original import Original, find_holder, open_original
 _KEPT_OPEN = 4
 _MOST_REMUXED_FOR_STAT = 32 << 20
 """A stock TAMS client's movie has a size only once all of it is remuxed. `ls -l` must not cost that."""
+_ESTIMATE_MARGIN = 1.125
+"""For the file's index. A program that believes too large a size meets the file's end, and has every byte."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,7 @@ class Described:
     suffix: str
     size: int | None
     modified_ns: int
+    is_exact: bool = True
 
 
 def describe(client: Client, shown: Shown) -> Described:
@@ -40,7 +43,8 @@ def describe(client: Client, shown: Shown) -> Described:
             stock = client.flow(shown.id)
             stored = sum(one.summary().bytes for one in {stock, *stock.tracks()})
             if stored > _MOST_REMUXED_FOR_STAT:
-                return Described(movie_suffix(stock) or suffix, stored, shown.changed_ns)
+                estimate = int(stored * _ESTIMATE_MARGIN)
+                return Described(movie_suffix(stock) or suffix, estimate, shown.changed_ns, is_exact=False)
         if (size := _muxed_size(flow, suffix)) is None:
             # The listing has only a guess at the codecs of a stock TAMS client's segments.
             suffix = movie_suffix(client.flow(shown.id)) or suffix
@@ -49,7 +53,7 @@ def describe(client: Client, shown: Shown) -> Described:
         raise
     except FramewellError:
         size = None
-    return Described(suffix, size, shown.changed_ns)
+    return Described(suffix, size, shown.changed_ns, is_exact=size is not None)
 
 
 def _muxed_size(flow: Flow, suffix: str) -> int | None:

@@ -13,7 +13,7 @@ from framewell.mount.dates import changed_ns
 from framewell.mount.listing import Listing, list_flows
 from framewell.mount.movie import Described, Movies, describe
 from framewell.mount.names import Names, Shown
-from framewell.mount.nodes import Folder, Node, Unopened
+from framewell.mount.nodes import File, Folder, Node, Unopened
 from framewell.mount.refreshed import Refreshed
 from framewell.mount.sequence import Sequence
 from framewell.mount.tree import Tree
@@ -51,9 +51,18 @@ class Top(Folder):
         described = self._descriptions.of(shown, names)
         if described.suffix != shown.suffix:
             return None
-        return Unopened(
-            described.size, described.modified_ns, partial(self._movies.open, shown.id, shown.suffix)
-        )
+        return Unopened(described.size, described.modified_ns, partial(self._open_movie, shown, described))
+
+    def _open_movie(self, shown: Shown, described: Described) -> File:
+        file = self._movies.open(shown.id, shown.suffix)
+        self._descriptions.put(shown, Described(shown.suffix, file.size, file.modified_ns))
+        # Python's tarfile takes the size before it opens a file, and copies only that many bytes.
+        if not described.is_exact and file.size > (described.size or 0):
+            raise ValueError(
+                f"It has {file.size:,} bytes and was listed with {described.size or 0:,}, so a copy could "
+                "have been cut short. It now has its true size: run the program again."
+            )
+        return file
 
     def _named(self, *, newest: bool = False) -> Names:
         if self._all.last is None:
@@ -100,6 +109,10 @@ class _Descriptions:
             self._last_place = place
             known = self._recall(shown) or self._ask(shown)
         return known if isinstance(known, Described) else known.result()
+
+    def put(self, shown: Shown, described: Described) -> None:
+        with self._lock:
+            self._known[shown.id] = shown.changed_ns, described
 
     def suffix_of(self, shown: Shown) -> str:
         return (self._recall(shown) or shown).suffix
