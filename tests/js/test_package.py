@@ -37,6 +37,7 @@ def test_the_manual_runs_in_node(project, service):
     lines = run("node", "manual.js", cwd=project, env={"NO_COLOR": "1"}).splitlines()
     assert lines[0] == "0n 33366666n true Uint8Array(3) [ 1, 2, 3 ]"
     assert lines[1:33] == [*map(str, range(29, 60)), "3"]
+    assert (lines[33], lines[-2:]) == ("true 12", ["0", "1"])
 
 
 def test_the_guide_runs_in_chromium(project, start_service, chromium):

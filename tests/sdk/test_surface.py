@@ -12,8 +12,9 @@ import framewell
 from tests.servers import ROOT
 
 EXPORTED = """
-    AsyncClient AsyncFlow AsyncReader AsyncSnapshot AsyncSource AsyncWriter BadRequest Client Conflict
-    Damaged DigestMismatch FailedFrame Flow FlowNotFound FlowSummary Forbidden Frame FrameInfo FrameNotFound
+    AsyncClient AsyncFlow AsyncFollower AsyncReader AsyncSnapshot AsyncSource AsyncWriter BadRequest Client
+    Conflict Damaged DigestMismatch FailedFrame Flow FlowNotFound FlowSummary Follower Forbidden Frame
+    FrameInfo FrameNotFound
     FrameRow FramewellError Gone NotFound ReadOnly Reader Removal RestoredFlow Snapshot Source StoreFull
     TimeRange Timestamp TooLarge Unauthorized Unavailable Undone WriteFailed Writer"""
 MEMBERS = {

@@ -4,7 +4,8 @@ import { platform } from "#platform";
 
 const CASTAGNOLI = 0x82f63b78;
 
-const toBase64 = (bytes: Iterable<number>): string => btoa(String.fromCharCode(...bytes));
+export const toBase64 = (bytes: Iterable<number>): string =>
+  btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
 
 /** A CRC-32C as the value of a Content-Digest header. */
 export function formatDigest(crc: number): string {

@@ -7,9 +7,11 @@ import { positive, type Abortable } from "./options.ts";
 import { mapParallel } from "./parallel.ts";
 import { Store, type Transfer } from "./store.ts";
 import { formatTimerange, type Range } from "./time.ts";
+import type { TokenSource } from "./tokens.ts";
 
 export interface ClientOptions {
-  token?: string;
+  /** A bearer token, or a function that gives a fresh one: at the first request, and whenever it is refused. */
+  token?: TokenSource;
   /** Whether bytes go straight to the store, or through the service. "auto" goes straight to S3 if it can. */
   transfer?: Transfer;
   /** Milliseconds without progress after which a request is tried again. 30,000 by default. */
@@ -62,12 +64,9 @@ export class Client {
     if (!["auto", "direct", "proxy"].includes(transfer)) {
       throw new TypeError(`transfer must be "auto", "direct" or "proxy", not "${transfer}".`);
     }
-    if (token && !/^[!-~]+$/.test(token.trim())) {
-      throw new TypeError("A token has no spaces, and only ASCII characters. Copy it again.");
-    }
     if (!(retryFor >= 0)) throw new RangeError(`retryFor must be 0 or more, not ${retryFor}.`);
     this.url = new URL(url).href.replace(/\/+$/, "");
-    this.connection = new Connection(this.url, token?.trim(), positive("timeout", timeout), retryFor);
+    this.connection = new Connection(this.url, token, positive("timeout", timeout), retryFor);
     this.#store = new Store(this.connection, transfer, positive("concurrency", concurrency));
   }
 

@@ -2,9 +2,10 @@
 
 import { platform } from "#platform";
 import { digestAllows, formatDigest, urlDigest } from "./checksum.ts";
-import { errorFor, FramewellError, Unavailable, type ErrorBody } from "./errors.ts";
+import { errorFor, FramewellError, Unauthorized, Unavailable, type ErrorBody } from "./errors.ts";
 import type { Reply, Request, Sink } from "./platform/platform.ts";
 import { Backoff, retryAfter } from "./retry.ts";
+import { Tokens, type TokenSource } from "./tokens.ts";
 
 /** Milliseconds for which to retry a URL that has never answered: it is more likely wrong than down. */
 export const FIRST_CONTACT_RETRY_FOR = 1000;
@@ -103,16 +104,16 @@ export async function readJson<T>(reply: Reply): Promise<T> {
 }
 
 export class Connection {
-  readonly #token: string | undefined;
+  readonly #tokens: Tokens;
   #answered = false;
 
   constructor(
     readonly url: string,
-    token: string | undefined,
+    token: TokenSource | undefined,
     readonly timeout: number,
     readonly retryFor: number,
   ) {
-    this.#token = token;
+    this.#tokens = new Tokens(token);
   }
 
   backoff(signal?: AbortSignal): Backoff {
@@ -120,7 +121,7 @@ export class Connection {
     return new Backoff(retryFor, signal);
   }
 
-  /** Send a request once, with no retry. The caller must read the reply to its end, or close it. */
+  /** Send a request, with no retry but for a fresh token. The caller must read the reply to its end, or close it. */
   async open({
     method = "GET",
     path,
@@ -136,22 +137,26 @@ export class Connection {
     const { origin, pathname, search } = new URL(url);
     const headers = { ...call.headers };
     headers["url-digest"] = urlDigest(method, (origin + pathname + search).slice(this.url.length));
-    if (this.#token) headers.authorization = `Bearer ${this.#token}`;
     if (json !== undefined) {
       headers["content-type"] = "application/json";
       const data = new TextEncoder().encode(JSON.stringify(json));
       body = { data, crc32c: platform.crc32c(data) };
     }
     if (body) headers["content-digest"] = formatDigest(body.crc32c);
-    const reply = await exchange({
-      method,
-      url,
-      headers,
-      body: body?.data,
-      signal,
-      longLived,
-      timeout: this.timeout,
-    });
+    const request = { method, url, body: body?.data, signal, longLived, timeout: this.timeout };
+    const token = await this.#tokens.headers(signal);
+    try {
+      return await this.#send({ ...request, headers: { ...headers, ...token } });
+    } catch (error) {
+      if (!(error instanceof Unauthorized && this.#tokens.isRenewable)) throw error;
+    }
+    // The service checks a token before it does anything, so any request can be sent again.
+    const fresh = await this.#tokens.headers(signal, token);
+    return this.#send({ ...request, headers: { ...headers, ...fresh } });
+  }
+
+  async #send(request: Request): Promise<Reply> {
+    const reply = await exchange(request);
     this.#answered = true;
     if (reply.status < 300) return reply;
     if (reply.status < 400) {

@@ -1,15 +1,20 @@
-import { deleteFlow, deleteFrames, makeClip } from "./clip.ts";
 import type { Connection } from "./connection.ts";
-import { errorFor, FlowNotFound, FramewellError, FrameNotFound } from "./errors.ts";
+import { append } from "./editing/append.ts";
+import { makeClip, type ClipOptions } from "./editing/clip.ts";
+import { Entry, unlessMissing } from "./editing/entry.ts";
+import { deleteFlow, deleteFrames } from "./editing/removing.ts";
+import { tagRoute, update } from "./editing/updating.ts";
+import { FlowNotFound, FramewellError, FrameNotFound } from "./errors.ts";
+import { Follower, type FollowOptions } from "./follower.ts";
 import { bytesOf, infoOf } from "./frame.ts";
 import type { FrameDescription, Frame, FrameData, FrameInfo, WriteOptions } from "./frame.ts";
 import { isUuid } from "./ids.ts";
-import type { FlowMetadata } from "./metadata.ts";
+import type { FlowChanges, FlowMetadata } from "./metadata.ts";
 import type { Abortable } from "./options.ts";
 import { mapParallel } from "./parallel.ts";
 import { frameStart, nearestFrame, readRate, type Rate } from "./rate.ts";
 import { fetchFrames, readDirect } from "./read-direct.ts";
-import { follow, getByProxy, readByProxy, readDecodable } from "./read-proxy.ts";
+import { getByProxy, readByProxy, readDecodable } from "./read-proxy.ts";
 import type { FlowContext } from "./flow-context.ts";
 import type { Store } from "./store.ts";
 import { MEDIA_TYPE } from "./stream.ts";
@@ -48,10 +53,11 @@ interface SummaryReply {
 
 export class Flow {
   readonly id: string;
+  /** These three are as they were last seen. `refresh` reads them again, and so does each edit of them. */
   readonly label: string | undefined;
   readonly rate: Rate | undefined;
   readonly metadata: FlowMetadata;
-  readonly #context: FlowContext;
+  #context: FlowContext;
 
   /** @internal */
   static async fetch(connection: Connection, store: Store, id: string, signal?: AbortSignal) {
@@ -85,6 +91,29 @@ export class Flow {
     this.rate = context.rate;
     this.metadata = metadata;
     this.#context = context;
+  }
+
+  async refresh({ signal }: Abortable = {}): Promise<void> {
+    const { connection, store } = this.#context;
+    const fresh = await Flow.fetch(connection, store, this.id, signal);
+    Object.assign(this, fresh);
+    this.#context = fresh.#context;
+  }
+
+  /** Set TAMS fields, such as `label`. On a multi flow, `read_only` and `status` are set on its tracks too. */
+  async update(changes: FlowChanges, { signal }: Abortable = {}): Promise<void> {
+    await update(this.#entry(signal), changes);
+    await this.refresh({ signal });
+  }
+
+  async setTag(name: string, value: string | string[], { signal }: Abortable = {}): Promise<void> {
+    await this.#entry(signal).call("PUT", tagRoute(name), { json: value });
+    await this.refresh({ signal });
+  }
+
+  async deleteTag(name: string, { signal }: Abortable = {}): Promise<void> {
+    await this.#entry(signal).call("DELETE", tagRoute(name));
+    await this.refresh({ signal });
   }
 
   /** When frame number `frame` starts, at the flow's rate. */
@@ -121,6 +150,24 @@ export class Flow {
     return frame!;
   }
 
+  /** The frame at `index` in time order, counting from 0 and passing over holes. -1 is the last. */
+  async nth(index: number, { signal }: Abortable = {}): Promise<Frame> {
+    if (!Number.isSafeInteger(index))
+      throw new TypeError(`An index is a whole number, not ${String(index)}.`);
+    const context = this.#context;
+    const find = async (presigned: boolean): Promise<FrameDescription> => {
+      const [found] = await this.#lookup({ indexes: [index], presigned }, signal);
+      if (found) return found;
+      const message = `Flow ${this.id} has no frame with index ${index}.`;
+      throw new FrameNotFound(message, { status: 404, type: "FrameNotFound" });
+    };
+    return context.store.directOrProxy(
+      context.store.isDirect("GET", context.direct),
+      async () => (await fetchFrames(context, [await find(true)], signal))[0]!,
+      async () => getByProxy(context, (await find(false)).timestamp, "exact", signal),
+    );
+  }
+
   /** The frames at these times, in the order asked. A time with no frame is a `FrameNotFound`. */
   async getMany(timestamps: Iterable<Time>, { match, signal }: GetOptions = {}): Promise<Frame[]> {
     const context = this.#context;
@@ -128,7 +175,7 @@ export class Flow {
     const frames: Frame[] = [];
     for (const batch of batchesOf(timestamps)) {
       const direct = async (): Promise<Frame[]> => {
-        const found = await this.#lookup(batch, true, { match, signal });
+        const found = await this.#lookup({ timestamps: batch, match, presigned: true }, signal);
         const missing = batch[found.indexOf(null)];
         if (missing) {
           const message = `Flow ${this.id} has no frame at ${missing}. Try { match: "nearest" }.`;
@@ -146,10 +193,13 @@ export class Flow {
   }
 
   /** What is stored at these times, without the bytes: undefined where there is no frame. */
-  async lookup(timestamps: Iterable<Time>, options: GetOptions = {}): Promise<(FrameInfo | undefined)[]> {
+  async lookup(
+    timestamps: Iterable<Time>,
+    { match, signal }: GetOptions = {},
+  ): Promise<(FrameInfo | undefined)[]> {
     const infos = [];
     for (const batch of batchesOf(timestamps)) {
-      const found = await this.#lookup(batch, false, options);
+      const found = await this.#lookup({ timestamps: batch, match, presigned: false }, signal);
       infos.push(...found.map((frame) => (frame ? infoOf(frame) : undefined)));
     }
     return infos;
@@ -166,8 +216,8 @@ export class Flow {
   }
 
   /** The frames in `range`, then new ones as they are committed; with no range, from now. It outlasts restarts. */
-  follow(range?: Range, { signal }: Abortable = {}): AsyncGenerator<Frame, void> {
-    return follow(this.#context, range === undefined ? undefined : toBounds(range), signal);
+  follow(range?: Range, options: FollowOptions = {}): Follower {
+    return new Follower(this.#context, range, options);
   }
 
   /** Describe the frames that overlap `range`, in time order. */
@@ -179,15 +229,7 @@ export class Flow {
 
   /** Remove the frames that lie wholly inside `range`. A multi flow's are in its tracks. */
   async delete(range: Range, { signal }: Abortable = {}): Promise<void> {
-    const { connection } = this.#context;
-    const timerange = formatTimerange(range);
-    const tracks = String(this.metadata.format).endsWith(":multi") ? await this.tracks({ signal }) : [];
-    const locked = tracks.find((track) => track !== this && track.metadata.read_only);
-    if (locked) {
-      throw errorFor(403, { type: "ReadOnly", summary: `Track ${locked.id} is read-only. Unlock it first.` });
-    }
-    const ids = new Set([...tracks, this].map(({ id }) => id));
-    await deleteFrames(connection, [...ids], timerange, signal);
+    await deleteFrames(this.#entry(signal), toBounds(range));
   }
 
   /** Delete the flow itself, with all its frames. */
@@ -199,12 +241,7 @@ export class Flow {
   async tracks({ signal }: Abortable = {}): Promise<Flow[]> {
     const { connection, store } = this.#context;
     const members = this.metadata.flow_collection ?? [];
-    const open = (id: string) =>
-      Flow.fetch(connection, store, id, signal).catch((error: unknown) => {
-        if (!(error instanceof FlowNotFound)) throw error;
-        console.warn(`Track ${id} of flow ${this.id} is missing, and is left out.`);
-        return undefined;
-      });
+    const open = (id: string) => unlessMissing(Flow.fetch(connection, store, id, signal), id, this.id);
     const tracks = (await Promise.all(members.map(({ id }) => open(id)))).flatMap((track) => track ?? []);
     return tracks.length ? tracks : [this];
   }
@@ -218,10 +255,20 @@ export class Flow {
   }
 
   /** A new flow with the frames of every track that overlap `range`, at the same times. No media is copied. */
-  async clip(range: Range, options: Abortable & { label?: string } = {}): Promise<Flow> {
+  async clip(range: Range = "_", options: ClipOptions = {}): Promise<Flow> {
     const { connection, store } = this.#context;
-    const clip = await makeClip(connection, this, formatTimerange(range), options);
+    const clip = await makeClip(this.#entry(options.signal), toBounds(range), options);
     return Flow.open(connection, store, clip, options.signal);
+  }
+
+  /**
+   * Place a range of `other` after this flow's last frame, and say where. Ingested sound is cut where the
+   * pictures are. If it fails half-way, the same call again completes it.
+   */
+  async append(other: Flow, range: Range = "_", { signal }: Abortable = {}): Promise<Required<TimeRange>> {
+    if (!(other instanceof Flow))
+      throw new TypeError("Give the Flow to append, such as await client.flow(id).");
+    return append(this.#entry(signal), other.#entry(signal), toBounds(range));
   }
 
   /** A link that needs no token, and opens `range` of this flow and its tracks, and nothing else. */
@@ -235,15 +282,13 @@ export class Flow {
       .url;
   }
 
-  #lookup(timestamps: string[], presigned: boolean, { match, signal }: GetOptions) {
+  #entry(signal?: AbortSignal): Entry {
+    return new Entry(this.#context.connection, this.metadata, signal);
+  }
+
+  #lookup(json: object, signal?: AbortSignal): Promise<(FrameDescription | null)[]> {
     const { connection, path } = this.#context;
-    const call = {
-      method: "POST",
-      path: `${path}/frames/lookup`,
-      json: { timestamps, match, presigned },
-      signal,
-    };
-    return connection.json<(FrameDescription | null)[]>(call);
+    return connection.json({ method: "POST", path: `${path}/frames/lookup`, json, signal });
   }
 
   #knownRate(): Rate {

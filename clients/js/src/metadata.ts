@@ -13,3 +13,13 @@ export interface FlowMetadata {
   collected_by?: string[];
   [field: string]: unknown;
 }
+
+/** TAMS fields to set, under their TAMS names. null removes one, and undefined leaves it as it is. */
+export interface FlowChanges {
+  label?: string | null;
+  description?: string | null;
+  /** These replace all the tags. */
+  tags?: Record<string, string | string[]> | null;
+  read_only?: boolean;
+  [field: string]: unknown;
+}

@@ -29,14 +29,20 @@ export function nearestFrame(ns: bigint, rate: Rate): bigint {
   return ns < 0n ? -frame : frame;
 }
 
+/** The frame whose start is within 1 ms, and a quarter of a frame, of `ns`. */
+export function frameNear(ns: bigint, rate: Rate): bigint | undefined {
+  const frame = nearestFrame(ns, rate);
+  const error = abs(frameStart(frame, rate) - ns);
+  const isNear =
+    error <= SNAP_TOLERANCE && 4n * error * BigInt(rate.numerator) <= BigInt(rate.denominator) * SECOND;
+  return isNear ? frame : undefined;
+}
+
 /** The timestamp and duration of a frame written at `ns` with no duration. 0 is an instant. */
 export function placeOnGrid(ns: bigint, rate: Rate | undefined): { timestamp: bigint; duration: bigint } {
   if (!rate) return { timestamp: ns, duration: 0n };
-  const frame = nearestFrame(ns, rate);
+  const frame = frameNear(ns, rate);
+  if (frame === undefined) return { timestamp: ns, duration: frameStart(1n, rate) };
   const start = frameStart(frame, rate);
-  const error = abs(start - ns);
-  if (error > SNAP_TOLERANCE || 4n * error * BigInt(rate.numerator) > BigInt(rate.denominator) * SECOND) {
-    return { timestamp: ns, duration: frameStart(1n, rate) };
-  }
   return { timestamp: start, duration: frameStart(frame + 1n, rate) - start };
 }

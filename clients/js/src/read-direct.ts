@@ -34,7 +34,7 @@ function groupNeighbours(frames: FrameDescription[]): FrameGroup[] {
 }
 
 async function fetchGroup(
-  { store }: FlowContext,
+  { store }: Pick<FlowContext, "store">,
   { frames, size }: FrameGroup,
   signal?: AbortSignal,
 ): Promise<Frame[]> {
@@ -53,7 +53,7 @@ async function fetchGroup(
 }
 
 export async function fetchFrames(
-  context: FlowContext,
+  context: Pick<FlowContext, "store">,
   wanted: FrameDescription[],
   signal?: AbortSignal,
 ): Promise<Frame[]> {

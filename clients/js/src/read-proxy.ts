@@ -190,14 +190,19 @@ export async function* readDecodable(
   }
 }
 
-/** In commit order, each frame once, for as long as the flow exists. */
-export async function* follow(
+/** Frames, and the service's cursor that comes after them. */
+export interface Batch {
+  frames: Frame[];
+  cursor: string;
+}
+
+/** In commit order, each frame once, for as long as the flow exists. The first batch comes at once. */
+export async function* followBatches(
   context: FlowContext,
-  range: TimeRange | undefined,
+  timerange: string | undefined,
+  cursor: string | undefined,
   signal?: AbortSignal,
-): AsyncGenerator<Frame, void> {
-  const timerange = range && formatTimerange(range);
-  let cursor: string | undefined;
+): AsyncGenerator<Batch, void> {
   for (const backoff = new Backoff(Infinity, signal); ;) {
     // Frames are yielded only once the cursor after them arrives. A reconnection resumes from the last
     // cursor, and would otherwise yield them twice.
@@ -211,12 +216,9 @@ export async function* follow(
         cursor = record.cursor;
         // A cursor with no frames must not reset the count of corrupt reads, or a damaged frame is read for ever.
         if (held.length || !backoff.rereading) backoff.progressed();
-        for (const frame of held.splice(0)) {
-          signal?.throwIfAborted();
-          yield frame;
-        }
+        yield { frames: held.splice(0), cursor };
       }
-      yield* held;
+      if (cursor) yield { frames: held, cursor };
       return;
     } catch (error) {
       await backoff.after(error);

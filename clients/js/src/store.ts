@@ -135,6 +135,7 @@ export class Store {
     body: Uint8Array,
     crcOf: (from: number, to: number) => number,
     signal?: AbortSignal,
+    query?: { proxy: "true" },
   ): Promise<UploadedObject> {
     const partSize = Math.max(PART_SIZE, Math.ceil(body.length / MAX_PARTS));
     const crcs: number[] = [];
@@ -145,7 +146,7 @@ export class Store {
       crc32c = combineCrcs(crc32c, crcs.at(-1)!, end - at);
     }
     const post = <T>(route: string, json: object): Promise<T> =>
-      this.connection.json<T>({ method: "POST", path: `${path}/${route}`, json, signal });
+      this.connection.json<T>({ method: "POST", path: `${path}/${route}`, query, json, signal });
     const sizes = { size: body.length, part_size: partSize };
     const upload = await post<Upload>("uploads", { ...sizes, crc32c: crcs }).catch((error: unknown) => {
       // A service of release 0.1 refuses the field, and checks no upload.

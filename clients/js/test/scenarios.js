@@ -237,6 +237,10 @@ export const scenarios = {
     await refused(() => client.flow("cam 1"), sdk.FlowNotFound, /label/);
     await refused(() => client.flow("7b1c2d3e-0000-4000-8000-000000000000"), sdk.FlowNotFound);
     await refused(() => client.createFlow({ rate: "fast" }), sdk.BadRequest, /rate/);
+    await refused(() => flow.deleteTag(".."), TypeError, /tag's name/);
+    await refused(() => flow.append(flow.id), TypeError, /client.flow/);
+    await refused(() => flow.clip("_", { asOf: "-30s" }), TypeError, /Date/);
+    await refused(() => flow.update({ read_only: "false" }), TypeError, /true or false/);
     same((await flow.summary()).frames, 1);
   },
 };

@@ -1,7 +1,15 @@
 """The Framewell SDK: store media frames by flow and timestamp. Start with `Client`."""
 
 from framewell import _pickles  # noqa: F401
-from framewell._async import AsyncClient, AsyncFlow, AsyncReader, AsyncSnapshot, AsyncSource, AsyncWriter
+from framewell._async import (
+    AsyncClient,
+    AsyncFlow,
+    AsyncFollower,
+    AsyncReader,
+    AsyncSnapshot,
+    AsyncSource,
+    AsyncWriter,
+)
 from framewell._catalogue import Source
 from framewell._client import Client
 from framewell._flow import Flow
@@ -28,12 +36,14 @@ from framewell.model.errors import (
 from framewell.model.frame import FlowSummary, Frame, FrameInfo, FrameRow
 from framewell.model.removal import Removal, RestoredFlow, Undone
 from framewell.model.time import TimeRange, Timestamp
+from framewell.reading.follower import Follower
 from framewell.reading.reader import Reader
 from framewell.writing.writer import Writer
 
 __all__ = [
     "AsyncClient",
     "AsyncFlow",
+    "AsyncFollower",
     "AsyncReader",
     "AsyncSnapshot",
     "AsyncSource",
@@ -47,6 +57,7 @@ __all__ = [
     "Flow",
     "FlowNotFound",
     "FlowSummary",
+    "Follower",
     "Forbidden",
     "Frame",
     "FrameInfo",

@@ -23,6 +23,7 @@ from framewell.model.errors import FramewellError
 from framewell.model.frame import Frame, FrameRow
 from framewell.model.rate import frame_start_ns, nearest_frame, required_rate
 from framewell.model.time import Time, TimeRange, Timestamp, to_ns
+from framewell.reading.follower import Follower
 from framewell.reading.reader import Reader
 from framewell.transport.service import hold_writes
 from framewell.transport.workers import Lanes, spawn
@@ -46,8 +47,9 @@ class _Face:
     def _submit(self, function: Callable[[], T]) -> Future[T]:
         # Threads start after the loop's present turn. When that turn makes thousands of calls, they would
         # otherwise compete with it for the interpreter, and make it several times as long.
-        lanes = self._lanes
-        asyncio.get_running_loop().call_soon(lanes.start)
+        lanes, loop = self._lanes, asyncio.get_running_loop()
+        self._sync._service.tokens.use_loop(loop)
+        loop.call_soon(lanes.start)
         return lanes.queue(function)
 
     async def _off_loop(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -166,6 +168,26 @@ class AsyncReader(Generic[T]):
 
     async def __aexit__(self, *_: object) -> None:
         self._close()
+
+
+class AsyncFollower(AsyncReader[Frame]):
+    """See `Follower`."""
+
+    _reader: Follower | None
+
+    def __init__(self, opened: Future[Reader[Frame]], cursor: str | None) -> None:
+        super().__init__(opened)
+        self._resumed_from = cursor
+
+    @property
+    def cursor(self) -> str | None:
+        """See `Follower.cursor`. A follower that resumes no other has none until it has been awaited."""
+        return self._reader.cursor if self._reader else self._resumed_from
+
+    async def __anext__(self) -> Frame:
+        frame = await super().__anext__()
+        assert self._reader
+        return self._reader._give(frame)
 
 
 class AsyncWriter(_Face):
@@ -346,15 +368,15 @@ class AsyncFlow(_AsyncEntry):
     def writer(self, *, pack_size: int | None = None, pack_delay: float | None = None) -> AsyncWriter:
         return AsyncWriter(self._sync.writer(pack_size=pack_size, pack_delay=pack_delay))
 
-    def follow(self, timerange: str | TimeRange | None = None) -> AsyncReader[Frame]:
+    def follow(self, timerange: str | TimeRange | None = None, *, cursor: str | None = None) -> AsyncFollower:
         """See `Flow.follow`. With no timerange, it gives what this process writes after the call.
 
         To be sure of other processes' frames too, await it or enter it with `async with`.
         """
-        opened = spawn(self._sync.follow, timerange)
-        if timerange is None:
+        opened: Future[Reader[Frame]] = spawn(lambda: self._sync.follow(timerange, cursor=cursor))
+        if timerange is None and cursor is None:
             hold_writes(self._sync._path, until=opened)
-        return AsyncReader(opened)
+        return AsyncFollower(opened, cursor)
 
     async def append(self, other: AsyncFlow, timerange: str | TimeRange = "_") -> TimeRange:
         """See `Flow.append`."""

@@ -14,15 +14,18 @@ from framewell.model.errors import FlowNotFound, NotFound, WriteFailed
 from framewell.model.rate import parse_rate
 from framewell.model.time import TimeRange
 from framewell.transport.service import Options, Params, Service, Transfer, escape
+from framewell.transport.tokens import TokenSource
 from framewell.writing.writer import unfinished_writers
 
 
 class Client:
     """A connection to a Framewell service. It may be shared between threads, forked and pickled.
 
-    `url` and `token` default to FRAMEWELL_URL and FRAMEWELL_TOKEN. `transfer` says whether bytes go straight
-    to the store or through the service. A request fails after `timeout` seconds of silence, and is tried
-    again for `retry_for` seconds. `hedge` repeats a read that the store is unusually slow to answer.
+    `url` and `token` default to FRAMEWELL_URL and FRAMEWELL_TOKEN. `token` may be a function that gives a
+    fresh one: it is called for the first request, and whenever the service refuses the token.
+    `transfer` says whether bytes go straight to the store or through the service.
+    A request fails after `timeout` seconds of silence, and is tried again for `retry_for` seconds.
+    `hedge` repeats a read that the store is unusually slow to answer.
     `part_size` and `concurrency` override the SDK's own choices.
     """
 
@@ -30,7 +33,7 @@ class Client:
         self,
         url: str | None = None,
         *,
-        token: str | None = None,
+        token: TokenSource | None = None,
         transfer: Transfer = "auto",
         timeout: float = 30.0,
         retry_for: float = 30.0,

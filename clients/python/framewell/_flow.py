@@ -26,6 +26,7 @@ from framewell.model.units import parse_duration
 from framewell.reading import streaming
 from framewell.reading.download import get_through_service
 from framewell.reading.fetch import Fetch
+from framewell.reading.follower import Follower
 from framewell.reading.lookup import PAGE, Match, texts
 from framewell.reading.reader import Batches, Reader
 from framewell.transport.tracing import span
@@ -245,16 +246,13 @@ class Flow(FlowEntry):
             pages = itertools.chain([first], self._lookup.later_pages(more))
             yield from fetch.those_here(itertools.chain.from_iterable(pages))
 
-    def follow(self, timerange: str | TimeRange | None = None) -> Reader[Frame]:
+    def follow(self, timerange: str | TimeRange | None = None, *, cursor: str | None = None) -> Follower:
         """The frames in `timerange`, then new ones as they are committed, each exactly once.
 
-        With no timerange, it gives the frames committed after this call. Close it to stop.
+        With no timerange, it gives the frames committed after this call. With an earlier follower's `cursor`,
+        it carries on where that was. Close it to stop.
         """
-        follow = streaming.Follow(self._lookup, None if timerange is None else TimeRange.parse(timerange))
-        batches = follow.batches()
-        reader = Reader(batches, follow.stop)
-        reader._ready.extend(next(batches))
-        return reader
+        return Follower(self._lookup, None if timerange is None else TimeRange.parse(timerange), cursor)
 
     def frames(self, timerange: str | TimeRange = "_", *, reverse: bool = False) -> Reader[FrameInfo]:
         """Descriptions of the frames that overlap `timerange`, without their bytes."""

@@ -24,6 +24,7 @@ class Cursor(NamedTuple):
     """All frames placed up to position `done` are delivered, and those up to `doing` that end by `time`.
 
     Race: frame 6 commits before frame 5. So a cursor counts log positions, and time only within them.
+    The SDKs lower `time` to resume inside a run, so it stays the text's last field.
     """
 
     done: int

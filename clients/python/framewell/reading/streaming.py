@@ -96,9 +96,11 @@ def in_decode_order(lookup: Lookup, timerange: TimeRange) -> Batches[Frame]:
 class Follow:
     """Each frame exactly once: frames are held back until the cursor that comes after them."""
 
-    def __init__(self, lookup: Lookup, timerange: TimeRange | None) -> None:
+    def __init__(self, lookup: Lookup, timerange: TimeRange | None, cursor: str | None = None) -> None:
         self._lookup = lookup
         self._timerange = timerange
+        self.cursor = cursor
+        """The service's, after the latest batch."""
         self._stopped = threading.Event()
         self._reply: Reply | None = None
 
@@ -111,12 +113,12 @@ class Follow:
         """A batch for each cursor. Once the first has come, no later frame can be missed."""
         service, path = self._lookup.service, f"{self._lookup.path}/stream"
         backoff = service.backoff(self._stopped.wait)
-        cursor, mismatches = None, Counter[str]()
+        mismatches = Counter[str]()
         stuck = False
         while not self._stopped.is_set():
             held: list[Frame] = []
             records = None
-            params = {"follow": True, "timerange": self._timerange, "cursor": cursor}
+            params = {"follow": True, "timerange": self._timerange, "cursor": self.cursor}
             try:
                 with service.open("GET", path, params, stream=True) as self._reply:
                     if self._stopped.is_set():
@@ -124,10 +126,10 @@ class Follow:
                     records = Records(self._reply.read_into, live=True)
                     for item in _items(records, mismatches):
                         if isinstance(item, str):
-                            if held or item != cursor or not stuck:
+                            if held or item != self.cursor or not stuck:
                                 stuck = False
                                 backoff = service.backoff(self._stopped.wait)
-                            cursor, batch, held = item, held, []
+                            self.cursor, batch, held = item, held, []
                             yield batch
                         else:
                             held += item

@@ -17,8 +17,9 @@ import msgspec
 
 from framewell.model.buffers import Buffers, Chunk
 from framewell.model.crc import crc32c, digest_header, url_crc
-from framewell.model.errors import DigestMismatch, FramewellError, Unavailable, refusal
+from framewell.model.errors import DigestMismatch, FramewellError, Unauthorized, Unavailable, refusal
 from framewell.transport.http import Connections, Reply
+from framewell.transport.tokens import Tokens, TokenSource, check_token
 from framewell.transport.tuning import Tuning
 from framewell.transport.workers import Lanes, spawn
 
@@ -54,7 +55,7 @@ def _wait_for_followers(path: str) -> None:
 @dataclass(frozen=True)
 class Options:
     url: str
-    token: str | None
+    token: TokenSource | None
     transfer: Transfer
     timeout: float
     retry_for: float
@@ -70,8 +71,8 @@ class Options:
             usable = False
         if not usable or not re.fullmatch(r"[!-~]+", self.url) or re.search("[@?#]", self.url):
             raise ValueError("The service's URL must be like http://127.0.0.1:8080, with no user or query.")
-        if self.token and not re.fullmatch(r"[ -~]+", self.token):
-            raise ValueError("The token has a line break or a non-ASCII character in it. Copy it again.")
+        if self.token and not callable(self.token):
+            check_token(self.token)
         if self.transfer not in ("auto", "direct", "proxy"):
             raise ValueError(f'transfer must be "auto", "direct" or "proxy", not {self.transfer!r}.')
         if not self.timeout > 0 or not self.retry_for >= 0:
@@ -173,8 +174,7 @@ class Service:
         self._answered = False
         self._proxy_until = 0.0
         self._headers = {"User-Agent": "framewell-python"}
-        if options.token:
-            self._headers["Authorization"] = f"Bearer {options.token}"
+        self.tokens = Tokens(options.token)
 
     def lanes(self) -> Lanes:
         """For the requests of one read or writer."""
@@ -222,7 +222,15 @@ class Service:
             _wait_for_followers(path)
         target = path + _query(params)
         headers = {**self._headers, "Url-Digest": digest_header(url_crc(method, target)), **(headers or {})}
-        return until_intact(lambda: self._send(method, self.options.url + target, headers, body, stream))
+        url, token = self.options.url + target, self.tokens.headers()
+        try:
+            return until_intact(lambda: self._send(method, url, token | headers, body, stream))
+        except Unauthorized:
+            if not self.tokens.is_renewable:
+                raise
+        # The service checks a token before it does anything, so any request can be sent again.
+        fresh = self.tokens.headers(refused=token)
+        return until_intact(lambda: self._send(method, url, fresh | headers, body, stream))
 
     def _send(
         self, method: str, url: str, headers: dict[str, str], body: Sequence[Chunk] | None, stream: bool
