@@ -1,9 +1,13 @@
 """The command line, with tokens that have classes."""
 
 import shutil
+import sys
 
 import pytest
 
+from framewell.media.recording.feeds import Feed
+from framewell.media.recording.recorder import Recorder
+from tests.media.clips import ffmpeg
 from tests.sequences.files import make
 
 
@@ -73,3 +77,27 @@ def test_a_project_clips_removes_and_restores_footage_that_it_shares(projects, t
     news("export", "cut", tmp_path / "cut.mp4")
     assert news.json("status") == before and before["gc"] is None
     assert news("status").stdout.startswith("Classes news.")
+
+
+def test_two_projects_record_one_label_and_each_goes_on_with_its_own(projects, tmp_path, monkeypatch):
+    def record(token, *changes):
+        ffmpeg("-i", projects.movie, *changes, feed := tmp_path / "feed.ts")
+        with feed.open("rb") as stdin, projects.client(token) as client:
+            monkeypatch.setattr(sys, "stdin", stdin)
+            return made_by(projects, Recorder(client, Feed("camera", "-"), tmp_path / token).run)
+
+    for token in ("news", "sport"):
+        assert list(record(token, "-c", "copy").values()) == [[token]] * 3
+    # A recorder with no classes gives a new track those of the recording.
+    projects.command("sport")("rm", "camera", "--all")
+    assert list(record("admin", "-s", "32x18", "-c:v", "libx264", "-an").values()) == [["news"]]
+
+
+def test_a_conform_finds_only_the_sources_of_its_projects(projects, tmp_path):
+    projects.command("news")("ingest", projects.movie, "--label", "take")
+    (edit := tmp_path / "cut.edl").write_text(
+        "001  take  V  C  00:00:00:00 00:00:00:10 01:00:00:00 01:00:00:10\n"
+    )
+    words = "conform", edit, "--label", "conformed"
+    assert "no source was found" in projects.command("sport").fails(*words)
+    assert list(made_by(projects, lambda: projects.command("news")(*words)).values()) == [["news"]]

@@ -1,12 +1,21 @@
 """What a token with classes can do by way of the things that it does reach."""
 
+import asyncio
 import json
 import uuid
 
 import httpx
+import msgspec
 import pytest
 
 from framewell import FlowNotFound
+from framewell_service import errors
+from framewell_service.catalogue import Selection, TagFilter, shelf
+from framewell_service.catalogue.reach import Reach
+from framewell_service.dates import date_time
+from framewell_service.services import open_services
+from framewell_service.settings import Settings
+from framewell_service.timeline import rows
 from tests.servers import wait_until
 from tests.tams.receiver import Receiver
 
@@ -234,3 +243,52 @@ def test_with_the_setting_only_a_token_that_may_delete_unlocks(projects):
     assert [reply.status_code for reply in replies] == [204, 204, 204, 403]
     assert "tams-api/delete" in replies[-1].text
     assert projects.ask("news", "PUT", path, False).status_code == 204
+
+
+def in_a_store(path, work):
+    """`work` takes the services, and the ids of three flows of news and of three of sport."""
+
+    async def run():
+        async with open_services(Settings(store=str(path))) as services:
+            ids = {name: [str(uuid.uuid4()) for _ in range(3)] for name in ("news", "sport")}
+            for name, id in ((key, one) for key, some in ids.items() for one in some):
+                fields = {
+                    "format": MULTI,
+                    "label": id,
+                    "created": date_time(),
+                    "tags": {"auth_classes": name},
+                }
+                await services.flows.create({"id": id, "source_id": id, **fields})
+            await work(services, **ids)
+
+    asyncio.run(run())
+
+
+def test_a_flow_that_an_earlier_release_tagged_goes_by_its_document(tmp_path):
+    async def work(services, news, sport):
+        for flow in [await services.flows.open(id) for id in (news[0], sport[0])]:
+
+            async def as_written_then(transaction, head=flow.head):
+                transaction.put(rows.HEAD, rows.encode(msgspec.structs.astuple(head)[:6]))
+
+            await flow.table.commit(as_written_then)
+        flows = services.limited_to(Reach(frozenset({"news"}))).flows
+        assert (await flows.open(news[0])).head.classes is None
+        with pytest.raises(errors.FlowNotFound):
+            await flows.open(sport[0])
+
+    in_a_store(tmp_path, work)
+
+
+def test_a_project_too_large_to_read_whole_lists_the_same(tmp_path, monkeypatch):
+    async def work(services, news, sport):
+        view, reach = await services.catalogue.table.view(), Reach(frozenset({"news"}))
+        assert await shelf.FLOWS.few_reached(view, reach) is None
+        for selection, expected in [
+            (Selection(sort_by="label", reach=reach), sorted(news)),
+            (Selection(tags=TagFilter(exists={"auth_classes": True}), reach=reach), news[::-1]),
+        ]:
+            assert [record.id async for record in shelf.FLOWS.every(view, selection)] == expected
+
+    monkeypatch.setattr(shelf, "_FEW", 2)
+    in_a_store(tmp_path, work)
