@@ -64,7 +64,7 @@ class _Loaders:
         cure = "Link that name to a Python with torch, torchcodec, pylance and the SDK's dependencies."
         python, folder = find_program("torch-python", cure), rig.folder("loaders")
         (folder / "framewell").symlink_to(Path(framewell.__file__).parent)
-        env = os.environ | {"PYTHONPATH": str(folder), "XDG_CACHE_HOME": str(folder)}
+        env = os.environ | {"PYTHONPATH": str(folder), "XDG_CACHE_HOME": str(folder / "home")}
         command, self._log = [python, "-P", str(Path(__file__).parents[1] / "loaders.py")], folder / "log"
         with self._log.open("w") as log:
             pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
