@@ -89,6 +89,10 @@ class AlreadyUploaded(ServiceError):
     status = 412
 
 
+class PreconditionFailed(ServiceError):
+    status = 412
+
+
 class TooLarge(ServiceError):
     status = 413
 

@@ -66,6 +66,10 @@ def test_an_hls_link_opens_its_range_and_no_other(ingested, source, http):
     assert pictures(link) == pictures(f"{link}?timerange=_") == pictures(source("long.mp4"))[50:150]
     for playlist, track, theirs in zip(playlists(link), flow.tracks(), other.tracks(), strict=True):
         first = read(playlist)[0][0].url
+        header = str(httpx.URL(playlist).join(re.findall('MAP:URI="(.*?)"', http.get(playlist).text)[0]))
+        for url in (link, playlist, header, first):
+            described, got = http.head(url).raise_for_status().headers, http.get(url).headers
+            assert all(described.get(name) == got.get(name) for name in ("content-type", "content-length"))
         for start, end in ((0, 2), (0, 4), (4, 8), (6, 8)):
             outside = re.sub(r"/[0-9]+_[0-9]+_", f"/{start * 10**9}_{end * 10**9}_", first)
             assert http.get(outside).status_code == 404

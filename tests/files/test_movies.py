@@ -149,7 +149,10 @@ def test_the_etag_follows_the_frames_of_the_range_alone(ingested, http):
     flow.delete(frames(250, 300))
     flow.set_tag("note", "anything")
     assert http.head(url).headers["etag"] == before.headers["etag"]
+    resuming = {"range": "bytes=100-", "if-match": before.headers["etag"]}
+    assert http.get(url, headers=resuming).content == before.content[100:]
     flow.delete(frames(150, 175))
+    assert http.get(url, headers=resuming).status_code == 412
     after = http.get(url, headers={"range": "bytes=100-", "if-range": before.headers["etag"]})
     assert (after.status_code, len(hashes(url)[0])) == (200, 75)
     assert after.headers["etag"] != before.headers["etag"]
@@ -188,7 +191,11 @@ def test_refusals_name_the_cure(ingested, client, http):
 
     prores, two = ingested("prores.mov"), ingested("two-sounds.mp4")
     assert refusal(prores, "file.mp4").startswith("400 A .mp4 file cannot hold prores or pcm_s24le")
-    assert "Ask for file.mov" in refusal(prores, "file.wav")
+    assert refusal(prores, "file.mp4").endswith("Ask for file.mov.")
+    sound_alone = f"?track={prores.tracks()[1].id}"
+    assert refusal(prores, "file.wav").endswith(f"file.mov, or for one track, as with {sound_alone}.")
+    assert http.head(url_of(prores, "file.wav") + sound_alone).status_code == 200
+    assert refusal(prores, "original", "[0:0_1:0)").startswith("400 An original is the whole")
     assert "Ask for file.mp4" in refusal(ingested("vp9.webm"), "file.mov")
     assert "Ask for file.mov" in refusal(prores, "hls/index.m3u8")
     for name in ("file.mp4", "hls/index.m3u8"):

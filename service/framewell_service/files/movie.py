@@ -45,7 +45,8 @@ def essence_of(selection: Selection) -> list[tuple[Flow, Document]]:
         return tracks
     raise BadRequest(
         f"Flow {selection.flow.id} is not video or audio from `framewell ingest`, so it cannot become a "
-        "media file without encoding. Read its frames, or export it to a folder."
+        "media file without encoding. Read its frames, or export it to a folder. To play an image sequence, "
+        "use `framewell url --as viewer`."
     )
 
 
@@ -64,9 +65,10 @@ def suffix_for(selection: Selection) -> str:
     raise BadRequest(f"Neither MP4 nor QuickTime holds all of {', '.join(codecs)}. {_cure(codecs)}")
 
 
-def _cure(codecs: list[str]) -> str:
+def _cure(codecs: list[str], alone: str | None = None) -> str:
+    """`alone` is the id of a track that the refused container would hold by itself."""
     if suffix := served_suffix(codecs):
-        return f"Ask for file{suffix}" + (", or for one track's flow." if len(codecs) > 1 else ".")
+        return f"Ask for file{suffix}" + (f", or for one track, as with ?track={alone}." if alone else ".")
     return "Ask for one track's flow, or use `framewell export` to write .mkv."
 
 
@@ -118,7 +120,8 @@ def _plan(selection: Selection, suffix: str, essence: list[StoredTrack], texts: 
             raise no_frames(selection)
         codecs = [part.codec for part in parts]
         if refusal := container.refusal(codecs):
-            raise BadRequest(f"A {suffix} file {refusal}. {_cure(codecs)}")
+            alone = next((part.track.id for part in parts if container.holds(part.codec)), None)
+            raise BadRequest(f"A {suffix} file {refusal}. {_cure(codecs, alone)}")
         movie = plan_movie(selection.document.get("tags") or {}, parts, texts, container)
     indexes = {track.id: track.index for track in (*essence, *texts)}
     streams = [(track.id, indexes[track.id]) for track in movie.tracks]

@@ -52,6 +52,8 @@ async def get_playlist(exchange: Exchange, flow_id: str, name: str) -> None:
     headers = [(b"content-type", b"application/vnd.apple.mpegurl"), _NO_CACHE, *INERT]
     if programme.left_out:
         headers.append((b"tracks-left-out", ", ".join(programme.left_out[:100]).encode()))
+    if exchange.scope["method"] == "HEAD":
+        return await exchange.reply(200, headers)
     await exchange.stream(200, headers, _text(lines))
 
 
@@ -72,7 +74,8 @@ async def get_hls_segment(exchange: Exchange, flow_id: str, track_id: str, name:
             raise _unknown(name)
         with refusing():
             data = initialisation(describe_header(header))
-        await exchange.reply(200, [*headers, (b"content-length", b"%d" % len(data)), _NO_CACHE, *INERT], data)
+        headers += [(b"content-length", b"%d" % len(data)), _NO_CACHE, *INERT]
+        await exchange.reply(200, headers, b"" if exchange.scope["method"] == "HEAD" else data)
     else:
         raise _unknown(name)
 
@@ -92,6 +95,10 @@ def _unknown(name: str) -> NotFound:
 
 _QUERY = {"timerange": {"type": "string"}}
 routes = [
-    RawRoute("GET", "/flows/{flow_id}/hls/{name}", get_playlist, "Read an HLS playlist: index.m3u8", _QUERY),
-    RawRoute("GET", "/flows/{flow_id}/hls/{track_id}/{name}", get_hls_segment, "Read an HLS segment", _QUERY),
+    RawRoute(method, f"/flows/{{flow_id}}/hls/{path}", handler, f"{verb} an HLS {what}", _QUERY)
+    for path, handler, what in (
+        ("{name}", get_playlist, "playlist: index.m3u8"),
+        ("{track_id}/{name}", get_hls_segment, "segment"),
+    )
+    for method, verb in (("GET", "Read"), ("HEAD", "Describe"))
 ]

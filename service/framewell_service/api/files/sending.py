@@ -3,7 +3,7 @@
 from framewell_service.api.content import settle_range
 from framewell_service.api.exchange import Exchange, Headers
 from framewell_service.api.files.selecting import link_of
-from framewell_service.errors import Gone
+from framewell_service.errors import Gone, PreconditionFailed
 from framewell_service.files.reading import File, read_file
 
 
@@ -11,7 +11,14 @@ async def send_file(exchange: Exchange, file: File, headers: Headers) -> None:
     if (link := link_of(exchange)) and link.etag not in (None, file.etag):
         # A player would join its new bytes to the old ones.
         raise Gone("The file that this link opened has changed. Ask for a new link.")
-    if (asked := await settle_range(exchange, file.size, b'"%s"' % file.etag.encode(), headers)) is None:
+    etag = b'"%s"' % file.etag.encode()
+    # A client that resumes a download with If-Match would join the bytes of two files.
+    if not {tag.strip() for tag in exchange.headers.get(b"if-match", b"*").split(b",")} & {etag, b"*"}:
+        raise PreconditionFailed(
+            "The file has changed since it had the ETag in If-Match. Read it again from its start, or use a "
+            "link, which stays one file while its flow grows."
+        )
+    if (asked := await settle_range(exchange, file.size, etag, headers)) is None:
         return
     (status, start, end), services = asked, exchange.services
     if exchange.scope["method"] == "HEAD":
