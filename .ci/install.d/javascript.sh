@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Node, Chromium and the JS SDK's packages, for tests/js.
+# Node, Chromium, Firefox and the JS SDK's packages, for tests/js.
 source "$(dirname "$0")/../prelude.sh"
-apt_install chromium fonts-dejavu-core
+apt_install chromium firefox-esr fonts-dejavu-core
 if ! node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)' 2>/dev/null; then
     conda_install node 'nodejs=22'
     ln -sf "$SERVERS"/node/bin/{node,npm,npx} "$SERVERS/bin/"

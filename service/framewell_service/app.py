@@ -10,7 +10,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from framewell_service.access import Guard, ReadOnlyCopy, add_docs
 from framewell_service.access.links import Links
-from framewell_service.api import health, snapshots, status, viewer
+from framewell_service.access.sign_in import SignIn
+from framewell_service.api import caller, health, snapshots, status, viewer
 from framewell_service.api.context import Context
 from framewell_service.api.errors import install_error_handlers
 from framewell_service.api.exchange import RawRouter, described
@@ -63,6 +64,7 @@ ROUTERS = [
     segments.router,
     snapshots.router,
     *DOCUMENT_ROUTERS,
+    caller.router,
     health.router,
     status.router,
     viewer.router,
@@ -110,6 +112,7 @@ class Application:
             yield {
                 "context": Context(services, read_status),
                 "links": Links(services.catalogue),
+                "sign_in": SignIn(self._settings),
             }
 
 

@@ -69,6 +69,8 @@ class Settings(BaseSettings):
     oidc_classes_claim: str | None = None
     oidc_require_classes: bool = False
     unlock_needs_delete: bool = False
+    oidc_client_id: str | None = None
+    oidc_request_scopes: str = "openid profile tams-api/read tams-api/write"
     allow_anonymous: bool = False
     webhook_allow_private: bool | None = None
     cors_origins: str = ""

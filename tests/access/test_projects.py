@@ -17,7 +17,7 @@ from tests.servers import wait_until
 
 LABEL = "embargoed"
 WHOLE_STORE = r"(GET|HEAD) /(metrics|flow-delete-requests)|POST /service(/profiles/\S+)?|DELETE /links"
-SHARED = r"(GET|HEAD) /(|service|service/storage-backends|service/profiles(/\S+)?)"
+SHARED = r"(GET|HEAD) /(|caller|service|service/storage-backends|service/profiles(/\S+)?)"
 # The one needs sound, and the other a link.
 NOT_FOR_THE_OWNER = ["GET /flows/{flow_id}/file.wav", "GET /flows/{flow_id}/viewer"]
 DATA = {"format": "urn:x-nmos:format:data", "codec": "a/b", "container": "a/b", "essence_parameters": {}}

@@ -45,6 +45,7 @@ def test_serve_refuses_before_it_binds(monkeypatch):
         ({"tokens": "a:read:hunter2", "admin_token": "hunter2"}, "repeats a secret"),
         ({"oidc_issuer": "https://id.example.com"}, "Set both"),
         (OIDC | {"oidc_issuer": "http://id.example.com"}, "must be an https:// URL"),
+        ({"oidc_client_id": "viewer"}, "needs FRAMEWELL_OIDC_ISSUER"),
         ({"cors_origins": "edit.example.com"}, "is not an origin"),
         ({"cors_origins": "https://edit.example.com/app"}, "is not an origin"),
         ({"cors_origins": "*"}, "every web page"),

@@ -10,6 +10,7 @@ from tests.servers.relay import Relay
 from tests.servers.s3 import DUMMY_AWS, LocalStack, MinIO
 from tests.servers.service import Service
 from tests.servers.store import StoreLocation
+from tests.servers.tls_proxy import TlsProxy
 
 __all__ = [
     "DUMMY_AWS",
@@ -29,6 +30,7 @@ __all__ = [
     "Server",
     "Service",
     "StoreLocation",
+    "TlsProxy",
     "eventually",
     "free_port",
     "require",

@@ -20,6 +20,8 @@ export interface ClientOptions {
   retryFor?: number;
   /** How many transfers run at once. 8 by default. */
   concurrency?: number;
+  /** @internal In place of the one that `token`, `timeout` and `retryFor` describe. */
+  connection?: Connection;
 }
 
 /** The fields of a new flow. Any other field of a TAMS flow may be given under its TAMS name. */
@@ -66,7 +68,8 @@ export class Client {
     }
     if (!(retryFor >= 0)) throw new RangeError(`retryFor must be 0 or more, not ${retryFor}.`);
     this.url = new URL(url).href.replace(/\/+$/, "");
-    this.connection = new Connection(this.url, token, positive("timeout", timeout), retryFor);
+    this.connection =
+      options.connection ?? new Connection(this.url, token, positive("timeout", timeout), retryFor);
     this.#store = new Store(this.connection, transfer, positive("concurrency", concurrency));
   }
 

@@ -14,6 +14,20 @@ export function element<K extends keyof HTMLElementTagNameMap>(
   return made;
 }
 
+export function showTemplate(id: string): void {
+  byId("page").replaceChildren(byId<HTMLTemplateElement>(id).content.cloneNode(true));
+}
+
+/** Rebuilding what has not changed would take the focus, a selection or a click from under the user. */
+export function replaceIfChanged(parent: HTMLElement, children: Node[]): void {
+  const old = [...parent.childNodes];
+  for (const [at, child] of children.entries()) {
+    if (!old[at]) parent.append(child);
+    else if (!old[at].isEqualNode(child)) old[at].replaceWith(child);
+  }
+  for (const surplus of old.slice(children.length)) surplus.remove();
+}
+
 export function terms(pairs: [string, string][]): HTMLElement[] {
   return pairs.flatMap(([term, value]) => [element("dt", {}, term), element("dd", {}, value)]);
 }

@@ -1,7 +1,9 @@
 /** What a track's metadata says about decoding and showing it. docs/media.md describes the tags. */
 
-import type { Flow, FrameInfo, Rate } from "../src/index.ts";
-import { Timecode } from "./timecode.ts";
+import type { FlowMetadata, FrameInfo, Rate } from "../src/index.ts";
+import { Numbering } from "./time/sequence.ts";
+import { Timecode } from "./time/timecode.ts";
+import { isDate } from "./time/wall-clock.ts";
 import type { Track } from "./track.ts";
 
 /** For packets that were written with no codec string, and carry their own parameters. */
@@ -13,14 +15,22 @@ const USUAL_CODEC_STRINGS = new Map([
   ["video/av1", "av01.0.13M.08"],
 ]);
 
+/** For sound to which ingest gives no codec string. A browser's MP3 decoder takes layer 2 too. */
+const SOUND_CODEC_STRINGS = new Map([
+  ["mp2", "mp3"],
+  ["pcm_alaw", "alaw"],
+  ["pcm_mulaw", "ulaw"],
+]);
+/** Bytes a frame, on average. */
+const HEAVY = 1 << 20;
+
 export interface AudioFormat extends AudioDecoderConfig {
   pcm?: { bytes: number; float: boolean; little: boolean };
 }
 
 function decoderConfig(track: Track): { codec: string; description?: Uint8Array } | undefined {
   const codec =
-    track.tag("framewell_codec_string") ??
-    USUAL_CODEC_STRINGS.get(track.flow.metadata.codec?.toLowerCase() ?? "");
+    track.tag("framewell_codec_string") ?? USUAL_CODEC_STRINGS.get(track.metadata.codec?.toLowerCase() ?? "");
   const header = track.tag("framewell_extradata");
   if (!codec) return undefined;
   return header
@@ -33,7 +43,7 @@ export function videoFormatOf(track: Track): VideoDecoderConfig | undefined {
 }
 
 export function audioFormatOf(track: Track): AudioFormat | undefined {
-  const essence = track.flow.metadata.essence_parameters ?? {};
+  const essence = track.metadata.essence_parameters ?? {};
   const layout = { sampleRate: Number(essence.sample_rate), numberOfChannels: Number(essence.channels) };
   const pcm = /^pcm_(s16|s24|s32|f32)(le|be)$/.exec(track.tag("framewell_codec") ?? "");
   if (pcm) {
@@ -44,7 +54,8 @@ export function audioFormatOf(track: Track): AudioFormat | undefined {
       pcm: { bytes: Number(type.slice(1)) / 8, float: type === "f32", little: order === "le" },
     };
   }
-  const config = decoderConfig(track);
+  const codec = SOUND_CODEC_STRINGS.get(track.tag("framewell_codec") ?? "");
+  const config = codec ? { codec } : decoderConfig(track);
   return config && { ...config, ...layout };
 }
 
@@ -55,7 +66,7 @@ export function isWholeSegment(frame: FrameInfo): boolean {
 
 /** The width of the picture over its height, before turning it, if the flow states non-square pixels. */
 export function geometryOf(track: Track): { aspect: number | undefined; quarterTurns: number } {
-  const essence = track.flow.metadata.essence_parameters ?? {};
+  const essence = track.metadata.essence_parameters ?? {};
   const pixel = essence.pixel_aspect_ratio as Rate | undefined;
   const stored = Number(essence.frame_width) / Number(essence.frame_height);
   const aspect =
@@ -66,7 +77,27 @@ export function geometryOf(track: Track): { aspect: number | undefined; quarterT
   };
 }
 
-export function timecodeOf(flow: Flow, track: Track): Timecode {
-  const start = track.tag("framewell_timecode") ?? flow.metadata.tags?.framewell_timecode?.toString();
+/** In square pixels, and the right way up. */
+export function shownWidthOf(track: Track): number | undefined {
+  const { frame_width: width, frame_height: height } = track.metadata.essence_parameters ?? {};
+  const { aspect, quarterTurns } = geometryOf(track);
+  return (
+    Math.round(Number(quarterTurns % 2 ? height : aspect ? aspect * Number(height) : width)) || undefined
+  );
+}
+
+/** Its frames cost more to fetch than the service's pictures of them. */
+export function isHeavy({ frames, bytes, remuxed }: Track): boolean {
+  return !remuxed && bytes > frames * HEAVY;
+}
+
+export function timecodeOf(flow: FlowMetadata, track: Track): Timecode {
+  const start = track.tag("framewell_timecode") ?? flow.tags?.framewell_timecode?.toString();
   return new Timecode(track.flow.rate, track.extent?.start ?? 0n, start);
+}
+
+/** A recording's frames have times, and no numbers. */
+export function numberingOf({ flow: { rate }, metadata: { tags }, extent }: Track): Numbering | undefined {
+  const isRecording = isDate(extent?.start ?? 0n) && !tags?.framewell_sequence_start;
+  return rate && !isRecording ? new Numbering(rate, tags) : undefined;
 }

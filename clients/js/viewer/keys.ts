@@ -1,7 +1,8 @@
 /** The keyboard, laid out as editing programs have it. */
 
 import { ask, byId, terms } from "./dom.ts";
-import type { Page } from "./page.ts";
+import type { Page } from "./flow/page.ts";
+import { caller } from "./service/session.ts";
 
 type Act = (page: Page, shift: boolean) => void;
 
@@ -36,7 +37,11 @@ const KEYS: [shown: string, meaning: string, acts: Record<string, Act>][] = [
   ],
   ["X", "Clear the marks", { x: (page) => page.unmark() }],
   ["C", "Make a clip", { c: (page) => page.clip() }],
-  ["G", "Type a timecode, +frames or @timestamp", { g: () => byId("timecode").focus() }],
+  [
+    "G",
+    "Go to a timecode, a frame number, a date and time, +frames or @timestamp",
+    { g: () => byId("timecode").focus() },
+  ],
   ["M", "Mute", { m: (page) => page.mute() }],
   [
     "+ − Z",
@@ -53,7 +58,8 @@ const KEYS: [shown: string, meaning: string, acts: Record<string, Act>][] = [
 const ACTS = new Map(KEYS.flatMap(([, , acts]) => Object.entries(acts)));
 
 export function listenToKeys(openPage: () => Page | undefined): void {
-  byId("keys").append(...terms(KEYS.map(([shown, meaning]) => [shown, meaning])));
+  const offered = KEYS.filter(([shown]) => shown !== "C" || caller.may_write);
+  byId("keys").append(...terms(offered.map(([shown, meaning]) => [shown, meaning])));
   byId("open-keys").onclick = () => void ask("keys-dialog");
   // A button that kept the focus after a click would take Space for itself.
   document.addEventListener(

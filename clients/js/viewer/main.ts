@@ -1,87 +1,108 @@
-/** The viewer: the library beside whichever flow the address names. */
+/** The viewer: the library beside whichever flow or tree the address names. */
 
-import { Unauthorized } from "../src/index.ts";
+import { FlowNotFound } from "../src/index.ts";
 import { sleep } from "../src/retry.ts";
 import { byId } from "./dom.ts";
+import { Page } from "./flow/page.ts";
 import { listenToKeys } from "./keys.ts";
-import { Library } from "./library.ts";
+import { Library } from "./library/list.ts";
+import { TreePage } from "./library/tree-page.ts";
+import { isTree } from "./library/tree.ts";
 import { parseLink } from "./link.ts";
-import { Page } from "./page.ts";
-import { client, command, report } from "./session.ts";
+import { begin, caller, client, command, report } from "./service/session.ts";
 
-/** Milliseconds between listings, and more for each flow, so that a large store is listed seldom. */
-const [RELIST, RELIST_A_FLOW] = [2000, 20];
+/** Milliseconds until a flow that did not open is tried again. It may be put back, or mended. */
+const TRY_AGAIN = 3000;
 
-const library = new Library();
-let page: Page | undefined;
+const library = new Library(showHome);
+let open: { id: string; page: Page | TreePage } | undefined;
 let leaving = new AbortController();
 let atHome = false;
 
-function showNotice(heading: string | undefined, text = ""): void {
-  const notice = Object.assign(byId("unopened"), { hidden: !heading });
+function showNotice(heading: string | undefined, text = "", { isWaiting = false } = {}): void {
+  const notice = Object.assign(byId("unopened"), { hidden: !heading, ariaBusy: String(isWaiting) });
   notice.querySelector("h1")!.textContent = heading ?? "";
   notice.querySelector("p")!.textContent = text;
 }
 
 function showHome(): void {
-  const flows = atHome ? library.entries?.length : undefined;
-  byId("welcome").hidden = flows !== 0;
-  if (atHome) showNotice(flows ? "Choose a flow" : undefined, "Press / to search, or ? to see all the keys.");
-}
-
-async function relist(): Promise<void> {
-  await library.refresh().catch(report);
-  showHome();
+  const { isEmpty } = library;
+  byId("welcome").hidden = !(atHome && isEmpty && caller.may_write);
+  if (!atHome) return;
+  if (isEmpty === false) showNotice("Choose a flow", "Press / to search, or ? to see all the keys.");
+  else if (isEmpty && !caller.may_write)
+    showNotice("Nothing is here yet", "Footage appears as it is stored.");
+  else showNotice(undefined);
 }
 
 /** Gives the signal that ends the next page. */
 function leavePage(): AbortSignal {
   leaving.abort();
   leaving = new AbortController();
-  [page, atHome, document.title] = [undefined, false, "Framewell"];
+  [open, atHome, document.title] = [undefined, false, "Framewell"];
   byId("page").replaceChildren();
+  byId("toast").hidden = true;
   showHome();
-  showNotice(undefined);
+  showNotice("Opening…", "", { isWaiting: true });
   return leaving.signal;
 }
 
-const host = {
-  clipMade: () => void relist(),
-  tracksChanged(): void {
-    leavePage();
-    void followAddress();
-  },
-  gone(): void {
-    leavePage();
-    showNotice("This flow has been deleted");
-  },
-};
+/** At the same place, and still playing if it was. */
+function reopen(): void {
+  const page = open?.page instanceof Page ? open.page : undefined;
+  if (page) history.replaceState(null, "", page.link);
+  void openAddress({ wasOpen: true, speed: page?.player.speed });
+}
 
-async function followAddress(): Promise<void> {
-  let signal: AbortSignal | undefined;
+async function openAddress({ wasOpen = false, speed = 0 } = {}): Promise<void> {
+  const signal = leavePage();
+  while (!signal.aborted) {
+    try {
+      const link = parseLink(location.hash);
+      atHome = !link.flow;
+      library.highlight(link.flow);
+      if (!link.flow) return showHome();
+      const flow = await client.flow(link.flow, { signal });
+      const page = await (isTree(flow.metadata) ? TreePage : Page).open(flow, signal, reopen);
+      open = { id: link.flow, page };
+      showNotice(undefined);
+      page.goTo(link);
+      if (speed && page instanceof Page) page.player.play(speed);
+      return;
+    } catch (error) {
+      if (signal.aborted) return;
+      if (wasOpen && error instanceof FlowNotFound)
+        showNotice("This flow has been deleted", "It opens again here if that is undone.");
+      else if (error instanceof FlowNotFound && error.status)
+        showNotice(
+          "There is no such flow",
+          "It may have been deleted, or belong to a project that is not yours.",
+        );
+      else showNotice("This link does not open", (error as Error).message);
+      speed = 0;
+      await sleep(TRY_AGAIN, signal);
+    }
+  }
+}
+
+function followAddress(): void {
+  if (open?.id !== new URLSearchParams(location.hash.slice(1)).get("flow")) return void openAddress();
   try {
-    if (page && new URLSearchParams(location.hash.slice(1)).get("flow") === page.flow.id)
-      return page.goTo(parseLink(location.hash));
-    signal = leavePage();
-    const link = parseLink(location.hash);
-    atHome = !link.flow;
-    library.highlight(link.flow);
-    showHome();
-    if (!link.flow) return;
-    page = await Page.open(await client.flow(link.flow, { signal }), signal, host);
-    page.goTo(link);
+    open.page.goTo(parseLink(location.hash));
   } catch (error) {
-    if (page || signal?.aborted || error instanceof Unauthorized) report(error);
-    else showNotice("This link does not open", (error as Error).message);
+    report(error);
   }
 }
 
 for (const box of document.querySelectorAll<HTMLElement>("[data-command]"))
   box.textContent = command(box.dataset.command!);
-listenToKeys(() => page);
-window.onhashchange = followAddress;
-void followAddress();
-for (;;) {
-  if (!document.hidden || !library.entries) await relist();
-  await sleep(RELIST + RELIST_A_FLOW * (library.entries?.length ?? 0));
+showNotice("Opening…", "", { isWaiting: true });
+try {
+  await begin();
+  listenToKeys(() => (open?.page instanceof Page ? open.page : undefined));
+  window.onhashchange = followAddress;
+  library.refresh();
+  followAddress();
+} catch (error) {
+  showNotice("The viewer cannot start", (error as Error).message);
 }

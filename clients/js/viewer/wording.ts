@@ -9,6 +9,7 @@ const CODECS: [RegExp, string][] = [
   [/dnx|vc3/i, "DNxHD"],
   [/video\/mp(v|eg2)/i, "MPEG-2"],
   [/audio\/(x-raw|L\d)/i, "PCM"],
+  [/^audio\/mpeg$/, "MPEG"],
   [/opus/i, "Opus"],
   [/octet-stream/, "Data"],
 ];
@@ -29,6 +30,8 @@ export function titleOf(flow: FlowMetadata): string {
 }
 
 export function describe(flow: FlowMetadata): string {
+  const { framewell_tree: tree, framewell_tree_files: files, framewell_tree_bytes: bytes } = flow.tags ?? {};
+  if (tree) return files ? `${count(Number(files), "file")} · ${byteSize(Number(bytes))}` : "Files";
   const essence = (flow.essence_parameters ?? {}) as Partial<
     Record<"frame_width" | "frame_height" | "sample_rate" | "channels", number> & {
       frame_rate: Partial<Rate>;

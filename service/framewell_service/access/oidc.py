@@ -34,6 +34,7 @@ class Issuer:
         self._oidc = oidc
         self._clock = clock
         self._keys: list[dict[str, Any]] = []
+        self._token_url = ""
         self._fetched = self._tried = -math.inf
         self._fetching: asyncio.Task[None] | None = None
         self._verified: LRUCache[bytes, tuple[Principal, float]] = LRUCache(4096)
@@ -65,6 +66,13 @@ class Issuer:
         principal = _principal(self._oidc, claims)
         self._verified[digest(token)] = principal, int(claims["exp"]) + _CLOCK_SKEW
         return principal
+
+    async def sign_in_urls(self) -> list[str]:
+        """Its own, and the one that gives tokens, if it has been able to say which that is."""
+        fetching = self._refresh() if self._clock() - self._fetched > _REFRESH_AFTER else None
+        if fetching and not self._token_url:
+            await asyncio.shield(fetching)
+        return [self._url, self._token_url]
 
     async def _claims(self, token: bytes) -> dict[str, Any]:
         header = jwt.get_unverified_header(token)
@@ -111,6 +119,7 @@ class Issuer:
             self._tried = self._clock()
         else:
             self._adopt(keys)
+            self._token_url = str(found.get("token_endpoint", ""))
             self._fetched = self._tried = self._clock()
         finally:
             self._fetching = None

@@ -58,6 +58,8 @@ def read_policy(settings: Settings) -> Policy:
             "FRAMEWELL_CORS_ORIGINS=* with no authentication would hand the store to every web page. "
             "List the origins, or set FRAMEWELL_ADMIN_TOKEN."
         )
+    if settings.oidc_client_id and not policy.oidc:
+        raise CannotStart("FRAMEWELL_OIDC_CLIENT_ID needs FRAMEWELL_OIDC_ISSUER. Set that too.")
     return policy
 
 

@@ -29,7 +29,7 @@ _ROUTES = (
 )
 _keeps_to_classes = re.compile("|".join(_ROUTES), re.DOTALL).fullmatch
 # These belong to no project, so any may read them and none may change them.
-_is_shared = re.compile("/|/service(?:/storage-backends|/profiles(?:/[^/]+)?)?").fullmatch
+_is_shared = re.compile("/|/caller|/service(?:/storage-backends|/profiles(?:/[^/]+)?)?").fullmatch
 
 
 def check_route(method: str, path: str) -> None:

@@ -38,7 +38,7 @@ _RULES: tuple[tuple[str, str, Need | None], ...] = (
     # A writer asks here whether to upload straight to the store.
     ("GET HEAD", f"{_FLOW}/summary", Need((READ, WRITE), every=False)),
     ("GET HEAD", "/(?:flows|sources|objects|service/profiles|service/webhooks)(?:/.*)?", Need((READ,))),
-    ("GET HEAD", "/status|/snapshots(?:/.*)?", Need((READ,))),
+    ("GET HEAD", "/status|/caller|/snapshots(?:/.*)?", Need((READ,))),
     ("POST", "/snapshots", Need((READ, WRITE))),
     ("DELETE", "/snapshots/[^/]+", Need((DELETE,))),
     ("GET HEAD", "/flow-delete-requests/[^/]+", Need((DELETE,))),

@@ -7,6 +7,8 @@ from importlib.resources import files
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
+from framewell_service.access.sign_in import SignIn
+from framewell_service.api.body import json_response
 from framewell_service.errors import NotFound
 
 router = APIRouter(include_in_schema=False)
@@ -17,6 +19,7 @@ _ASSETS = {
     "icon.svg": "image/svg+xml",
     "linked.js": "text/javascript",
     "linked.css": "text/css",
+    "licenses.txt": "text/plain",
 }
 PAGE_HEADERS = {
     # The page holds a token, so the browser itself is told to run nothing else and to send nothing elsewhere.
@@ -44,7 +47,17 @@ def _send(request: Request, name: str, media_type: str) -> Response:
 
 @router.api_route("/ui", methods=["GET", "HEAD"])
 async def get_page(request: Request) -> Response:
-    return _send(request, "index.html", "text/html")
+    sign_in: SignIn = request.state.sign_in
+    page = _send(request, "index.html", "text/html")
+    if origins := await sign_in.origins():
+        page.headers["content-security-policy"] += f"; connect-src 'self' {' '.join(origins)}"
+    return page
+
+
+@router.get("/ui/sign-in")
+async def get_ways_in(request: Request) -> Response:
+    sign_in: SignIn = request.state.sign_in
+    return json_response(sign_in.ways, headers={"cache-control": "no-cache"})
 
 
 @router.api_route("/ui/", methods=["GET", "HEAD"])

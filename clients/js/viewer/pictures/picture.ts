@@ -1,16 +1,31 @@
 import type { FrameInfo } from "../../src/index.ts";
 
 /** A frame, and its image or the reason why there is none. Whoever takes it closes the image. */
-export type Picture = { frame: FrameInfo } & (
-  { image: ImageBitmap } | { image?: undefined; problem: string }
-);
+export interface Picture {
+  frame: FrameInfo;
+  image?: ImageBitmap;
+  /** The image is already the right way up, with square pixels. */
+  isAsShown?: boolean;
+  problem?: string;
+  /** It was left out, since it would have come too late to play. */
+  isDropped?: boolean;
+}
 
-/** Gives one picture for each of these neighbouring frames, in order. */
-export type Decoder = (frames: FrameInfo[], signal: AbortSignal) => AsyncGenerator<Picture, void>;
+/** In how many milliseconds a frame is to be shown. At -Infinity, it is left out unless it costs nothing. */
+export type DueIn = (frame: FrameInfo) => number;
 
-export function refusing(problem: string): Decoder {
-  // eslint-disable-next-line @typescript-eslint/require-await
-  return async function* (frames) {
-    for (const frame of frames) yield { frame, problem };
-  };
+/** Gives one picture for each of these neighbouring frames, in order. With no `dueIn`, it drops none. */
+export type Decoder = (
+  frames: FrameInfo[],
+  signal: AbortSignal,
+  dueIn?: DueIn,
+) => AsyncGenerator<Picture, void>;
+
+export const REMOVED = "This frame has just been removed.";
+
+export function discard(unused: Promise<Picture | void>): void {
+  unused.then(
+    (picture) => picture?.image?.close(),
+    () => undefined,
+  );
 }

@@ -3,10 +3,17 @@
 import { FramewellError, type FrameInfo } from "../../src/index.ts";
 import { endOf } from "../../src/time.ts";
 import { spanOf, type Track } from "../track.ts";
-
-import type { Decoder, Picture } from "./picture.ts";
+import { discard, type Decoder, type DueIn, type Picture } from "./picture.ts";
 
 const PACKETS_QUEUED = 4;
+
+export async function canDecode(config: VideoDecoderConfig): Promise<boolean> {
+  // A page on plain HTTP has no WebCodecs.
+  return (
+    "VideoDecoder" in window &&
+    !!(await VideoDecoder.isConfigSupported(config).catch(() => undefined))?.supported
+  );
+}
 
 async function* decode(
   track: Track,
@@ -57,44 +64,48 @@ async function* decode(
     if (failure) throw failure;
   } finally {
     if (decoder.state !== "closed") decoder.close();
-    for (const unused of ready) void unused.then(({ image }) => image?.close());
+    for (const unused of ready) discard(unused);
   }
 }
 
-/** One picture for each frame, whatever the decoder makes of them. */
-async function* decodeRun(
-  track: Track,
-  config: VideoDecoderConfig,
-  frames: FrameInfo[],
-  signal: AbortSignal,
-): AsyncGenerator<Picture, void> {
-  let problem = "This frame cannot be decoded: the frames that it depends on are not stored.";
-  let next = 0;
-  try {
-    for await (const picture of decode(track, config, frames, signal)) {
-      const at = frames.indexOf(picture.frame, next);
-      if (at < 0) {
-        picture.image?.close();
-        continue;
+/**
+ * `fallback` gives the pictures that the browser's decoder leaves out, or fails at. Chromium's fails when it
+ * starts in an open GOP whose frames name earlier ones, even if only to say that those are no longer needed.
+ */
+export function videoOf(track: Track, config: VideoDecoderConfig, fallback: Decoder): Decoder {
+  async function* decodeRun(frames: FrameInfo[], signal: AbortSignal, dueIn?: DueIn) {
+    const isNeeded = (frame: FrameInfo): boolean => dueIn?.(frame) !== -Infinity;
+    for (let next = 0; next < frames.length;) {
+      try {
+        for await (const picture of decode(track, config, frames.slice(next), signal)) {
+          const at = frames.indexOf(picture.frame, next);
+          let isHandedOn = false;
+          try {
+            if (at < 0) continue;
+            yield* fallback(frames.slice(next, at).filter(isNeeded), signal, dueIn);
+            [next, isHandedOn] = [at + 1, true];
+            yield picture;
+          } finally {
+            if (!isHandedOn) picture.image?.close();
+          }
+        }
+      } catch (error) {
+        if (signal.aborted || error instanceof FramewellError) throw error;
       }
-      for (const frame of frames.slice(next, at)) yield { frame, problem };
-      next = at + 1;
-      yield picture;
+      // The browser gets another try at the next keyframe.
+      const keyframe = frames.findIndex((frame, at) => at > next && frame.keyframe);
+      const rest = frames.slice(next, keyframe < 0 ? undefined : keyframe);
+      yield* fallback(rest.filter(isNeeded), signal, dueIn);
+      next += rest.length;
     }
-  } catch (error) {
-    if (signal.aborted || error instanceof FramewellError) throw error;
-    problem = `This browser could not decode this frame. ${(error as Error).message}`;
   }
-  for (const frame of frames.slice(next)) yield { frame, problem };
-}
 
-export function videoOf(track: Track, config: VideoDecoderConfig): Decoder {
-  return async function* (frames, signal) {
+  return async function* (frames, signal, dueIn) {
     // What a decoder holds from before a gap is no use after it.
     for (let from = 0, to = 1; to <= frames.length; to++) {
       const [last, next] = [frames[to - 1]!, frames[to]];
       if (next && (!last.duration || next.timestamp - endOf(last) <= last.duration / 2n)) continue;
-      yield* decodeRun(track, config, frames.slice(from, to), signal);
+      yield* decodeRun(frames.slice(from, to), signal, dueIn);
       from = to;
     }
   };

@@ -1,15 +1,16 @@
 /** The ruler and the tracks' lanes, with gaps, marks and the playhead. */
 
-import type { TimeRange } from "../src/index.ts";
-import { SECOND } from "../src/time.ts";
-import type { Span } from "./coverage.ts";
-import { byId } from "./dom.ts";
+import type { TimeRange } from "../../src/index.ts";
+import { SECOND } from "../../src/time.ts";
+import type { Span } from "../time/coverage.ts";
+import { byId } from "../dom.ts";
 import { Filmstrip } from "./filmstrip.ts";
-import type { Timecode } from "./timecode.ts";
-import type { Track } from "./track.ts";
+import type { Timecode } from "../time/timecode.ts";
+import { formatDay } from "../time/wall-clock.ts";
+import type { Track } from "../track.ts";
 
 /** Pixels. style.css lays the lanes' names out to match. */
-const [RULER, LANE, BETWEEN, MARGIN, LABEL, THUMBNAIL] = [28, 34, 4, 8, 110, 60];
+const [RULER, LANE, BETWEEN, MARGIN, LABEL, THUMBNAIL] = [34, 34, 4, 8, 110, 60];
 const SECONDS_A_TICK = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200];
 const COLOURS: Record<string, string> = { video: "#4674b4", image: "#4674b4", audio: "#3d8f6d" };
 const [OTHER, GAP, ACCENT] = ["#7d68b3", "#ff6b61", "#f5b83d"];
@@ -71,6 +72,11 @@ export class Timeline {
     this.#show(0n, Infinity);
   }
 
+  /** Frames may have been removed from this track, or replaced. */
+  recheck(track: Track): Promise<void> {
+    return this.#strips[this.scene().tracks.indexOf(track)]!.recheck();
+  }
+
   redraw(): void {
     cancelAnimationFrame(this.#frameRequest);
     this.#frameRequest = requestAnimationFrame(() => this.#draw());
@@ -117,8 +123,13 @@ export class Timeline {
 
     const canvas = this.#canvas;
     const { clientWidth: width, clientHeight: height } = canvas;
-    Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
+    const size = {
+      width: Math.round(width * devicePixelRatio),
+      height: Math.round(height * devicePixelRatio),
+    };
+    if (canvas.width !== size.width || canvas.height !== size.height) Object.assign(canvas, size);
     const context = canvas.getContext("2d")!;
+    context.reset();
     context.scale(devicePixelRatio, devicePixelRatio);
     const [view, scale] = [this.#view, this.#width / this.#length];
     const xOf = (time: bigint): number => Math.round(MARGIN + Number(time - view.start) * scale);
@@ -169,12 +180,14 @@ export class Timeline {
     const step =
       steps.find((frames) => frames >= needed) ?? Math.ceil(needed / (86400 * base)) * 86400 * base;
 
-    for (let tick = 0; tick <= width / LABEL + 1; tick++) {
+    for (let tick = 0, day = ""; tick <= width / LABEL + 1; tick++) {
       const time = timecode.tick(view.start, step, tick);
-      fill("#55585e", { start: time, end: time }, 6, RULER - 8);
+      fill("#55585e", { start: time, end: time }, 14, RULER - 16);
       context.fillStyle = "#9da1a8";
-      if (xOf(time) >= 0 && xOf(time) + LABEL * 0.7 < width)
-        context.fillText(timecode.format(time), xOf(time) + 5, 15);
+      if (xOf(time) < 0 || xOf(time) + LABEL * 0.7 >= width) continue;
+      context.fillText(timecode.format(time), xOf(time) + 5, 23);
+      if (timecode.isTimeOfDay && day !== formatDay(time))
+        context.fillText((day = formatDay(time)), xOf(time) + 5, 11);
     }
 
     if (marks.start !== undefined || marks.end !== undefined) {

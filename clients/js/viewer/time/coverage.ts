@@ -1,8 +1,8 @@
 /** Where a flow has frames, found without listing them all. */
 
-import type { FrameInfo, Rate } from "../src/index.ts";
-import { frameStart } from "../src/rate.ts";
-import { endOf } from "../src/time.ts";
+import type { FrameInfo, Rate } from "../../src/index.ts";
+import { frameStart } from "../../src/rate.ts";
+import { endOf } from "../../src/time.ts";
 
 export interface Span {
   start: bigint;
@@ -15,7 +15,10 @@ export interface Coverage {
   exact: boolean;
 }
 
-const PROBES = 1000;
+/** Gives the nth frames of a flow. */
+type Nth = (indexes: number[]) => Promise<(FrameInfo | undefined)[]>;
+
+const [PROBES, RANK_PROBES] = [1000, 100];
 const MOST_ROUNDS = 8;
 
 /** Add a later frame. A gap under half a frame is a clock's jitter. */
@@ -29,11 +32,7 @@ export function extend(runs: Span[], frame: FrameInfo, joined = false): void {
  * If frames i and j lie j - i frames apart in time, there is no gap between them.
  * So only the stretches that take too long are divided further, the worst first.
  */
-export async function survey(
-  frames: number,
-  rate: Rate | undefined,
-  nth: (indexes: number[]) => Promise<(FrameInfo | undefined)[]>,
-): Promise<Coverage> {
+export async function survey(frames: number, rate: Rate | undefined, nth: Nth): Promise<Coverage> {
   const probed = new Map<number, FrameInfo>();
   let suspects = frames ? [{ from: -1, to: frames, excess: 0n }] : [];
   let known: [number, FrameInfo][] = [];
@@ -57,6 +56,37 @@ export async function survey(
   for (const [at, [index, frame]] of known.entries())
     extend(runs, frame, index - (known[at - 1]?.[0] ?? index) > 1);
   return { runs, exact: !suspects.length };
+}
+
+/** How many of a flow's frames start before `time`. */
+export async function rankOf(time: bigint, frames: number, nth: Nth): Promise<number> {
+  let [least, most] = [0, frames];
+  while (least < most) {
+    const indexes = spread(least, most - 1, RANK_PROBES);
+    const later = (await nth(indexes)).findIndex((frame) => !frame || frame.timestamp >= time);
+    if (later < 0) return most;
+    most = indexes[later]!;
+    least = later ? indexes[later - 1]! + 1 : most;
+  }
+  return least;
+}
+
+export function overlap(a: Span, b: Span): Span | undefined {
+  const [start, end] = [a.start > b.start ? a.start : b.start, a.end < b.end ? a.end : b.end];
+  return start < end ? { start, end } : undefined;
+}
+
+/** From the first start to the last end. */
+export function hull(spans: Span[]): Span | undefined {
+  const join = (a: Span, b: Span): Span => ({
+    start: a.start < b.start ? a.start : b.start,
+    end: a.end > b.end ? a.end : b.end,
+  });
+  return spans.length ? spans.reduce(join) : undefined;
+}
+
+export function holds({ start, end }: Span, time: bigint): boolean {
+  return start <= time && time < end;
 }
 
 /** Up to `most` whole numbers from `first` to `last`, both included. */

@@ -1,11 +1,11 @@
 /** The sound of one audio track, played beside the pictures. */
 
-import type { Frame } from "../src/index.ts";
-import { sleep } from "../src/retry.ts";
-import { toast } from "./dom.ts";
-import { audioFormatOf, type AudioFormat } from "./essence.ts";
-import { spanOf, type Track } from "./track.ts";
-import { codecName } from "./wording.ts";
+import type { Frame } from "../../src/index.ts";
+import { sleep } from "../../src/retry.ts";
+import { toast } from "../dom.ts";
+import { audioFormatOf, type AudioFormat } from "../essence.ts";
+import { spanOf, type Track } from "../track.ts";
+import { codecName } from "../wording.ts";
 
 /** Seconds. */
 const SCHEDULED_AHEAD = 1;
@@ -45,11 +45,8 @@ export class Sound {
   #playing: AbortController | undefined;
   readonly #unplayable = new Set<Track>();
 
-  constructor(private readonly tracks: Track[]) {}
-
-  get available(): boolean {
-    return this.tracks.some(({ kind }) => kind === "audio");
-  }
+  /** `track` is the one that is heard. */
+  constructor(public track: Track | undefined) {}
 
   get muted(): boolean {
     return this.#muted;
@@ -60,16 +57,16 @@ export class Sound {
     if (this.#output) this.#output.gain.value = Number(!muted);
   }
 
-  /** Play from `time`, now: the watched track if it is sound, else the first that is. */
-  start(time: bigint, watched: Track): void {
+  /** Play from `time`, now. */
+  start(time: bigint): void {
     this.stop();
-    const track = [watched, ...this.tracks].find(({ kind }) => kind === "audio");
+    const { track } = this;
     if (!track || this.#unplayable.has(track)) return;
     const { signal } = (this.#playing = new AbortController());
     this.#play(track, time, performance.now(), signal).catch((error: Error) => {
       if (signal.aborted) return;
       if (error.name === "NotSupportedError") this.#unplayable.add(track);
-      toast([`No ${codecName(track.flow.metadata)} sound: ${error.message}`], { problem: true });
+      toast([`No ${codecName(track.metadata)} sound: ${error.message}`], { problem: true });
     });
   }
 
@@ -100,10 +97,11 @@ export class Sound {
       // Containers round their timestamps, and buffers that do not abut would click.
       if (Math.abs(when - end) < DRIFT_ALLOWED) when = end;
       end = when + buffer.duration;
-      if (when < audio.currentTime) return;
+      if (end <= audio.currentTime) return;
       const source = new AudioBufferSourceNode(audio, { buffer });
       source.connect(output);
-      source.start(when);
+      const late = Math.max(audio.currentTime - when, 0);
+      source.start(when + late, late);
     };
     // A decoder counts its own time, which takes no notice of gaps.
     const times: number[] = [];

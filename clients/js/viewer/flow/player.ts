@@ -1,17 +1,20 @@
 /** The playhead: seeking, stepping and playing. */
 
-import type { FrameInfo } from "../src/index.ts";
-import { sleep } from "../src/retry.ts";
-import { endOf, SECOND } from "../src/time.ts";
-import type { Picture } from "./pictures/picture.ts";
-import { Reel } from "./pictures/reel.ts";
-import { report } from "./session.ts";
+import type { FrameInfo } from "../../src/index.ts";
+import { sleep } from "../../src/retry.ts";
+import { endOf, SECOND } from "../../src/time.ts";
+import { discard, type Picture } from "../pictures/picture.ts";
+import { Reel } from "../pictures/reel.ts";
+import { report } from "../service/session.ts";
 import type { Sound } from "./sound.ts";
 import { Stage } from "./stage.ts";
-import type { Track } from "./track.ts";
+import type { Track } from "../track.ts";
 
-/** Milliseconds. A picture later than this restarts the clock, and so the sound. */
-const TOO_LATE = 300;
+/**
+ * Milliseconds. A picture later than this restarts the clock, and so the sound. Where pictures can be
+ * dropped, the next ones catch up instead, so only a stall does.
+ */
+const [TOO_LATE, STALLED] = [300, 2000];
 const LIVE_POLL = 200;
 const DECODED_AHEAD = 6;
 
@@ -19,23 +22,19 @@ type Command = { seek: () => bigint | undefined; relative?: true } | { step: num
 
 /** Lets the source work on while the consumer waits for a picture's turn. */
 async function* ahead(source: AsyncGenerator<Picture, void>): AsyncGenerator<Picture, void> {
-  const queue: Promise<IteratorResult<Picture, void>>[] = [];
+  const queue: Promise<Picture | void>[] = [];
   try {
     for (;;) {
       while (queue.length < DECODED_AHEAD) {
-        queue.push(source.next());
+        queue.push(source.next().then(({ value }) => value));
         queue.at(-1)!.catch(() => undefined); // It is thrown in its turn.
       }
-      const { value } = await queue.shift()!;
-      if (!value) return;
-      yield value;
+      const picture = await queue.shift();
+      if (!picture) return;
+      yield picture;
     }
   } finally {
-    for (const unused of queue)
-      unused.then(
-        ({ value }) => value?.image?.close(),
-        () => undefined,
-      );
+    queue.forEach(discard);
     source.return().catch(() => undefined);
   }
 }
@@ -54,6 +53,8 @@ export class Player {
   #drawing = false;
   #stale = false;
   #direction = 0;
+  /** Of the frames that this playing has passed. */
+  #tally = { shown: 0, dropped: 0 };
 
   constructor(
     public track: Track,
@@ -61,15 +62,15 @@ export class Player {
     private readonly signal: AbortSignal,
     private readonly changed: () => void,
   ) {
-    this.#reel = new Reel(track);
-    signal.addEventListener("abort", () => this.#reel.close());
+    this.#reel = new Reel(track, () => this.#stage.width);
+    signal.addEventListener("abort", () => this.#reel.forget());
   }
 
   watch(track: Track): void {
-    this.#halt();
-    this.#reel.close();
-    [this.track, this.#reel] = [track, new Reel(track)];
-    this.seek(this.position);
+    if (track === this.track) return;
+    this.#reel.forget();
+    [this.track, this.#reel] = [track, new Reel(track, () => this.#stage.width)];
+    this.restart();
   }
 
   /** Playback goes on from there. */
@@ -86,9 +87,16 @@ export class Player {
     this.#enqueue({ seek: to, relative: true });
   }
 
-  /** The track has changed, so the frame at the playhead may have come or gone. */
+  /** Let go of what has been read ahead, look the frame at the playhead up again, and go on as before. */
+  restart(): void {
+    const { speed } = this;
+    this.jump(() => this.position);
+    if (speed) this.play(speed);
+  }
+
+  /** While it is paused: the frame at the playhead may have come, gone or been replaced. */
   recheck(): void {
-    if (!this.speed && !this.#working) this.#enqueue({ seek: () => this.position });
+    this.#enqueue({ seek: () => this.position, relative: true });
   }
 
   /** By stored frames, so it crosses a gap in one step. */
@@ -112,6 +120,7 @@ export class Player {
     const playing = (this.#playing = new AbortController());
     const signal = AbortSignal.any([playing.signal, this.signal]);
     this.speed = speed;
+    this.#tally = { shown: 0, dropped: 0 };
     this.afterMoves(() => {
       if (signal.aborted) return;
       (speed > 0 ? this.#forwards(signal) : this.#backwards(signal))
@@ -134,18 +143,17 @@ export class Player {
     else if (last && "step" in last && "step" in command && last.step * command.step > 0)
       last.step += command.step;
     else this.#commands.push(command);
-    if (!this.#working) void this.#work();
+    if (!this.#working) void this.#stage.during(this.#work());
   }
 
   async #work(): Promise<void> {
-    this.#stage.busy = this.#working = true;
+    this.#working = true;
     for (let command; !this.signal.aborted && (command = this.#commands.shift());) {
       try {
         if ("act" in command) command.act();
-        else if ("step" in command) await this.#step(command.step);
         else {
-          const time = command.seek() ?? this.position;
-          this.#moveTo(time, await this.track.frameAt(time), 0);
+          this.#stage.sayDropped(0, 0);
+          await ("step" in command ? this.#step(command.step) : this.#seek(command.seek() ?? this.position));
         }
       } catch (error) {
         report(error);
@@ -153,7 +161,10 @@ export class Player {
       if (!this.signal.aborted) this.changed();
     }
     this.#working = false;
-    this.#stage.busy = this.#drawing;
+  }
+
+  async #seek(time: bigint): Promise<void> {
+    this.#moveTo(time, await this.track.frameAt(time), 0);
   }
 
   async #step(count: number): Promise<void> {
@@ -166,7 +177,7 @@ export class Player {
   #moveTo(time: bigint, frame: FrameInfo | undefined, direction: number): void {
     [this.position, this.frame, this.#direction] = [frame?.timestamp ?? time, frame, direction];
     this.#stale = true;
-    if (!this.#drawing) void this.#draw();
+    if (!this.#drawing) void this.#stage.during(this.#draw());
   }
 
   /** One picture at a time, and then the latest that was asked for. */
@@ -178,17 +189,22 @@ export class Player {
       try {
         const picture = frame && (await this.#reel.at(frame, this.#direction, this.signal));
         // Playback may have drawn a later one meanwhile.
-        if (this.frame !== frame && !this.#stale) continue;
+        if ((this.frame !== frame && !this.#stale) || track !== this.track) continue;
         if (picture) this.#stage.show(picture, track);
         else
           this.#stage.say(track.frames ? "No frame is stored at this time." : "This flow has no frames yet.");
       } catch (error) {
         this.#stage.say((error as Error).message);
-        report(error);
       }
     }
     this.#drawing = false;
-    this.#stage.busy = this.#working;
+  }
+
+  /** Nobody expects every picture at a higher speed. */
+  #count(shown: number, dropped: number): void {
+    const tally = this.#tally;
+    [tally.shown, tally.dropped] = [tally.shown + shown, tally.dropped + dropped];
+    this.#stage.sayDropped(Math.abs(this.speed) === 1 ? tally.dropped : 0, tally.shown + tally.dropped);
   }
 
   async #forwards(signal: AbortSignal): Promise<void> {
@@ -197,30 +213,48 @@ export class Player {
     const atEnd = extent && (frame ? endOf(frame) : this.position) >= extent.end && !track.recording;
     let next = extent && (atEnd || this.position < extent.start) ? extent.start : this.position;
     let clock: { time: bigint; wall: number } | undefined;
-    for (;;) {
-      for await (const picture of ahead(this.#reel.from(next, signal))) {
-        try {
-          const time = picture.frame.timestamp;
-          let due = clock ? clock.wall + Number(time - clock.time) / 1e6 / speed : -Infinity;
-          // Nobody wants to sit through a long gap.
-          if (time - next > SECOND) due = -Infinity;
-          if (performance.now() - due > TOO_LATE) {
-            signal.throwIfAborted();
-            clock = { time, wall: (due = performance.now()) };
-            if (speed === 1) this.sound.start(time, track);
-          }
-          await sleep(due - performance.now(), signal);
-          signal.throwIfAborted();
-          [this.position, this.frame, next] = [time, picture.frame, endOf(picture.frame)];
-          this.#stage.show(picture, track);
-          this.changed();
-        } finally {
-          picture.image?.close();
+    const dueIn = (time: bigint): number =>
+      clock ? clock.wall + Number(time - clock.time) / 1e6 / speed - performance.now() : Infinity;
+
+    // After a stall the clock starts again where it stopped, so nothing is late.
+    const pace = ({ timestamp }: FrameInfo): number => (dueIn(next) < -STALLED ? Infinity : dueIn(timestamp));
+
+    const present = async (picture: Picture): Promise<void> => {
+      signal.throwIfAborted();
+      const time = picture.frame.timestamp;
+      // Nobody wants to sit through a long gap.
+      if (time - next > SECOND) clock = undefined;
+      next = endOf(picture.frame);
+      if (picture.isDropped) return this.#count(0, 1);
+      if (!clock || dueIn(time) < -(this.#reel.isInterframe ? TOO_LATE : STALLED)) {
+        clock = { time, wall: performance.now() };
+        if (speed === 1) this.sound.start(time);
+      }
+      await sleep(dueIn(time), signal);
+      signal.throwIfAborted();
+      [this.position, this.frame] = [time, picture.frame];
+      this.#stage.show(picture, track);
+      this.#count(1, 0);
+      this.changed();
+    };
+
+    for (let isLive = false; ; isLive = true) {
+      const pictures = ahead(this.#reel.from(next, signal, pace));
+      // A look for new frames at the end of a recording is no loading.
+      const take = () => (isLive && !clock ? pictures.next() : this.#stage.during(pictures.next()));
+      try {
+        for (let picture; (picture = (await take()).value);) {
+          const { image } = picture;
+          await present(picture).finally(() => image?.close());
         }
+      } finally {
+        void pictures.return();
       }
       if (!track.recording) return;
-      await sleep(LIVE_POLL, signal);
+      await sleep(clock ? LIVE_POLL / 4 : LIVE_POLL, signal);
       signal.throwIfAborted();
+      // It has run dry. What comes next is not late, so none of it is to be dropped.
+      if (dueIn(next) < -TOO_LATE) clock = undefined;
     }
   }
 
@@ -230,11 +264,16 @@ export class Player {
       const period = Number(this.frame?.duration || SECOND / 25n) / 1e6 / -this.speed;
       await sleep(last + period - performance.now(), signal);
       signal.throwIfAborted();
+      // After a stall it goes on from where it was.
+      if (performance.now() - last > period + STALLED) last = performance.now() - period;
       const count = Math.min(Math.max(Math.floor((performance.now() - last) / period), 1), 1000);
       last += count * period;
-      const reached = (await this.track.list({ end: this.position }, -count)).at(-1);
-      if (!reached || signal.aborted) return;
-      this.#moveTo(this.position, reached, -1);
+      const passed = await this.#stage.during(this.track.list({ end: this.position }, -count));
+      if (!passed.length || signal.aborted) return;
+      // A picture that is still waiting for its turn now loses it.
+      const shown = this.#stale ? 0 : 1;
+      this.#count(shown, passed.length - shown);
+      this.#moveTo(this.position, passed.at(-1), -1);
       this.changed();
     }
   }
