@@ -98,6 +98,7 @@ def run_small(name, rig):
         "card-clip-requests",
         "mirror-lag",
         "dataset-pixels",
+        "viewer-step",
         "files-seek",
         "mount-link",
     ],

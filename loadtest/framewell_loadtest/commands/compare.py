@@ -34,7 +34,7 @@ def compare(
     """Time Framewell beside baselines, and print the ratios as Markdown.
 
     ROWS are names, groups, or patterns such as 's3-read-*'. By default all run, in about 20 minutes
-    and 75 more for the group record. Each starts its own servers on loopback.
+    and an hour or more for each of the groups record and viewer. Each starts its own servers on loopback.
     """
     from framewell_loadtest.compare import registry, runner, table
     from framewell_loadtest.results import describe_machine

@@ -4,22 +4,15 @@ import json
 import subprocess
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from framewell import Flow
+from framewell_loadtest.compare.js_package import js_package
 from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_least
 from framewell_loadtest.compare.sides import RATE, expect, is_media, large_scale, read_frames, write_frames
 from framewell_loadtest.footage import Footage
-from framewell_loadtest.rig import CannotRun, Rig, Service, find_program
+from framewell_loadtest.rig import Rig, Service, find_program
 
 Scale = Callable[[bool], tuple[Footage, int]]
-
-
-def _package() -> Path:
-    for root in (Path.cwd(), *Path(__file__).parents):
-        if (root / "clients/js/dist/index.js").is_file():
-            return root / "clients/js"
-    raise CannotRun("The JS SDK is not built. In a checkout, run `npm ci && npm run build` in clients/js.")
 
 
 class _Node:
@@ -30,7 +23,7 @@ class _Node:
         frame = rig.folder() / "frame"
         frame.write_bytes(footage.frame(0))
         node = find_program("node", "Install Node 20 or later.")
-        command = [node, str(_package() / "bench/throughput.js"), service.url, str(frame)]
+        command = [node, str(js_package() / "bench/throughput.js"), service.url, str(frame)]
         self._process = rig.enter(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
 
     def time(self, job: str, flow: Flow, count: int) -> Measure:
