@@ -44,7 +44,7 @@ async function countPictures(page) {
 
 const jobs = {
   /** Milliseconds from each key to the animation frame that shows its picture. */
-  async step(page, count) {
+  async step(page, count, pause) {
     await page.setViewportSize({ width: 1920, height: 1080 });
     await page.goto("about:blank");
     await page.goto(address);
@@ -64,6 +64,7 @@ const jobs = {
       });
       await page.keyboard.press("ArrowRight");
       times.push(await page.evaluate(() => window.timing));
+      await page.waitForTimeout(pause);
     }
     return times;
   },
@@ -81,10 +82,10 @@ const jobs = {
 
 try {
   for await (const line of createInterface({ input: process.stdin })) {
-    const [job, argument] = JSON.parse(line);
+    const [job, ...words] = JSON.parse(line);
     // Only for each job: while a debugger is attached, the page's process keeps a record of every request.
     const debugging = await chromium.connectOverCDP(endpoint);
-    const result = await jobs[job](debugging.contexts()[0].pages()[0], argument);
+    const result = await jobs[job](debugging.contexts()[0].pages()[0], ...words);
     await debugging.close();
     console.log(JSON.stringify(result ?? null));
   }

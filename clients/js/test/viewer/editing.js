@@ -14,6 +14,7 @@ import {
   shows,
   telling,
   test,
+  visit,
   watch,
 } from "./harness.js";
 
@@ -131,7 +132,7 @@ test("a link opens the same frame and marks", async (test) => {
     ["#flow=nothing", "not a flow's id"],
     [`#flow=${given.flows.png}&t=1.5`, "not a timestamp"],
   ]) {
-    await other.goto(`${given.site}/ui${fragment}`);
+    await visit(other, fragment);
     await sees(other, "#unopened", wording);
   }
 });

@@ -72,6 +72,9 @@ export async function open(test, fragment, site = given.site) {
   return page;
 }
 
+/** In the same document. In Firefox, Playwright's `goto` may wait for ever for that to load. */
+export const visit = (page, fragment) => page.evaluate((fragment) => (location.hash = fragment), fragment);
+
 /** Opens a flow, or one of the footage by its name, and waits for the picture with that number. */
 export async function watch(test, flow, number = 0) {
   const page = await open(test, `#flow=${flow.id ?? given.flows[flow]}`);

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { given } from "../given.js";
 import { all } from "../scenarios.js";
-import { client, copyOf, drawn, open, press, sees, shows, telling, test, watch } from "./harness.js";
+import { client, copyOf, drawn, open, press, sees, shows, telling, test, visit, watch } from "./harness.js";
 
 const TELLING = ["h264.mp4", "prores.mov"];
 const OTHERS = [
@@ -43,7 +43,7 @@ for (const name of [...TELLING, ...OTHERS]) {
 test("each kind of still, and DNxHD, has its pictures", async (test) => {
   const page = await open(test, "");
   for (const [number, name] of ["jpeg", "dpx", "exr", "tiff", "dnxhd.mxf"].entries()) {
-    await page.goto(`${given.site}/ui#flow=${given.flows[name]}&t=${number % 2}:0`);
+    await visit(page, `#flow=${given.flows[name]}&t=${number % 2}:0`);
     await shows(page, 25 * (number % 2));
     await press(page, "ArrowRight");
     await shows(page, 25 * (number % 2) + 1);

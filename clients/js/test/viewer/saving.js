@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { mkdtempSync, readdirSync } from "node:fs";
 import { given } from "../given.js";
-import { client, copied, original, press, saved, sees, telling, test, watch } from "./harness.js";
+import { client, copied, original, press, saved, sees, telling, test, visit, watch } from "./harness.js";
 
 const MARK_10_TO_20 = "Shift+ArrowRight i Shift+ArrowRight o";
 
@@ -70,7 +70,7 @@ test("the export command runs as it is shown, whatever the codecs", async (test)
     [given.flows["vp9.webm"], "out.mp4"],
     [given.flows.dpx, "out"],
   ]) {
-    await page.goto(`${given.site}/ui#flow=${id}&in=0:400000000&out=0:840000000`);
+    await visit(page, `#flow=${id}&in=0:400000000&out=0:840000000`);
     await sees(page, "#details pre", id);
     const command = (await page.innerText("#details pre")).replace(given.site, given.url);
     const cwd = mkdtempSync(`${given.folder}/exported-`);

@@ -193,6 +193,8 @@ export class Player {
         if (picture) this.#stage.show(picture, track);
         else
           this.#stage.say(track.frames ? "No frame is stored at this time." : "This flow has no frames yet.");
+        if (picture?.image && this.#direction && !this.#stale && !this.speed)
+          void this.#reel.fetchAhead(picture.frame, this.#direction, this.signal);
       } catch (error) {
         this.#stage.say((error as Error).message);
       }

@@ -28,6 +28,7 @@ export class Reel {
   readonly #served: Decoder;
   #room = 2;
   #chosen: Decoder | undefined;
+  #ahead: { frame: FrameInfo; arrived: Promise<unknown> } | undefined;
 
   /** `widest` gives the most pixels across that are of use now. */
   constructor(
@@ -39,6 +40,7 @@ export class Reel {
 
   /** The reel keeps the image. `direction` is the way that the user is stepping, or 0. */
   async at(frame: FrameInfo, direction: number, signal: AbortSignal): Promise<Picture> {
+    if (isSame(this.#ahead?.frame, frame)) await this.#ahead?.arrived;
     const kept = this.#kept.get(frame.timestamp);
     if (kept && isSame(kept.frame, frame)) return this.#keep(kept);
     const decode = await this.#decoderFor(frame, signal);
@@ -54,6 +56,14 @@ export class Reel {
       else this.#keep(picture);
     }
     return this.#keep(found);
+  }
+
+  /** Fetches the next step's picture while the user looks at this one. The step itself reports any fault. */
+  async fetchAhead(frame: FrameInfo, direction: number, signal: AbortSignal): Promise<void> {
+    if (this.isInterframe) return;
+    const range = direction > 0 ? { start: endOf(frame) } : { end: frame.timestamp };
+    const [next] = await this.track.list(range, direction).catch(() => []);
+    if (next) this.#ahead = { frame: next, arrived: this.at(next, 0, signal).catch(() => undefined) };
   }
 
   /** Every picture from `start` to the end of the track. The caller closes the images. */

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -47,14 +48,14 @@ class _Browser:
         return total / 1e6
 
 
-def _step(rig: Rig, small: bool) -> Trial:
+def _step(pause_ms: int, rig: Rig, small: bool) -> Trial:
     source = prores(rig, 2_000_000, "320x180") if small else prores(rig, 50_000_000, "1920x1080")
     service = rig.serve(rig.folder("store"))
     flow = service.client().flow(ingest(service, source)[0]["id"])
     browser, steps = _Browser(rig, service, flow.id), min(3 if small else 20, flow.frame_count() - 1)
 
     def ours() -> Measure:
-        times = browser.ask("step", steps)
+        times = browser.ask("step", steps, pause_ms)
         return Measure(median(times), note=f"The slowest step took {max(times):.0f} ms.")
 
     return Trial(ours)
@@ -106,7 +107,16 @@ ROWS = [
         "",
         "ms",
         at_most(100),
-        _step,
+        partial(_step, 0),
+    ),
+    Row(
+        "viewer-step-paced",
+        "viewer",
+        "The same, with a look of 300 ms at each picture",
+        "",
+        "ms",
+        at_most(100),
+        partial(_step, 300),
     ),
     Row(
         "viewer-live-memory",
