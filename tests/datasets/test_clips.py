@@ -110,6 +110,16 @@ def test_sampling_by_time_takes_the_picture_on_show_and_keeps_clear_of_holes(sto
         assert np.array_equal(everything(clips), [pictures[numbers + start] for start in starts])
 
 
+def test_sampling_by_time_starts_at_the_first_frame_of_high_speed_footage(client):
+    flow = client.create_flow(rate=1000, codec="image/png", container="image/png", width=8, height=8)
+    png = ffmpeg("-f", "lavfi", "-i", "color=s=8x8", "-frames:v", 1, "-c:v", "png", "-f", "image2pipe", "-")
+    with flow.writer() as writer:
+        for number in range(20):
+            writer.write(flow.timestamp_of(number), png)
+    clips = Clips([flow], frames=2, fps=200)
+    assert [clip["timestamp"] for clip in clips] == ["0:0", "0:10000000"]
+
+
 @pytest.mark.parametrize("name", ["aac.mp4", "opus.mp4", "flac.mkv", "pcm.mov"])
 def test_the_sound_is_in_step_with_the_pictures(stored, clip, movies, name):
     flow = stored(clip(name, OWN))

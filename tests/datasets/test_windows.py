@@ -81,6 +81,19 @@ def test_a_sensor_with_no_rate_gives_its_latest_reading_and_never_a_later_one(cl
     assert windows[2]["raw"].tolist() == [[2, 2, 2]]
 
 
+@pytest.mark.parametrize("rate", [1000, 4000])
+def test_tracks_of_a_frame_a_millisecond_or_more_stay_aligned(client, rate):
+    tracks = {"state": counter(client, range(6), rate), "action": counter(client, range(1, 4), rate)}
+    windows = Windows([client.create_flow(tracks=tracks)], {"state": [0], "action": [0]}, pad="zero")
+    assert everything(windows, "action")[:, 0, 0].tolist() == [0, 1, 2, 3, 0, 0]
+
+
+def test_a_fast_sensor_gives_no_reading_from_after_the_picture(client):
+    tracks = {"top": counter(client, range(4), 30), "force": counter(client, range(140), 1000)}
+    windows = Windows([client.create_flow(tracks=tracks)], {"top": [0], "force": [0]})
+    assert everything(windows, "force")[:, 0, 0].tolist() == [0, 33, 66, 100]
+
+
 def test_episodes_that_do_not_fit_are_named(client):
     clock = counter(client, range(3), 10)
     good, lacking, integers, later = (

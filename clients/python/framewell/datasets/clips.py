@@ -131,7 +131,7 @@ class Clips(Dataset[_Footage]):
         track, numbers = details.pictures, list[int]()
         if self._period and details.starts is not None:
             times = (int(details.starts[number]) + int(n * self._period) for n in range(self._frames))
-            numbers += (track.number_at(time + SLACK) for time in times)
+            numbers += (track.number_at(time) for time in times)
         else:
             numbers += range(number * self._frame_step, track.count, self._stride)[: self._frames]
         start, parts = track.time_of(numbers[0]), {"pictures": FrameRead(track, numbers, self._size)}

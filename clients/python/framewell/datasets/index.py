@@ -21,6 +21,11 @@ _BLOCKS_BACK = 20
 """How far a keyframe is looked for."""
 
 
+def slack_for(spacing: int) -> int:
+    """Among frames this far apart. It must stay well under a frame, or fast tracks would run ahead."""
+    return min(SLACK, spacing // 4)
+
+
 class Placed(NamedTuple):
     """A frame, and where its bytes are."""
 
@@ -107,7 +112,15 @@ class Track:
         return int(_unpacked(self._blocks[at]).starts[number - self._firsts[at]])
 
     def number_at(self, time: int) -> int:
-        """That of the last frame that starts by then, or -1."""
+        """That of the last frame that starts by then, give or take rounding, or -1."""
+        number = self._last_started(time)
+        if number + 1 == self.count:
+            return number
+        earlier = max(number, 0)
+        slack = slack_for(self.time_of(earlier + 1) - self.time_of(earlier)) if self.count > 1 else SLACK
+        return number + (self.time_of(number + 1) <= time + slack)
+
+    def _last_started(self, time: int) -> int:
         if (at := bisect_right(self._blocks, time, key=lambda block: block.start) - 1) < 0:
             return -1
         return self._firsts[at] + bisect_right(_unpacked(self._blocks[at]).starts, time) - 1

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from framewell.datasets.dataset import Dataset, Flows, Folder, Group, Plan, at_least_1
-from framewell.datasets.index import SLACK, Track
+from framewell.datasets.index import SLACK, Track, slack_for
 from framewell.datasets.reads import FrameRead
 from framewell.model.arrays import ArrayType
 
@@ -122,10 +122,11 @@ def _current(clock: Track, anchor: int, track: Track) -> int:
     if track is clock:
         return anchor
     time = clock.time_of(anchor)
-    number = track.number_at(time + SLACK)
+    if (number := track.number_at(time)) < track.count - 1:
+        return number
+    duration = track.end - track.time_of(number)
     # An instant, which occupies 1 ns, holds until the next, and the last one for good.
-    is_over = number == track.count - 1 and track.time_of(number) + 1 < track.end <= time + SLACK
-    return number + (is_over and track.time_of(number) < time - SLACK)
+    return number + (duration > 1 and track.end <= time + slack_for(duration))
 
 
 def _track_of(episode: Track, role: str) -> Track:
