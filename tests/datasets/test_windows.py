@@ -66,7 +66,9 @@ def test_a_track_that_is_shorter_than_the_clock_is_padded_or_left_out(client):
         return everything(Windows([episode], offsets, **options), "late")[..., 0].tolist()
 
     assert late() == [[2, 2], [2, 2], [2, 2], [2, 3], [3, 4], [4, 5], [5, 5], [5, 5]]
-    assert late(pad="zero")[:7] == [[0, 0], [0, 0], [0, 2], [2, 3], [3, 4], [4, 5], [5, 0]]
+    assert late(pad="zero") == [[0, 0], [0, 0], [0, 2], [2, 3], [3, 4], [4, 5], [5, 0], [0, 0]]
+    ahead = Windows([episode], {"clock": [0], "late": [1]})
+    assert [ahead[n]["padded"]["late"][0] for n in range(8)] == [1, 0, 0, 0, 0, 1, 1, 1]
     assert late(pad=None) == [[2, 3], [3, 4], [4, 5]]
     assert late(pad=None, step=2) == [[3, 4]]
 

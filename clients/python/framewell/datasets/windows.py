@@ -118,15 +118,18 @@ class Windows(Dataset[_Episode]):
 
 
 def _current(clock: Track, anchor: int, track: Track) -> int:
-    """The track's last frame to start by the clock's. -1 before its first, and its count after its last."""
+    """The track's last frame to start by the clock's. Beyond its ends, the numbers go on at its mean rate."""
     if track is clock:
         return anchor
-    time = clock.time_of(anchor)
-    if (number := track.number_at(time)) < track.count - 1:
+    time, period = clock.time_of(anchor), max((track.end - track.start) // track.count, 1)
+    if (number := track.number_at(time)) < 0:
+        return min((time + slack_for(period) - track.start) // period, -1)
+    if number < track.count - 1:
         return number
     duration = track.end - track.time_of(number)
+    past = time + slack_for(duration) - track.end
     # An instant, which occupies 1 ns, holds until the next, and the last one for good.
-    return number + (duration > 1 and track.end <= time + slack_for(duration))
+    return track.count + past // period if duration > 1 and past >= 0 else number
 
 
 def _track_of(episode: Track, role: str) -> Track:
