@@ -91,7 +91,7 @@ export class Track {
     const appended = old && (await this.#appended(old, now));
     if (appended) for (const frame of appended) extend(this.coverage.runs, frame);
     else await this.#survey(now.frames);
-    if (old && !appended && !this.remuxed)
+    if (old && !this.remuxed)
       this.metadata = await client.request("GET", `/flows/${this.flow.id}`, { signal: this.signal });
     this.instants = now.frames > 0 && this.coverage.runs.some(({ start, end }) => end - start === 1n);
     [this.frames, this.bytes, this.#known] = [now.frames, now.bytes, now];
@@ -192,7 +192,8 @@ export class Track {
     if (this.remuxed || !old.frames || old.timerange.start !== now.timerange.start) return undefined;
     if (added <= 0 || added > MOST_APPENDED) return undefined;
     const frames = await this.list({ start: old.timerange.end, end: now.timerange.end }, added + 1);
-    return frames.length === added ? frames : undefined;
+    const bytes = frames.reduce((sum, { size }) => sum + size, old.bytes);
+    return frames.length === added && bytes === now.bytes ? frames : undefined;
   }
 
   async #survey(frames: number): Promise<void> {

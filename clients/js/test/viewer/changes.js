@@ -62,6 +62,25 @@ test("the page follows an edit of the label and the tags", async (test) => {
   }
 });
 
+test("the page follows an edit of the label of a flow that is growing", async (test) => {
+  const flow = await pngFlow([0]);
+  const page = await watch(test, flow);
+  const [stop, failed] = [new AbortController(), (error) => assert.equal(error.name, "AbortError")];
+  const growing = (async () => {
+    for (let number = 1; ; number++) {
+      await flow.put(flow.timestampOf(number), png(number % 50));
+      await sleep(50, undefined, { signal: stop.signal });
+    }
+  })().catch(failed);
+  try {
+    await client.request("PUT", `/flows/${flow.id}/label`, { json: "renamed while growing" });
+    await sees(page, "#title", "renamed while growing");
+  } finally {
+    stop.abort();
+    await growing;
+  }
+});
+
 test("frames that are removed while it plays are not played", async (test) => {
   // Nine seconds of the pictures up to 23, and then all. It is read ahead in one stretch.
   const flow = await client.createFlow({

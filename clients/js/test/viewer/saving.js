@@ -64,7 +64,10 @@ test("the export command runs as it is shown, whatever the codecs", async (test)
   const [picture] = await (await client.flow(given.flows["h264.mp4"])).tracks();
   const flow_collection = [picture, sound].map(({ id }, at) => ({ id, role: at ? "audio" : "video" }));
   const mixed = await client.createFlow({ format: "urn:x-nmos:format:multi", flow_collection });
-  for (const [id, made] of [
+  const plate = [given.flows.dpx, sound.id].map((id, at) => ({ id, role: at ? "audio" : "video" }));
+  const dubbed = await client.createFlow({ format: "urn:x-nmos:format:multi", flow_collection: plate });
+  for (const [id, ...made] of [
+    [dubbed.id, "out", "out.wav"],
     [mixed.id, "out.mov"],
     [sound.id, "out.wav"],
     [given.flows["vp9.webm"], "out.mp4"],
@@ -72,9 +75,9 @@ test("the export command runs as it is shown, whatever the codecs", async (test)
   ]) {
     await visit(page, `#flow=${id}&in=0:400000000&out=0:840000000`);
     await sees(page, "#details pre", id);
-    const command = (await page.innerText("#details pre")).replace(given.site, given.url);
+    const command = (await page.innerText("#details pre")).replaceAll(given.site, given.url);
     const cwd = mkdtempSync(`${given.folder}/exported-`);
     execFileSync("sh", ["-c", command], { cwd, env: { PATH: `${given.programs}:${process.env.PATH}` } });
-    assert.deepEqual(readdirSync(cwd), [made]);
+    assert.deepEqual(readdirSync(cwd), made);
   }
 });

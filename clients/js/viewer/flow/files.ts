@@ -25,8 +25,12 @@ function codecsOf(tracks: Track[]): string[] {
   return tracks.filter(({ kind }) => kind !== "data").flatMap((track) => track.tag("framewell_codec") ?? []);
 }
 
+/** Frames that are files have no place in a media file, even where there is sound beside them. */
+function needsFolder(tracks: Track[], shown: Track): boolean {
+  return !codecsOf(tracks).length || (shown.hasPictures && !shown.tag("framewell_codec"));
+}
+
 function exportName(codecs: string[]): string {
-  if (!codecs.length) return "out/";
   if (codecs.length === 1 && IN_WAV.test(codecs[0]!)) return "out.wav";
   if (codecs.every((codec) => IN_MP4.test(codec))) return "out.mp4";
   return codecs.some((codec) => NOT_IN_MOV.test(codec)) ? "out.mkv" : "out.mov";
@@ -34,9 +38,12 @@ function exportName(codecs: string[]): string {
 
 export function exportCommand(flow: Flow, tracks: Track[], shown: Track, marks: TimeRange): string {
   const [codecs, range] = [codecsOf(tracks), formatTimerange(marks)];
-  // Frames that are files are exported a track at a time.
-  const words = ["framewell export", codecs.length ? flow.id : shown.storedId, exportName(codecs)];
-  return command([...words, ...(range === "_" ? [] : [`--timerange '${range}'`])].join(" "));
+  const targets = [
+    ...(codecs.length ? [`${flow.id} ${exportName(codecs)}`] : []),
+    ...(needsFolder(tracks, shown) ? [`${shown.storedId} out/`] : []),
+  ];
+  const within = range === "_" ? "" : ` --timerange '${range}'`;
+  return targets.map((target) => command(`framewell export ${target}${within}`)).join(" && ");
 }
 
 function extensionOf({ metadata }: Track, frame: FrameInfo, data: Uint8Array): string {
@@ -56,7 +63,8 @@ export async function saveFrame(track: Track, frame: FrameInfo, name: string): P
 
 /** Video and sound as one media file, and the `shown` track's frames as a ZIP if they are files. */
 export async function saveRange(flow: Flow, tracks: Track[], shown: Track, span: Span, name: string) {
-  if (codecsOf(tracks).length) return saveLinked(flow, span, "file");
+  if (codecsOf(tracks).length) await saveLinked(flow, span, "file");
+  if (!needsFolder(tracks, shown)) return;
   const frames: FrameInfo[] = [];
   let size = 0;
   for await (const frame of shown.flow.frames(span)) {
