@@ -37,6 +37,19 @@ test("a recording grows from nothing, and plays live", async (test) => {
   await shows(page, 6);
 });
 
+test("live playing that has fallen far behind jumps ahead", async (test) => {
+  const flow = await pngFlow([0], { rate: 1 });
+  const page = await watch(test, flow);
+  await flow.put(SECOND, png(1));
+  await page.click("#live");
+  await shows(page, 1);
+  const writer = flow.writer();
+  for (let number = 2; number < 50; number++) await writer.write(flow.timestampOf(number), png(number));
+  await writer.close();
+  await shows(page, 49);
+  assert.ok((await drawn(page)).length < 40);
+});
+
 test("a track that is added later appears", async (test) => {
   const [first, second] = [await pngFlow([1]), await pngFlow([2])];
   const members = [first, second].map(({ id }) => ({ id, role: "video" }));

@@ -25,6 +25,8 @@ import { Timeline } from "./timeline.ts";
 const POLL = 700;
 /** More than a GOP, so that live playback does not run dry between segments. */
 const BEHIND_LIVE = (3n * SECOND) / 2n;
+/** More than a segment. Each stall puts live playback further behind, and from here it jumps ahead. */
+const FURTHEST_BEHIND = 30n * SECOND;
 const FASTEST = 8;
 
 export class Page {
@@ -36,6 +38,8 @@ export class Page {
   #chosen: Track;
   #timecode: Timecode;
   #addressing: number | undefined;
+  /** It has played at normal speed since Go live, and the user has not moved the playhead. */
+  #isLive = false;
 
   /** `reopen` is called when the flow has other tracks, or is gone. */
   static async open(flow: Flow, signal: AbortSignal, reopen: () => void): Promise<Page> {
@@ -171,6 +175,7 @@ export class Page {
   }
 
   #seek(time: bigint): void {
+    this.#isLive = false;
     const { start, end } = this.footage.extent ?? { start: 0n, end: 1n };
     const inside = time < start ? start : time >= end ? end - 1n : time;
     this.#watchTrackAt(inside);
@@ -213,6 +218,7 @@ export class Page {
   #goLive(): void {
     this.#seek((this.footage.shownExtent?.end ?? 0n) - BEHIND_LIVE);
     this.player.play();
+    this.#isLive = true;
   }
 
   #connectButtons(): void {
@@ -297,6 +303,8 @@ export class Page {
     this.#showFlow();
     if (wasEmpty) player.seek(player.track.extent?.start ?? 0n);
     else if (!player.speed && (!player.frame || ofTracks.get(player.track) === "edited")) player.recheck();
+    const behind = (this.footage.shownExtent?.end ?? 0n) - player.position;
+    if (this.#isLive && behind > FURTHEST_BEHIND) this.#goLive();
     for (const [track, change] of ofTracks) {
       if (change !== "edited") continue;
       if (await track.isPlayingStale()) player.restart();
@@ -343,6 +351,7 @@ export class Page {
   #showPlayhead(): void {
     if (this.signal.aborted) return;
     const { position, frame, speed, track } = this.player;
+    if (speed !== 1) this.#isLive = false;
     const fill = (id: string, value: string): void => {
       const field = byId<HTMLInputElement>(id);
       if (document.activeElement !== field && field.value !== value) field.value = value;
