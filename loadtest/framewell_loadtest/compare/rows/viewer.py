@@ -89,7 +89,7 @@ def _live_memory(rig: Rig, small: bool) -> Trial:
         sizes.append(browser.megabytes())
     state, seconds = browser.ask("state"), time.monotonic() - began
     behind = (Timestamp.now().ns - Timestamp(state["at"]).ns) / SECOND
-    if behind > 600:
+    if behind > 60:
         raise Corrupt(f"The viewer stopped following: it ended {behind:.0f} s behind the wall clock.")
     steps = ", ".join(f"{median(sizes[at : at + 10]):.0f}" for at in range(0, _SAMPLES, 10))
     note = (
