@@ -37,7 +37,10 @@ def assert_as_saved(http, flow, time, folder):
         save_picture(flow.picture(time), folder / f"saved.{extension}")
         reply = http.get(f"/flows/{flow.id}/pictures/{time}.{extension}")
         assert (reply.status_code, reply.headers["content-type"]) == (200, kind), reply.text
-        assert reply.content == (folder / f"saved.{extension}").read_bytes()
+        saved = (folder / f"saved.{extension}").read_bytes()
+        numpy.testing.assert_array_equal(pixels(reply.content), pixels(saved))
+        # By CRC, since pytest takes minutes to show how two large files differ.
+        assert zlib.crc32(reply.content) == zlib.crc32(saved)
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,8 @@ def decode_video(
     found: dict[Any, av.VideoFrame] = {}
     with open_mp4(header) as template:
         decoder = template.streams.video[0].codec_context
-        if len(packets) == 1:
+        # FFmpeg's v210 decoder may write past a row's end, and so into the rows of the next thread.
+        if len(packets) == 1 and decoder.name != "v210":
             decoder.thread_type = "SLICE"
         else:
             decoder.thread_count = 1  # GOPs are decoded side by side
