@@ -130,7 +130,7 @@ def stocked(footage):
     with Service() as service:
         yield {
             "url": service.url,
-            "flows": ingest(service, footage, ["prores.mov", "dpx"]),
+            "flows": ingest(service, footage, ["h264.mp4", "prores.mov", "dpx"]),
             "folder": str(footage),
         }
 

@@ -151,16 +151,13 @@ def test_a_list_that_is_under_way_stays_with_the_frames_that_it_began_with(servi
     assert (finish(second), finish(begin())) == (new, old)
 
 
-def test_undoing_a_fix_needs_the_scope_to_delete_and_gc_keeps_what_is_in_use(
-    start_service, tmp_path, monkeypatch
-):
+def test_undoing_a_fix_needs_the_scope_to_delete_and_gc_keeps_what_is_in_use(start_service, tmp_path):
     admin, editor = "a" * 32, "e" * 32
     service = start_service(
         env={"FRAMEWELL_ADMIN_TOKEN": admin, "FRAMEWELL_TOKENS": f"editor:read+write:{editor}"}
     )
-    monkeypatch.setenv("FRAMEWELL_TOKEN", admin)
-    framewell = Command(service.url)
-    shot = ingest(framewell, Client(service.url), tmp_path, [1, 2])
+    framewell = Command(service.url, admin)
+    shot = ingest(framewell, Client(service.url, token=admin), tmp_path, [1, 2])
     framewell("ingest", write(tmp_path / "b", "b", [1, 2]), "--into", shot.id, "--replace")
     assert "needs the scope" in framewell.fails("undo", shot.id, "--token", editor)
     framewell("undo", shot.id)
