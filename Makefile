@@ -10,8 +10,9 @@ install = $(if $(shell uv --version 2>/dev/null),uv pip install -q -p $(1),$(1)/
 serve: .venv/.service
 	@exec $(BIN)/framewell serve $(ARGS)
 
-# A file's tests stay in one process, so that they share its servers.
-PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+# A file's tests stay in one process, so that they share its servers. Files go in order of their names:
+# by their number of tests, the browsers' few long ones would run last, and alone.
+PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test: tools
 	$(BIN)/python $(PYTEST) $(ARGS)

@@ -20,7 +20,7 @@ jobs:
     container:
       image: python:3.11-bookworm
       options: --init --shm-size=4g
-    timeout-minutes: 40
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
         with:
