@@ -34,6 +34,11 @@ def index_key(snapshot: str, version: int, part: int) -> str:
     return spread(f"index.{snapshot}.{version}.{part}")
 
 
+def new_probe_key() -> str:
+    """For trying out the store. Each is new, as many workers start at once, and `gc` collects any left."""
+    return f"{secrets.token_hex(1)}/probe-{secrets.token_hex(16)}"
+
+
 def new_incarnation() -> str:
     return secrets.token_hex(8)
 

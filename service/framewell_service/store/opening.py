@@ -2,13 +2,13 @@
 
 import asyncio
 import re
-import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote
 
 from framewell_service.errors import CannotStart, ServiceError, StoreFull
+from framewell_service.keys import new_probe_key
 from framewell_service.settings import Settings
 from framewell_service.store.folder import FolderStore
 from framewell_service.store.hedged import HedgedStore
@@ -86,8 +86,7 @@ def _no_store(start: str) -> CannotStart:
 
 
 async def _admit(store: Store, write: bool, before_writing: _Check | None) -> None:
-    # A key of its own, as many workers start at once. If one dies here, gc collects the object.
-    key = f"{secrets.token_hex(1)}/probe-{secrets.token_hex(16)}"
+    key = new_probe_key()
     try:
         async with asyncio.timeout(_START_TIMEOUT):
             await store.stat(key)

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import re
-import secrets
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from xml.etree import ElementTree
 
 from framewell.model.crc import as_base64, combine
 from framewell_service.errors import BadRequest, ServiceError, Unavailable
+from framewell_service.keys import new_probe_key
 from framewell_service.store.body import Body, Bytes
 from framewell_service.store.protocol import (
     KEY,
@@ -59,10 +59,6 @@ _READS = 3
 def _media_type(content_type: str) -> str:
     """The type is only a label in the bucket, so one that no header can carry is no reason to fail."""
     return content_type if _HEADER_TEXT.fullmatch(content_type) else OCTETS
-
-
-def _probe_key() -> str:
-    return f"{secrets.token_hex(1)}/probe-{secrets.token_hex(16)}"
 
 
 def _crc_header(crc: int | None) -> dict[str, str]:
@@ -141,7 +137,7 @@ class S3Store(Store):
     async def takes_bare_puts(self) -> bool:
         async with self._proving:
             if self._takes_bare_puts is None:
-                key = _probe_key()
+                key = new_probe_key()
                 reply = await self._wire.request("PUT", key, body=Body(b"bare"))
                 self._takes_bare_puts = reply.status == 200 and not has_random_etag(reply.headers)
                 with suppress(ServiceError):
@@ -163,7 +159,7 @@ class S3Store(Store):
 
     async def _is_checked(self, checksum: Checksum) -> bool:
         """Whether the server takes right bytes with this checksum, and refuses wrong ones."""
-        key, right = _probe_key(), Body(b"right")
+        key, right = new_probe_key(), Body(b"right")
         headers = await checksum.header_for(right) | self._encryption
         try:
             wrong = await self._wire.request(
