@@ -75,11 +75,10 @@ async def allocate(request: Request, flow: TheFlow, services: TheServices) -> Re
         await reserve(request, len(asked.object_ids) * ITEM_BYTES)
         names = {object_id: new_name() for object_id in asked.object_ids}
         await services.object_directory.assign_ids(names)
-    allocated = []
+    allocated, proxy = [], asked.presigned and await urls.proxies_bare_puts()
     for object_id, name in names.items():
         url = unsigned_url(base, flow.id, name)
         if asked.presigned:
-            proxy = await urls.proxies_bare_puts()
             url = (await urls.for_put(base, name, media_type, None, exclusive=False, proxy=proxy)).url
         put_url = {"url": url, "content-type": media_type}
         allocated.append({"object_id": object_id, "put_url": put_url, "presigned": asked.presigned})
