@@ -6,7 +6,8 @@ from framewell.media.muxing import wire
 from framewell_service.api import parsing
 from framewell_service.api.context import base_url, open_track
 from framewell_service.api.exchange import Exchange, RawRoute
-from framewell_service.errors import ServiceError, error_body
+from framewell_service.api.wire_failure import failure_message
+from framewell_service.errors import ServiceError
 from framewell_service.files.tables import Headers, Listed, frame_tables
 from framewell_service.objects.record import StoredObject
 from framewell_service.timeline.flow import Flow
@@ -47,8 +48,7 @@ async def _messages(
             ]
             yield wire.encode(wire.Listed(rows.tobytes(), listed, list(numbers)))
     except ServiceError as error:
-        body = error_body(error)
-        yield wire.encode(wire.Failure(error.status, body["type"], body["summary"]))
+        yield failure_message(error)
     else:
         yield wire.encode(None)
 

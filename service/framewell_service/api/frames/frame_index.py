@@ -19,11 +19,12 @@ from framewell_service.api.exchange import Exchange, RawRoute
 from framewell_service.api.memory import ITEM_BYTES, reserve
 from framewell_service.api.openapi import gives_json, takes_json
 from framewell_service.api.snapshots import snapshot_record
+from framewell_service.api.wire_failure import failure_message
 from framewell_service.catalogue.snapshots import count_parts, pins_of_part
 from framewell_service.datasets.listing import index_of
 from framewell_service.datasets.snapshot_parts import check_reaches_all, part_of_index
 from framewell_service.datasets.urls import sign_urls
-from framewell_service.errors import BadRequest, FlowNotFound, ServiceError, error_body
+from framewell_service.errors import BadRequest, FlowNotFound, ServiceError
 from framewell_service.remuxing.tracks import split_track_id
 from framewell_service.store import Bytes
 from framewell_service.timeline.flow import Flow
@@ -77,8 +78,7 @@ async def _ending_in_any_failure(opening: bytes, chunks: AsyncGenerator[Bytes]) 
             async for chunk in chunks:
                 yield chunk
         except ServiceError as error:
-            body = error_body(error)
-            yield wire.encode(wire.Failure(error.status, body["type"], body["summary"]))
+            yield failure_message(error)
 
 
 @router.post(
