@@ -10,7 +10,7 @@ from framewell.media.muxing.fragments import initialisation
 from framewell_service.api.content import INERT
 from framewell_service.api.exchange import Exchange, RawRoute
 from framewell_service.api.files.selecting import select
-from framewell_service.api.files.sending import send_file
+from framewell_service.api.files.sending import naming_left_out, send_file
 from framewell_service.errors import NotFound
 from framewell_service.files.hls.growth import is_frozen, is_live
 from framewell_service.files.hls.numbering import live_numbers
@@ -50,8 +50,7 @@ async def get_playlist(exchange: Exchange, flow_id: str, name: str) -> None:
     else:
         raise _unknown(name)
     headers = [(b"content-type", b"application/vnd.apple.mpegurl"), _NO_CACHE, *INERT]
-    if programme.left_out:
-        headers.append((b"tracks-left-out", ", ".join(programme.left_out[:100]).encode()))
+    headers += naming_left_out(programme.left_out)
     if exchange.scope["method"] == "HEAD":
         return await exchange.reply(200, headers)
     await exchange.stream(200, headers, _text(lines))

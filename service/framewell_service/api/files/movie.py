@@ -5,7 +5,7 @@ from urllib.parse import quote
 from framewell_service.api.content import PLAYABLE
 from framewell_service.api.exchange import Exchange, Handler, RawRoute
 from framewell_service.api.files.selecting import link_of, select
-from framewell_service.api.files.sending import send_file
+from framewell_service.api.files.sending import naming_left_out, send_file
 from framewell_service.files.movie import SUFFIXES
 
 
@@ -21,8 +21,7 @@ def _handler(suffix: str) -> Handler:
             (b"content-disposition", f"inline; filename*=UTF-8''{name}{suffix}".encode()),
             PLAYABLE,
         ]
-        if movie.left_out:
-            headers.append((b"tracks-left-out", ", ".join(movie.left_out[:100]).encode()))
+        headers += naming_left_out(movie.left_out)
         await send_file(exchange, movie, headers)
 
     get_file.__name__ += f"_{suffix[1:]}"

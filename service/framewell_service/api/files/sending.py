@@ -1,10 +1,17 @@
 """Answering a GET or HEAD for a file that is a list of pieces."""
 
+from collections.abc import Sequence
+
 from framewell_service.api.content import settle_range
 from framewell_service.api.exchange import Exchange, Headers
 from framewell_service.api.files.selecting import link_of
 from framewell_service.errors import Gone, PreconditionFailed
 from framewell_service.files.reading import File, read_file
+
+
+def naming_left_out(track_ids: Sequence[str]) -> Headers:
+    """For the tracks that a file or a playlist has no place for."""
+    return [(b"tracks-left-out", ", ".join(track_ids[:100]).encode())] if track_ids else []
 
 
 async def send_file(exchange: Exchange, file: File, headers: Headers) -> None:
