@@ -6,7 +6,8 @@ TAMS says that they are the same. But many clients give no `ts_offset` for a tra
 
 from framewell.model.stream_format import KEYFRAME
 from framewell.model.time import SECOND
-from framewell_service.remuxing.result import SLIVER_NS, Result, Track
+from framewell_service.remuxing.result import Result, Track
+from framewell_service.timeline.segment import SLIVER_NS
 
 _WRAP_TICKS, _TICKS_A_SECOND = 1 << 33, 90_000
 _NEAR_FOR_SOUND = SECOND // 10

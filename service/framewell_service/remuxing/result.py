@@ -13,9 +13,8 @@ from framewell.model.stream_format import DISCARD
 from framewell_service.objects.record import StoredObject
 from framewell_service.objects.remux_names import RemuxName, remux_key
 from framewell_service.store import Bytes, Changed, Missing, Store
+from framewell_service.timeline.segment import SLIVER_NS
 
-SLIVER_NS = 1_000_000
-"""Times that differ by no more than this were rounded by different clocks."""
 _VERSION = 1
 """Raise it when the same segment comes to give another result. One of another version is made again."""
 _OPENING = struct.Struct(">HII")

@@ -8,9 +8,9 @@ from framewell.model.time import MIN_NS, TimeRange
 from framewell_service.errors import Conflict, Damaged, Undecodable
 from framewell_service.objects.record import StoredObject
 from framewell_service.objects.remux_names import RemuxName
-from framewell_service.remuxing.result import SLIVER_NS, Result
+from framewell_service.remuxing.result import Result
 from framewell_service.remuxing.results import Results
-from framewell_service.timeline.segment import Segment, Use
+from framewell_service.timeline.segment import SLIVER_NS, Segment, Use
 from framewell_service.timeline.timeline import END_OF_TIME, Timeline
 
 UNREADABLE = (Conflict, Damaged, Undecodable)

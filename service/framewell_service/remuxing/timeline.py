@@ -19,9 +19,9 @@ from framewell_service.index.background import start_task
 from framewell_service.objects.record import Frame, StoredObject
 from framewell_service.objects.remux_names import RemuxName, is_remuxed
 from framewell_service.remuxing.alignment import shift_of
-from framewell_service.remuxing.result import SLIVER_NS, Track
+from framewell_service.remuxing.result import Track
 from framewell_service.remuxing.segments import UNREADABLE, StockSegments, is_whole_file
-from framewell_service.timeline.segment import Segment, Use, Window
+from framewell_service.timeline.segment import SLIVER_NS, Segment, Use, Window
 from framewell_service.timeline.timeline import END_OF_TIME, Timeline
 
 JUST_BEFORE = 1000

@@ -12,7 +12,8 @@ from framewell_service.objects.record import Frame, FrameTable, StoredObject
 from framewell_service.timeline.grid import REACH_NS, can_snap, snap, snapped_table
 from framewell_service.timeline.timing import check_times
 
-_SLIVER_NS = 1_000_000
+SLIVER_NS = 1_000_000
+"""Times that differ by no more than this were rounded by different clocks."""
 
 Use = tuple[str, int]
 """An object's name and its `ts_offset`."""
@@ -175,4 +176,4 @@ def _table(stored: StoredObject, start: int, end: int) -> FrameTable:
 
 def _is_sliver(table: FrameTable, rank: int, start: int, end: int) -> bool:
     shown = min(table.end_of(rank), end) - max(table.starts[rank], start)
-    return shown <= _SLIVER_NS and 4 * shown <= table.end_of(rank) - table.starts[rank]
+    return shown <= SLIVER_NS and 4 * shown <= table.end_of(rank) - table.starts[rank]

@@ -23,9 +23,8 @@ from framewell_service.files.selection import Selection
 from framewell_service.files.tables import Headers, placed_objects
 from framewell_service.objects.reading import FrameReader
 from framewell_service.objects.remux_names import is_remuxed
-from framewell_service.remuxing.result import SLIVER_NS
 from framewell_service.timeline.flow import Document, Flow
-from framewell_service.timeline.segment import Window
+from framewell_service.timeline.segment import SLIVER_NS, Window
 
 _CODECS = ("h264", "hevc", "av1", "vp9", "aac", "ac3", "eac3", "mp3", "opus", "flac")
 _LONGEST_HOLE = SECOND // 10
