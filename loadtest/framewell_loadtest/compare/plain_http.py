@@ -1,30 +1,16 @@
 """Plain HTTP clients that cost so little that the server sets the pace."""
 
 import http.client
-import json
-import subprocess
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from framewell.model.crc import crc32c
 from framewell_loadtest.compare.row import in_threads
 from framewell_loadtest.compare.sides import expect
-from framewell_loadtest.rig import find_program
 
 T = TypeVar("T")
-
-_SCRIPT = """
-local paths, requests, n = {%s}, {}, 0
-function init() for i, path in ipairs(paths) do requests[i] = wrk.format("GET", path) end end
-function request() n = n %% #requests + 1; return requests[n] end
-function done(s)
-  local e = s.errors
-  print(s.requests, s.duration, e.connect + e.read + e.write + e.status + e.timeout)
-end
-"""
 
 
 class Connection:
@@ -35,8 +21,8 @@ class Connection:
     def close(self) -> None:
         self._http.close()
 
-    def put(self, path: str, pieces: Iterable[memoryview], size: int) -> None:
-        self._http.request("PUT", path, pieces, {"Content-Length": str(size)})
+    def put(self, path: str, pieces: Iterable[memoryview], size: int, method: str = "PUT") -> None:
+        self._http.request(method, path, pieces, {"Content-Length": str(size)})
         self._reply().read()
 
     def get(self, path: str, headers: Mapping[str, str] | None = None) -> Iterator[memoryview]:
@@ -97,23 +83,6 @@ def put_all(url: str, frames: Sequence[tuple[str, memoryview]], threads: int) ->
         connection.put(path, [data], len(data))
 
     _in_lanes(url, frames, threads, put)
-
-
-class Wrk:
-    """GETs the paths in turn. A Python client is too slow to keep nginx busy with small files."""
-
-    def __init__(self, folder: Path, url: str, paths: Sequence[str]) -> None:
-        script = folder / "paths.lua"
-        script.write_text(_SCRIPT % ",".join(map(json.dumps, paths)))
-        program = find_program("wrk", "Install wrk.")
-        self._command = [program, "-t1", "-c16", "-d1s", "--timeout", "30s", "-s", str(script), url]
-
-    def run(self) -> tuple[int, float]:
-        """The requests answered, and the seconds taken."""
-        output = subprocess.run(self._command, capture_output=True, text=True, check=True, timeout=60).stdout
-        requests, microseconds, errors = map(int, output.splitlines()[-1].split())
-        expect(errors, 0, "failed requests")
-        return requests, microseconds / 1e6
 
 
 def store_requests(connection: Connection) -> int:

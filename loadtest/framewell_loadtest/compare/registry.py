@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from framewell_loadtest.compare import rows
 from framewell_loadtest.compare.row import Row
 
-_FIRST = ("s3", "folder", "memory", "rados", "link", "tuning", "scale")
+_FIRST = ("s3", "folder", "frame", "memory", "rados", "link", "tuning", "scale")
 
 
 def all_rows() -> list[Row]:

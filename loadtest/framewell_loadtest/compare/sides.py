@@ -3,6 +3,7 @@
 import io
 import secrets
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from framewell import Client, Flow
@@ -25,6 +26,12 @@ def large_scale(small: bool) -> tuple[Footage, int]:
 
 def is_media(key: str) -> bool:
     return ".object." in key
+
+
+def remove_files(root: Path, chosen: Callable[[str], bool]) -> None:
+    for path in root.rglob("*"):
+        if chosen(path.name) and path.is_file():
+            path.unlink()
 
 
 def expect(got: int, wanted: int, what: str) -> None:

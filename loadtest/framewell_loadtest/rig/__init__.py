@@ -97,6 +97,10 @@ class Rig:
         """`unpaced` gives it the TCP settings that the service gives itself on loopback."""
         return self._keep(servers.start_nginx(self.folder("nginx"), root, unpaced=unpaced))
 
+    def reductstore(self) -> Service:
+        started = servers.start_reductstore(self.folder("reductstore"))
+        return Service(self, self._keep(started), started[0].pid)
+
     def mediamtx(self) -> str:
         return self._keep(servers.start_mediamtx(self.folder("mediamtx")))
 

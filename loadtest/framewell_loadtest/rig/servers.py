@@ -122,6 +122,19 @@ def start_mediamtx(folder: Path) -> tuple[Process, str]:
     return Process(command, log, lambda: listens(port), _environment("MTX_")), f"rtsp://127.0.0.1:{port}"
 
 
+def start_reductstore(folder: Path) -> tuple[Process, str]:
+    program, port = find_program("reductstore", "docs/load-tests.md says how to build it."), free_port()
+    env = _environment("RS_") | {
+        "RS_HOST": "127.0.0.1",
+        "RS_PORT": str(port),
+        "RS_DATA_PATH": str(folder / "data"),
+        "RS_DISABLE_AUTH": "true",
+        "RS_LOG_LEVEL": "ERROR",
+    }
+    url = f"http://127.0.0.1:{port}"
+    return Process([program], folder / "reductstore.log", lambda: answers(f"{url}/api/v1/info"), env), url
+
+
 def start_service(
     folder: Path, store: str, redis: str | None, workers: int | None, env: Mapping[str, str]
 ) -> tuple[Process, str]:

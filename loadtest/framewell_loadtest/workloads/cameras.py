@@ -1,7 +1,7 @@
 """`cameras`: streams that each make ten durable writes a second, while a few readers review old footage."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from framewell_loadtest.footage import Footage
@@ -30,6 +30,13 @@ def prepare(step: Cameras, session: Session) -> Load:
 
     moves: list[Callable[[int], None]] = [route.put for route in routes[: step.streams]]
     moves += [partial(review, route) for route in routes[step.streams :]]
+    return paced(moves, lambda place, done: read_back(routes[place], done) if place < step.streams else None)
+
+
+def paced(
+    moves: Sequence[Callable[[int], None]], check: Callable[[int, list[int]], None] = lambda *_: None
+) -> Load:
+    """Calls each move with a frame's number, at a camera's pace. `check` gets the frames that each moved."""
     done: list[list[int]] = [[] for _ in moves]
 
     def stream(place: int, recorder: Recorder) -> None:
@@ -40,7 +47,7 @@ def prepare(step: Cameras, session: Session) -> Load:
                 done[place].append(number)
 
     def verify() -> None:
-        for place in range(step.streams):
-            read_back(routes[place], done[place])
+        for place, numbers in enumerate(done):
+            check(place, numbers)
 
     return Load(CAMERA.size, [partial(stream, n) for n in range(len(moves))], _CAMERA_BUFFER_SECONDS, verify)

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from framewell import Flow
-from framewell_loadtest.compare.plain_http import Checked, Connection, Wrk, get_all, get_checked, put_all
+from framewell_loadtest.compare.plain_http import Checked, Connection, get_all, get_checked, put_all
 from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_least, in_threads
 from framewell_loadtest.compare.sides import (
     LARGE,
@@ -19,8 +19,10 @@ from framewell_loadtest.compare.sides import (
     confirm_and_destroy,
     is_media,
     large_scale,
+    remove_files,
     write_frames,
 )
+from framewell_loadtest.compare.wrk import Wrk
 from framewell_loadtest.footage import Footage
 from framewell_loadtest.rig import CannotRun, Rig, Service
 
@@ -31,12 +33,6 @@ _PASSES = 8
 
 def _paths(flow: Flow, count: int) -> list[str]:
     return [f"/flows/{flow.id}/frames/{flow.timestamp_of(n)}" for n in range(count)]
-
-
-def _remove(root: Path, chosen: Callable[[str], bool]) -> None:
-    for path in root.rglob("*"):
-        if chosen(path.name) and path.is_file():
-            path.unlink()
 
 
 def _served(footage: Footage, count: int, rig: Rig, *, unpaced: bool = True) -> tuple[Service, Flow, str]:
@@ -70,7 +66,7 @@ def _get(size: int, rig: Rig, small: bool, *, unpaced: bool = True) -> Trial:
 
         if size == LARGE:
             return partial(_get_large, url, paths * (1 if small else _PASSES), *watched)
-        return partial(many, Wrk(rig.folder("wrk"), url, paths))
+        return partial(many, Wrk.reading(rig.folder("wrk"), url, paths))
 
     return Trial(
         side(service.url, _paths(flow, count), service), side(nginx, [f"/{n}" for n in range(count)])
@@ -112,13 +108,13 @@ def _put(rig: Rig, small: bool) -> Trial:
         flow = client.create_flow(rate=RATE)
         measure = timed(service.url, _paths(flow, count), service)
         confirm_and_destroy(flow, footage, count)
-        _remove(store, is_media)
+        remove_files(store, is_media)
         return measure
 
     def theirs() -> Measure:
         measure = timed(nginx, [f"/{n}" for n in range(count)])
         footage.check(count - 1, (root / str(count - 1)).read_bytes())
-        _remove(root, bool)
+        remove_files(root, bool)
         return measure
 
     return Trial(ours, theirs)
@@ -145,13 +141,13 @@ def _durable(rig: Rig, small: bool) -> Trial:
 
     def ours() -> Measure:
         measure = write_frames(service, client, footage, count)
-        _remove(store, is_media)
+        remove_files(store, is_media)
         return measure
 
     def theirs() -> Measure:
         with Stopwatch() as watch:
             in_threads(4, write_file, range(count))
-        _remove(root, bool)
+        remove_files(root, bool)
         return watch.rate(count * footage.size)
 
     return Trial(ours, theirs)

@@ -4,9 +4,10 @@ import json
 from collections.abc import Callable
 from contextlib import closing
 
-from framewell_loadtest.compare.plain_http import Connection, Wrk
+from framewell_loadtest.compare.plain_http import Connection
 from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_least, at_most
 from framewell_loadtest.compare.sides import RATE, expect
+from framewell_loadtest.compare.wrk import Wrk
 from framewell_loadtest.footage import Footage
 from framewell_loadtest.rig import Rig
 
@@ -30,7 +31,7 @@ def _frames(rig: Rig, small: bool) -> Trial:
 
     def side(token: str) -> Callable[[], Measure]:
         paths = [f"/flows/{flow.id}/frames/{flow.timestamp_of(n)}?access_token={token}" for n in range(count)]
-        wrk = Wrk(rig.folder("wrk"), service.url, paths)
+        wrk = Wrk.reading(rig.folder("wrk"), service.url, paths)
 
         def run() -> Measure:
             requests, seconds = wrk.run()

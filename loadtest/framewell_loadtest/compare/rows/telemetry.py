@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from framewell_loadtest.compare.plain_http import Wrk
 from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_least
 from framewell_loadtest.compare.sides import RATE, expect
+from framewell_loadtest.compare.wrk import Wrk
 from framewell_loadtest.footage import Footage
 from framewell_loadtest.rig import Rig
 
@@ -45,7 +45,7 @@ def _prepare(rig: Rig, small: bool) -> Trial:
         service = rig.serve(rig.folder(), workers=1, env=env)
         flow = footage.record(service.client().create_flow(rate=RATE), range(count))
         paths = [f"/flows/{flow.id}/frames/{flow.timestamp_of(n)}" for n in range(count)]
-        wrk = Wrk(rig.folder("wrk"), service.url, paths)
+        wrk = Wrk.reading(rig.folder("wrk"), service.url, paths)
 
         def run() -> Measure:
             with Stopwatch(service) as watch:
