@@ -15,6 +15,7 @@ from framewell_service.index.connection import Connection, connect
 from framewell_service.keys import ROOT_KEY
 from framewell_service.mirror import Mirror
 from framewell_service.objects.directory import ObjectDirectory
+from framewell_service.objects.gathering import Gatherer
 from framewell_service.objects.mending import Mender
 from framewell_service.objects.read_repair import RepairingReader
 from framewell_service.objects.reading import FrameReader
@@ -71,6 +72,7 @@ class Services:
         self.reader = FrameReader(self.transfer, root.generation, check_etags=settings.check_etags)
         self.mender = Mender(store, self.transfer, self.reader)
         self.writer = ObjectWriter(store, self.transfer)
+        self.gatherer = Gatherer(self.writer)
         references = References(store, self.tables, self.catalogue)
         self.urls = ObjectUrls(store, root.secret, settings.url_lifetime)
         self.uploads = Uploads(store, self.transfer, self.reader, self.urls, settings.part_size)

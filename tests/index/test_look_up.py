@@ -5,6 +5,7 @@ import pytest
 from framewell_service.errors import NotFound
 from framewell_service.index import replica
 from framewell_service.log import LogDamaged
+from framewell_service.log.floor import elapsed
 from tests.index.test_lagging import tail_key
 from tests.index.test_tables import keys_of, put
 
@@ -27,7 +28,7 @@ async def has(table, key):
             raise NotFound("No such row.")
 
     try:
-        await table.look_up(query)
+        await table.look_up(query, elapsed())
     except NotFound:
         return False
     return True

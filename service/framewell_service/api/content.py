@@ -68,12 +68,9 @@ async def settle_range(
     exchange: Exchange, size: int, etag: bytes, headers: Headers
 ) -> tuple[int, int, int] | None:
     """The status, and which of `size` bytes to send. It adds to `headers`. None if it has answered itself."""
-    headers += [
-        (b"etag", etag),
-        (b"accept-ranges", b"bytes"),
-        (b"cache-control", b"private, no-cache"),
-        *(header for header in INERT if header[0] not in dict(headers)),
-    ]
+    given = dict(headers)
+    headers += (b"etag", etag), (b"accept-ranges", b"bytes"), (b"cache-control", b"private, no-cache")
+    headers += [header for header in INERT if header[0] not in given]
     if is_cached(exchange, etag):
         await exchange.reply(304, headers)
         return None

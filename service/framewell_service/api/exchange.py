@@ -9,14 +9,15 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl
 
+import msgspec
 from fastapi import APIRouter, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from framewell_service.api.body import Body, json_response
 from framewell_service.api.context import context_of
-from framewell_service.api.digests import check_url
+from framewell_service.api.digests import check_url, reply_digest
 from framewell_service.api.errors import internal_error
-from framewell_service.api.memory import WholeReply
+from framewell_service.api.memory import BODY_FOLLOWS, WholeReply
 from framewell_service.error_reply import error_response
 from framewell_service.errors import DigestMismatch, ServiceError
 from framewell_service.store import Bytes, FileRange
@@ -52,7 +53,9 @@ class Exchange:
 
     async def reply(self, status: int, headers: Headers, body: Bytes = b"") -> None:
         self._started = True
-        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        await self._send(
+            {"type": "http.response.start", "status": status, "headers": headers, BODY_FOLLOWS: True}
+        )
         if len(body) > WINDOW:
             # The last send waits for the client, so the caller's charge to the budget lasts until then.
             await self._send({"type": "http.response.body", "body": body, "more_body": True})
@@ -64,6 +67,16 @@ class Exchange:
         reply = WholeReply(self.scope, self._send)
         await json_response(content, status, headers)(self.scope, self._receive, reply)
         self._started, self._json = True, reply
+
+    async def reply_small_json(self, status: int, content: Any) -> None:
+        """`reply_json`, for one that is too small to count against the byte budget."""
+        body = msgspec.json.encode(content)
+        headers = [
+            (b"content-digest", reply_digest(body).encode()),
+            (b"content-length", b"%d" % len(body)),
+            (b"content-type", b"application/json"),
+        ]
+        await self.reply(status, headers, body)
 
     async def stream(self, status: int, headers: Headers, chunks: AsyncGenerator[Bytes | FileRange]) -> None:
         """Send `chunks` until they end or the client leaves. If the first fails, the reply is an error."""

@@ -14,6 +14,8 @@ from framewell_service.api.reservations import STEP, Reservation
 from framewell_service.errors import Unavailable
 from framewell_service.transfer.budget import WINDOW
 
+BODY_FOLLOWS = "body_follows"
+"""A key in the ASGI message that starts a reply, if the body is sent straight after it."""
 DOCUMENT_BYTES = 1 << 20
 """The limit on free-form JSON, which takes many times its size once parsed."""
 ITEM_BYTES = 1 << 10
@@ -65,7 +67,7 @@ class WholeReply:
         if self._start is None:
             return
         if len(body) <= WINDOW:
-            await self._send(self._start)
+            await self._send({**self._start, BODY_FOLLOWS: True})
             return await self._send({"type": "http.response.body", "body": body})
         try:
             # For a reader that is dropped, the reply ends short of its Content-Length.

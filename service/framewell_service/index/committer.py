@@ -115,6 +115,8 @@ class Committer:
         raise Unavailable("Other writers keep getting in first. Try again in a moment.")
 
     async def _take_turn(self) -> State:
+        if (state := self._replica.loaded) and self._replica.tail.resume_turn(state.tip):
+            return state
         deadline = elapsed() + _TURN_WAIT
         while (news := await self._replica.tail.take_turn(self._turn)) is None and elapsed() < deadline:
             await asyncio.sleep(0.002)

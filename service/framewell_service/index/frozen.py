@@ -72,7 +72,8 @@ class FrozenTable(Table):
     async def read(self, query: Callable[[View], Awaitable[T]]) -> T:
         return await query(self._view)
 
-    look_up = read
+    async def look_up(self, query: Callable[[View], Awaitable[T]], since: float) -> T:
+        return await query(self._view)
 
     async def view(self) -> View:
         return self._view

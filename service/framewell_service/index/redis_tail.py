@@ -24,6 +24,11 @@ from framewell_service.log.floor import elapsed
 _FOLLOWED_SECONDS = 5
 """How long a follower's mark lasts, and how long its absence is believed. It is renewed each second."""
 
+_KEPT_SECONDS = 0.05
+_STREAK = 16
+"""A process that has made this many entries in quick succession, with no rival, keeps its turn between them.
+That halves its calls to Redis. If it then stops, a rival waits `_KEPT_SECONDS` at most."""
+
 _MARK_FOLLOWED = f"redis.call('SET', KEYS[#KEYS], '', 'EX', {_FOLLOWED_SECONDS})"
 
 _TIP = r"""
@@ -50,10 +55,10 @@ return news
 )
 
 _TELL = rf"""
-local turn, idle_ms, position, commit, root_number, root_position, root = unpack(ARGV, 1, 7)
+local turn, keep_ms, idle_ms, position, commit, root_number, root_position, root = unpack(ARGV, 1, 8)
 local known = redis.call('HMGET', KEYS[1], 'position', 'root_number', 'root_position')
 local furthest, folded = tonumber(known[1]) or -1, tonumber(known[3]) or -1
-local was_folded, fields = furthest == folded, {{unpack(ARGV, 8)}}
+local was_folded, fields = furthest == folded, {{unpack(ARGV, 9)}}
 local function set(name, value) fields[#fields + 1] = name; fields[#fields + 1] = value end
 
 if not known[1] then
@@ -74,7 +79,15 @@ if is_new_root then
 end
 -- The turn is given up even if Redis is too full for the entries.
 local stored = #fields > 0 and redis.pcall('HSET', KEYS[1], unpack(fields))
-if turn ~= '' and redis.call('GET', KEYS[3]) == turn then redis.call('DEL', KEYS[3]) end
+local is_kept = 0
+if turn ~= '' then
+  local holder, waiter = unpack(redis.call('MGET', KEYS[3], KEYS[4]))
+  if holder == turn and keep_ms ~= '0' and not waiter and furthest == tonumber(position) then
+    is_kept = redis.call('PEXPIRE', KEYS[3], keep_ms)
+  elseif holder == turn then
+    redis.call('DEL', KEYS[3])
+  end
+end
 if type(stored) == 'table' then return stored end
 
 if is_new_root then
@@ -92,7 +105,7 @@ if furthest == folded then
 elseif was_folded then
   redis.call('PERSIST', KEYS[1])
 end
-return {{furthest, redis.call('EXISTS', KEYS[4])}}
+return {{furthest, redis.call('EXISTS', KEYS[5]), is_kept}}
 """
 
 _TAKE_TURN = (
@@ -144,22 +157,35 @@ class RedisTail(SharedTail):
         self._keys = [f"{base}:tail", base, f"{base}:turn", f"{base}:next"]
         self._followed_key = f"{base}:followed"
         self._unfollowed_at = -math.inf
+        self._last_turn = (-math.inf, Tip())
+        """When this process last ended a turn with a commit, and the tip that it made."""
+        self._streak = 0
+        self._is_turn_kept = False
 
     async def read(self, after: int | None) -> News:
         after = _BEYOND_ANY_POSITION if after is None else after
         return _news(await self._redis.run(_READ, self._keys[:2], [after]))
 
     async def tell(self, tip: Tip, root: RootRef, entries: Sequence[Entry], turn: str = "") -> int:
-        args: list[bytes | str | int] = [turn, self._idle_ms, *tip, root.number, root.tip.position]
+        if turn:
+            (before, told), now = self._last_turn, elapsed()
+            is_in_a_row = now - before < _KEPT_SECONDS and told.position + 1 == tip.position
+            self._streak = self._streak + 1 if is_in_a_row else 0
+            self._last_turn = now, tip
+        keep_ms = int(_KEPT_SECONDS * 1000) if self._streak >= _STREAK else 0
+        args: list[bytes | str | int] = [turn, keep_ms, self._idle_ms, *tip, root.number, root.tip.position]
         args.append(msgspec.msgpack.encode(root))
         for entry in entries:
             args += entry.position, entry.encoded
         try:
-            furthest, is_followed = await self._redis.run(_TELL, [*self._keys[:3], self._followed_key], args)
+            furthest, is_followed, is_kept = await self._redis.run(
+                _TELL, [*self._keys, self._followed_key], args
+            )
         except Unavailable:
             self._unfollowed_at = -math.inf
             raise
         self._unfollowed_at = -math.inf if is_followed else elapsed()
+        self._is_turn_kept |= bool(is_kept)
         return int(furthest)
 
     async def kept_entries(self) -> dict[int, bytes]:
@@ -170,6 +196,11 @@ class RedisTail(SharedTail):
     async def take_turn(self, turn: str) -> News | None:
         reply = await self._redis.run(_TAKE_TURN, self._keys, [turn])
         return _news(reply) if reply else None
+
+    def resume_turn(self, tip: Tip) -> bool:
+        is_kept, self._is_turn_kept = self._is_turn_kept, False
+        ended, told = self._last_turn
+        return is_kept and told == tip and elapsed() - ended < _KEPT_SECONDS / 2
 
     async def end_turn(self, turn: str) -> None:
         await self._redis.run(_END_TURN, [self._keys[2]], [turn])

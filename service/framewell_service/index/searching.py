@@ -18,10 +18,12 @@ _start, _end = attrgetter("start"), attrgetter("end")
 
 def select(tree: Sequence[PageRef], tail: Changes, pages: PagesAtHand, query: Query) -> list[bytes]:
     start, end, limit, reverse = query
-    added = list(islice(tail.added(start, end, reverse), limit))
+    added = tail.added(start, end, limit, reverse)
     if not tree or not limit:
         return added
     if len(added) == limit:
+        if end == start + b"\x01":  # One key has one row.
+            return added
         # The tail alone fills the answer, so only stored rows that come before its last can matter.
         start, end = (added[-1], end) if reverse else (start, added[-1])
     stored: list[bytes] = []

@@ -50,13 +50,14 @@ class Table:
                 return answer
         return await query(view)
 
-    async def look_up(self, query: Callable[[View], Awaitable[T]]) -> T:
+    async def look_up(self, query: Callable[[View], Awaitable[T]], since: float) -> T:
         """`read`, for a query that fails if what it wants is absent. On a quiet log it spares Redis.
 
+        It sees all that was committed by the time `since`, so requests that arrived together share a probe.
         A failure is asked again with Redis, which is the witness if the store has lost the newest entries.
         """
         if self._replica.is_probably_level:
-            view = View(self._replica, asks_redis=False)
+            view = View(self._replica, since=since)
             try:
                 answer = await query(view)
             except Unavailable:

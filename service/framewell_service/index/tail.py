@@ -34,6 +34,10 @@ class SharedTail:
         """None while another writer has the turn. Turns only save wasted puts: correctness needs none."""
         return News()
 
+    def resume_turn(self, tip: Tip) -> bool:
+        """Whether this process still has the turn in which it made `tip`. Then nobody has written since."""
+        return False
+
     async def end_turn(self, turn: str) -> None:
         pass
 

@@ -1,7 +1,6 @@
 """The changes that one log entry will carry, laid over the rows as they were before it."""
 
 from collections.abc import Mapping, Sequence
-from itertools import islice
 
 from framewell_service.index.rows import SWAPPED, Pair, Query, Reader, split
 from framewell_service.index.state import State
@@ -77,7 +76,22 @@ class Transaction(Reader):
 
     async def read(self, queries: Sequence[Query]) -> list[list[Pair]]:
         stored = await self._stored(queries)
+        if not self._steps:
+            return [list(map(split, rows)) for rows in stored]
         return [await self._overlay(query, rows) for query, rows in zip(queries, stored, strict=True)]
+
+    async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        """Most commits read only a few rows that stand alone, and those need no search of the pages."""
+        values: list[bytes | None] = []
+        for key in keys:
+            value = self.changes.value_of(key)
+            if value is None and self._state.tip == self.after and not self.changes.is_dropped(key + b"\0"):
+                value = self._state.tail.value_of(key)
+            if value is None:
+                return await super().get_many(keys)
+            values.append(value)
+            self.size += len(value) // 4
+        return values
 
     async def get_before(self, key: bytes) -> bytes | None:
         """The value without this transaction's own writes."""
@@ -110,6 +124,6 @@ class Transaction(Reader):
                 break
             (page,) = await self._stored([rest])
             rows += [row for row in page if not self.changes.is_dropped(row)]
-        if added := list(islice(self.changes.added(query.start, query.end, query.reverse), query.limit)):
+        if added := self.changes.added(*query):
             rows = sorted({*rows, *added}, reverse=query.reverse)
         return list(map(split, rows[: query.limit]))

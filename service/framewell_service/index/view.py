@@ -28,10 +28,11 @@ class View(Reader):
     earlier views it stops, and from then on reads the past.
     """
 
-    def __init__(self, replica: Replica, at_least: int | None = None, *, asks_redis: bool = True) -> None:
+    def __init__(self, replica: Replica, at_least: int | None = None, *, since: float | None = None) -> None:
+        """With `since`, it counts as made at that time, and leaves Redis unasked."""
         self._replica = replica
-        self._asks_redis = asks_redis
-        self._made = elapsed()
+        self._asks_redis = since is None
+        self._made = elapsed() if since is None else since
         self._at_least = at_least
         self._oldest: Tip | None = None
         self._confirming: asyncio.Task[bool] | None = None

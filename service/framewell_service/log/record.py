@@ -31,7 +31,11 @@ class LogDamaged(Damaged):
 
 
 def encode(record: object, commit: str = "", version: int = VERSION) -> bytes:
-    return HEADER.pack(_MAGIC, version, commit.encode()) + zlib.compress(msgspec.msgpack.encode(record), 1)
+    packed = msgspec.msgpack.encode(record)
+    # Setting up zlib's full window takes longer than compressing a small entry.
+    window, memory = (10, 1) if len(packed) < 1024 else (zlib.MAX_WBITS, zlib.DEF_MEM_LEVEL)
+    deflate = zlib.compressobj(1, zlib.DEFLATED, window, memory)
+    return HEADER.pack(_MAGIC, version, commit.encode()) + deflate.compress(packed) + deflate.flush()
 
 
 def decode(key: str, data: bytes, kind: type[T]) -> T:

@@ -30,6 +30,10 @@ class Timing(NamedTuple):
     dts: int
     flags: int
 
+    @property
+    def end(self) -> int:
+        return self.timestamp + (self.duration or 1)
+
 
 class ObjectFields(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a TAMS client said of an object when it first registered it."""

@@ -1,6 +1,6 @@
-"""ASGI's zero-copy send, which uvicorn lacks: a reply's bytes go from a file to the socket in the kernel.
+"""Two ways to send that uvicorn lacks: from a file to the socket in the kernel, and a whole reply at once.
 
-`folder-get-50mb-signed` ran at 2,391 MB/s without it, and 4,184 with it.
+`folder-get-50mb-signed` ran at 2,391 MB/s without the first, and 4,184 with it.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from starlette.types import Send
+from starlette.types import Message, Send
 
 # Above the transport's high-water mark, so that one piece makes the next send wait.
 _PIECE = 96 << 10
@@ -27,6 +27,7 @@ class FileTransport:
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport
         self._dropped: int | None = None
+        self._held: list[bytes] | None = None
         self.is_closing = transport.is_closing
         # Over TLS the bytes can go only through the transport.
         self.sends_files = sys.platform == "linux" and transport.get_extra_info("sslcontext") is None
@@ -35,10 +36,31 @@ class FileTransport:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
-        if self._dropped is None:
+        if self._dropped is not None:
+            self._dropped += len(data)
+        elif self._held is None:
             self._transport.write(data)
         else:
-            self._dropped += len(data)
+            self._held.append(data)
+
+    def close(self) -> None:
+        self._release()
+        self._transport.close()
+
+    def hold(self) -> None:
+        """Keep a reply's head for `send_body`. One system call for both also wakes the client only once."""
+        self._held = []
+
+    async def send_body(self, send: Send, message: Message) -> None:
+        try:
+            await send(message)
+        finally:
+            self._release()
+
+    def _release(self) -> None:
+        held, self._held = self._held, None
+        if held and not self._transport.is_closing():
+            self._transport.writelines(held)
 
     def writelines(self, pieces: Iterable[bytes]) -> None:
         for piece in pieces:

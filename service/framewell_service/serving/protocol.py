@@ -16,8 +16,10 @@ import httptools
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from framewell_service.api.exchange import ZERO_COPY, Headers
+from framewell_service.api.memory import BODY_FOLLOWS
 from framewell_service.error_reply import error_response
 from framewell_service.errors import BadRequest, ServiceError, TooLarge, Unavailable
+from framewell_service.log.floor import elapsed
 from framewell_service.serving.file_reply import FileTransport
 from framewell_service.serving.request_body import RequestBody
 
@@ -33,6 +35,7 @@ class _Request:
     """Content-Length or Transfer-Encoding."""
     expects_continue: bool
     body: RequestBody
+    arrived: float
 
 
 def with_connection(app: ASGIApp) -> ASGIApp:
@@ -167,7 +170,7 @@ class Connection(asyncio.Protocol):
             framing.append(header)
         self._head_size = 0
         self._incoming = RequestBody(self._transport, length, self._note_body_progress)
-        self._requests.append(_Request(self._head(kept), framing, expects, self._incoming))
+        self._requests.append(_Request(self._head(kept), framing, expects, self._incoming, elapsed()))
         if len(self._requests) == 1:
             self._http.data_received(self._requests[0].head)
 
@@ -190,6 +193,7 @@ class Connection(asyncio.Protocol):
         """Run `app` for the request that uvicorn was last given."""
         request = self._requests[0]
         scope["headers"] += request.framing
+        scope["arrived"], is_holding = request.arrived, False
         if self._files.sends_files:
             scope.setdefault("extensions", {})[ZERO_COPY] = {}
 
@@ -200,7 +204,13 @@ class Connection(asyncio.Protocol):
             return await request.body.receive()
 
         def send_bytes_or_file(message: Message) -> Awaitable[None]:
+            nonlocal is_holding
             self._replying = True
+            if is_holding:
+                is_holding = False
+                return self._files.send_body(send, message)
+            if is_holding := BODY_FOLLOWS in message:
+                self._files.hold()
             if message["type"] == ZERO_COPY:
                 return self._files.send_file(
                     send, message["file"].fileno(), message["offset"], message["count"]

@@ -47,6 +47,7 @@ _THREADS = 32
 _RESERVE = 64 << 20
 # The event loop copies cached bytes faster than it can hand the job to a thread, up to about this size.
 _INLINE_READ = 1 << 20
+_INLINE_WRITE = 256 << 10
 _SEQUENTIAL_READ = 256 << 10
 _READ_AHEAD = 8 << 20
 
@@ -160,8 +161,8 @@ class FolderStore(Store):
             self._durable_shards.discard(shard)
             raise
 
-    def _put(self, key: str, chunks: tuple[Bytes, ...], exclusive: bool) -> Stat:
-        draft = self._draft(key, sum(map(len, chunks)), exclusive)
+    def _put(self, key: str, chunks: tuple[Bytes, ...], size: int, exclusive: bool) -> Stat:
+        draft = self._draft(key, size, exclusive)
         try:
             write_at(draft.fd, chunks, 0)
             written = draft.publish()
@@ -171,10 +172,18 @@ class FolderStore(Store):
             draft.discard()
 
     async def put_body(self, key: str, body: Body, content_type: str, *, exclusive: bool) -> Stat:
-        return await self._in_thread(self._put, key, tuple(body.chunks), exclusive)
+        return await self._write(key, tuple(body.chunks), body.size, exclusive)
 
     async def create(self, key: str, data: Bytes) -> None:
-        await self._in_thread(self._put, key, (data,), True)
+        await self._write(key, (data,), len(data), True)
+
+    async def _write(self, key: str, chunks: tuple[Bytes, ...], size: int, exclusive: bool) -> Stat:
+        if size > _INLINE_WRITE or not self._mount.is_memory:
+            return await self._in_thread(self._put, key, chunks, size, exclusive)
+        try:
+            return self._put(key, chunks, size, exclusive)
+        except OSError as error:
+            raise _refusal(error) from error
 
     async def begin(self, key: str, size: int, content_type: str, *, exclusive: bool) -> Upload:
         return _FolderUpload(self, await self._in_thread(self._draft, key, size, exclusive))
@@ -300,17 +309,18 @@ class _Draft:
             # NFS answers so when it resends a link that had succeeded.
             if not os.path.samestat(written, os.stat(self._path)):
                 raise Exists(self._key) from None
-        self.discard()
-        _sync(os.path.dirname(self._path))
+        self.discard(is_renamed=self._take_name is os.replace)
+        _sync(self._path.rpartition("/")[0])
         return Stat(self._key, written.st_size, "", written.st_mtime)
 
-    def discard(self) -> None:
+    def discard(self, *, is_renamed: bool = False) -> None:
         if self.fd >= 0:
             fd, self.fd = self.fd, -1
             try:
                 os.close(fd)
             finally:
-                _remove(self._temporary)
+                if not is_renamed:
+                    _remove(self._temporary)
 
 
 class _FolderUpload:

@@ -29,7 +29,12 @@ class Mount:
     @property
     def local(self) -> bool:
         """Opening a file needs no network, and so cannot hang."""
-        return self.kind in _ON_DISK or self.kind in _IN_MEMORY
+        return self.kind in _ON_DISK or self.is_memory
+
+    @property
+    def is_memory(self) -> bool:
+        """Then not even an fsync waits."""
+        return self.kind in _IN_MEMORY
 
     @property
     def takes_direct_writes(self) -> bool:
@@ -43,7 +48,7 @@ class Mount:
 
     def is_cached(self, fd: int, offset: int, length: int) -> bool:
         """Judged by the range's two ends: a wrong guess costs one wait, never wrong bytes."""
-        if self.kind in _IN_MEMORY or not length:
+        if self.is_memory or not length:
             return True
         if _NOWAIT is None:
             return False

@@ -104,11 +104,13 @@ class Flows:
         elif not self.reach.admits(now.document):
             raise FlowNotFound(head.flow_id)
 
-    async def open(self, flow_id: str, incarnation: str | None = None) -> Flow:
+    async def open(
+        self, flow_id: str, incarnation: str | None = None, *, look_up_since: float | None = None
+    ) -> Flow:
         """`incarnation`, from a record of the catalogue's, saves asking it."""
         if incarnation and flow_id not in self._known:
             self._known[flow_id] = self.tables.open(incarnation)
-        return await self.read(flow_id, _itself)
+        return await self.read(flow_id, _itself, look_up_since=look_up_since)
 
     async def open_new(self, flow_id: str) -> Flow:
         """A flow that this request has just created. Nothing was acknowledged before, so no probe is due."""
@@ -128,7 +130,7 @@ class Flows:
         query: Callable[[Flow, list[list[Pair]]], Awaitable[T]],
         along: Sequence[Query] = (),
         *,
-        is_lookup: bool = False,
+        look_up_since: float | None = None,
     ) -> T:
         """Run `query` without waiting for proof that the index is current, and again if it was not.
 
@@ -152,7 +154,7 @@ class Flows:
         while True:
             table = self._known.get(flow_id) or await self._find(flow_id)
             try:
-                return await (table.look_up if is_lookup else table.read)(attempt)
+                return await (table.look_up(attempt, look_up_since) if look_up_since else table.read(attempt))
             except _Gone as gone:
                 self._known.pop(flow_id, None)
                 if not gone.deleted:
@@ -168,7 +170,12 @@ class Flows:
                     raise
 
     async def beside_proof(
-        self, flow_id: str, work: Callable[[Flow], Awaitable[T]], *, by_head_alone: bool = False
+        self,
+        flow_id: str,
+        work: Callable[[Flow], Awaitable[T]],
+        *,
+        by_head_alone: bool = False,
+        look_up_since: float | None = None,
     ) -> T:
         """`read`, for work that waits on the store itself: the probe then costs no round trip of its own.
 
@@ -182,7 +189,7 @@ class Flows:
                 done[key] = await work(flow)
             return done[key]
 
-        return await self.read(flow_id, query)
+        return await self.read(flow_id, query, look_up_since=look_up_since)
 
     async def create(
         self, document: Document, *, shares_retention: bool = False, previous: rows.Head | None = None

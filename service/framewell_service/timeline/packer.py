@@ -71,7 +71,7 @@ class Packer:
             self._failures.cover(0)
 
     async def add(self, timing: Timing, crc: int, data: Bytes) -> None:
-        extent = (timing.timestamp, timing.timestamp + (timing.duration or 1))
+        extent = (timing.timestamp, timing.end)
         at = bisect_left(self._extents, extent)
         # An object's frames cannot overlap. In a pack of its own, the later one is judged like any other.
         if (at and self._extents[at - 1][1] > extent[0]) or (

@@ -12,7 +12,8 @@ from framewell_service.errors import Conflict, Unavailable
 from framewell_service.index import Transaction
 from framewell_service.objects.allocation import check_deadline
 from framewell_service.objects.mending import Mender
-from framewell_service.objects.record import Frame, StoredObject
+from framewell_service.objects.record import Frame, StoredObject, Timing
+from framewell_service.objects.rows import record_key
 from framewell_service.timeline.edit import edit_segments
 from framewell_service.timeline.flow import Flow, check_init_object
 from framewell_service.timeline.segment import Segment, Window
@@ -162,6 +163,19 @@ def place_new(flow: Flow, stored: StoredObject, *, whole: bool) -> Placement:
         return {stored.name: stored}
 
     return Placement(flow, [(Window.onto(stored, stored.start, stored.end), admit)], whole=whole)
+
+
+def place_one(flow: Flow, stored: StoredObject, timing: Timing) -> tuple[Window, Placement]:
+    """Place one frame of such an object. Other requests may be placing the rest."""
+    check_init_object(flow.head, stored)
+
+    async def admit(transaction: Transaction) -> Mapping[str, StoredObject]:
+        check_deadline(stored.name)
+        is_there = len(stored.table) > 1 and await transaction.get(record_key(stored.name))
+        return {} if is_there else {stored.name: stored}
+
+    window = Window.onto(stored, timing.timestamp, timing.end)
+    return window, Placement(flow, [(window, admit)], whole=True)
 
 
 async def place_in_gaps(

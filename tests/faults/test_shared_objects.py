@@ -1,0 +1,71 @@
+"""Single frames that reach one flow together share an object, and each still gets its own answer."""
+
+import pytest
+
+from tests.api.remote import TICK, numbered, ok, refused
+
+OBJECT = r"\.object\."
+
+
+def put_together(flow, frames, **query):
+    """The first frame's object is held on its way to the store, and the others arrive in one burst."""
+    (first_time, first_data), *rest = frames
+    target = "&".join(f"{name}={value}" for name, value in query.items())
+
+    def begin(time, data):
+        path = f"/frames/0:{time}?{target}"
+        return flow.begin("PUT", path, [f"Content-Length: {len(data)}", "Connection: close"], data[:-1])
+
+    sockets = [begin(time, data) for time, data in rest]
+    with flow.service.sabotage.applying("hold_request", ["put_body"], OBJECT, times=1) as held:
+        sockets.insert(0, begin(first_time, first_data))
+        sockets[0].sendall(first_data[-1:])
+        held.wait()
+        for connection, (_, data) in zip(sockets[1:], rest, strict=True):
+            connection.sendall(data[-1:])
+        # They do not wait for ever behind the one that is stalled.
+        statuses = [status_of(connection) for connection in sockets[1:]]
+    return [status_of(sockets[0]), *statuses]
+
+
+def status_of(connection):
+    with connection, connection.makefile("rb") as reply:
+        return int(reply.readline().split()[1])
+
+
+def frames_of(numbers):
+    return [(frame.time, frame.data) for frame in numbered(numbers)]
+
+
+def objects_of(flow):
+    return {frame["object_id"] for frame in flow.listing()}
+
+
+def test_they_share_an_object_and_keep_a_segment_each(one, other):
+    assert put_together(one, frames_of([0, 9, 2, 7, 4, 5])) == [201] * 6
+    assert other.read() == numbered([0, 2, 4, 5, 7, 9])
+    assert len(objects_of(other)) < 6 == len(other.segments())
+    ok(other.delete("[0:160000000_0:200000000)"), 204)
+    ok(other.put(3 * TICK, b"frame 3"), 201)
+    assert one.read() == numbered([0, 2, 3, 5, 7, 9])
+
+
+def test_a_conflict_or_a_repeat_among_them_touches_no_other(one, other):
+    one.write(numbered([1, 2]))
+    frames = [*frames_of([0, 1]), (2 * TICK, b"rival"), *frames_of([3, 4, 4])]
+    statuses = put_together(one, frames)
+    assert (statuses[:4], sorted(statuses[4:])) == ([201, 200, 409, 201], [200, 201])
+    assert other.read() == numbered(range(5))
+
+
+@pytest.mark.parametrize("query", [{"keyframe": "false"}, {"dts": "0:0"}], ids=str)
+def test_frames_that_need_others_to_decode_stay_apart(one, query):
+    assert put_together(one, frames_of(range(4)), **query) == [201] * 4
+    assert len(objects_of(one)) == 4
+
+
+def test_a_store_that_fails_them_all_leaves_the_flow_usable(one, meanwhile):
+    with one.service.sabotage.applying("fail", ["put_body"], OBJECT):
+        for reply in [meanwhile(one.put, *frame) for frame in frames_of(range(8))]:
+            refused(reply.result(), 503)
+    assert put_together(one, frames_of(range(3))) == [201] * 3
