@@ -1,14 +1,15 @@
 """What the rest of the service knows of its mirror: how far behind it is, and how to read from it."""
 
-import asyncio
 import math
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import msgspec
 
 from framewell_service.errors import CannotStart, Unavailable
 from framewell_service.keys import spread
+from framewell_service.outage_lock import OutageLock
 from framewell_service.root import Root, check_copies, read_root
 from framewell_service.settings import Settings
 from framewell_service.store import Missing, Store, open_store
@@ -65,6 +66,14 @@ async def write_mirror_status(store: Store, status: MirrorStatus) -> None:
     await store.put(_STATUS_KEY, msgspec.json.encode(status))
 
 
+@contextmanager
+def _as_unavailable() -> Iterator[None]:
+    try:
+        yield
+    except CannotStart as error:
+        raise Unavailable(f"The mirror cannot be used. {error}") from None
+
+
 class Mirror:
     """The mirror's store, for reading. It is opened at its first use, so its absence stops nothing else."""
 
@@ -73,16 +82,15 @@ class Mirror:
         self._source = source
         self._root = root
         self._store: Store | None = None
-        self._opening = asyncio.Lock()
+        self._opening = OutageLock()
 
     async def store(self) -> Store:
         """Raises `Unavailable` unless it is within reach, and is still a copy of this store."""
-        try:
-            async with self._opening:
+        async with self._opening:
+            with _as_unavailable():
                 self._store = store = self._store or await open_store(self._settings, create=False)
+        with _as_unavailable():
             check_copies(await read_root(store), store.url, self._root, self._source.url)
-        except CannotStart as error:
-            raise Unavailable(f"The mirror cannot be used. {error}") from None
         return store
 
     async def close(self) -> None:

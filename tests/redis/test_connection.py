@@ -105,14 +105,19 @@ async def test_any_number_of_calls_and_subscriptions_take_two_connections(own_re
     assert own_redis.client.info("stats")["total_connections_received"] == before + 2
 
 
-async def test_a_hung_sentinel_is_passed_over_and_a_wrong_name_is_explained():
+async def test_sentinels_that_hang_or_die_are_passed_over_and_a_wrong_name_is_explained():
     with RedisSentinel() as group:
         with pytest.raises(CannotStart, match="knows no master named 'framesx'"):
             await connect(f"{group.url}x")
         group.sentinels[0].pause()
         async with connected(group.url) as redis:
             assert await redis.run(COUNT, ["n"], []) == 1
-        group.sentinels[0].resume()
+            # With no sentinel at all, a lost connection leads back to the same primary.
+            primary = group.nodes[0].client
+            for sentinel in group.sentinels:
+                sentinel.kill()
+            primary.client_kill_filter(_type="normal")
+            assert await redis.run(COUNT, ["n"], []) == 2
 
 
 async def test_the_documented_acl_is_enough_for_a_cluster_and_less_is_explained(cluster):

@@ -134,3 +134,14 @@ def test_every_script_names_the_keys_that_it_touches(start_service, own_redis):
                 assert key[1] in named, command
                 touched += 1
     assert touched
+
+
+def test_requests_for_one_flow_do_not_each_wait_out_a_hung_redis_in_turn(start_service, own_redis):
+    service = start_service(redis=own_redis)
+    url = f"{service.url}{service.new_flow()}/frames"
+    own_redis.pause()
+    # In turn, the last of these would wait for 45 s.
+    with httpx.Client(timeout=20) as http, ThreadPoolExecutor(30) as threads:
+        assert {reply.status_code for reply in threads.map(http.get, [url] * 30)} == {503}
+    own_redis.resume()
+    wait_until(lambda: httpx.get(url).is_success, "an answer")

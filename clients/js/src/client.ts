@@ -57,7 +57,7 @@ export class Client {
   readonly #store: Store;
 
   constructor(url: string | URL, options: ClientOptions = {}) {
-    const { token, transfer = "auto", timeout = 30_000, retryFor = 30_000, concurrency = 8 } = options;
+    const { token, transfer = "auto", timeout = 25_000, retryFor = 30_000, concurrency = 8 } = options;
     if (!/^https?:\/\/[^/?#@]+(\/[^?#]*)?$/i.test(String(url))) {
       throw new TypeError(
         "The service's URL must be like http://127.0.0.1:8080, with no password, query or fragment.",

@@ -31,6 +31,8 @@ export type Transfer = "auto" | "direct" | "proxy";
 
 export const PART_SIZE = 8 << 20;
 const MAX_PARTS = 10_000;
+/** Milliseconds for which bytes go through the service, once this many tries of a request have had no reply. */
+const [PROXY_FOR, UNANSWERED_TRIES] = [300_000, 3];
 /** How S3 servers, and the service's /media route, refuse bytes that fail their checksum. */
 const BAD_CHECKSUM = /BadDigest|InvalidDigest|XAmzContentChecksumMismatch|DigestMismatch/;
 /** How they answer for an object that is missing, replaced or cut short. */
@@ -52,7 +54,8 @@ export interface UploadedObject {
 export class Store {
   readonly #slots: Semaphore;
   /** Whether the store has answered, for each HTTP method: a bucket's CORS rules often allow GET but not PUT. */
-  readonly #reachable = new Map<string, boolean>();
+  readonly #answered = new Set<string>();
+  readonly #proxyUntil = new Map<string, number>();
 
   constructor(
     private readonly connection: Connection,
@@ -64,8 +67,13 @@ export class Store {
 
   /** Whether to use signed URLs. `offered` says that they lead to a bucket. */
   isDirect(method: "GET" | "PUT", offered: boolean): boolean {
-    if (this.#mayFallBack && this.#reachable.get(method) === false) return false;
+    if (this.#mayFallBack && performance.now() < (this.#proxyUntil.get(method) ?? 0)) return false;
     return this.transfer === "direct" || (this.transfer === "auto" && offered);
+  }
+
+  #fallBack(method: string): void {
+    this.#answered.delete(method);
+    this.#proxyUntil.set(method, performance.now() + PROXY_FOR);
   }
 
   get #mayFallBack(): boolean {
@@ -162,7 +170,7 @@ export class Store {
     });
     if (etags.length > 1) {
       if (etags.includes(undefined)) {
-        this.#reachable.set("PUT", false);
+        this.#fallBack("PUT");
         throw new StoreRefused("The store hides its ETag header. Expose it in the bucket's CORS rules.");
       }
       await post(`uploads/${encodeURIComponent(upload.id)}/complete`, { etags }).catch(
@@ -179,13 +187,20 @@ export class Store {
     const { method, url, signal } = request;
     const { timeout, retryFor } = this.connection;
     // A browser reports a CORS refusal as a network fault, so a store that has never answered gets one try.
-    const neverAnswered = this.#mayFallBack && !this.#reachable.get(method);
+    const neverAnswered = this.#mayFallBack && !this.#answered.has(method);
     const limit =
       neverAnswered && method === "GET" ? Math.min(timeout, 5 * FIRST_CONTACT_RETRY_FOR) : timeout;
+    let unanswered = 0;
     const attempt = async (): Promise<T> => {
-      const reply = await exchange({ ...request, timeout: limit });
+      const reply = await exchange({ ...request, timeout: limit }).catch((error: unknown) => {
+        const isLost = this.#mayFallBack && (neverAnswered || ++unanswered >= UNANSWERED_TRIES);
+        if (!(isLost && error instanceof Unavailable)) throw error;
+        this.#fallBack(method);
+        throw new StoreRefused(error.message, { cause: error });
+      });
       const { status } = reply;
-      this.#reachable.set(method, true);
+      this.#answered.add(method);
+      this.#proxyUntil.delete(method);
       // A PUT is conditional on the object being new, so 412 means that an earlier try stored it.
       if (status < 300 || (status === 412 && method === "PUT")) return consume(reply);
       const text = await readText(reply);
@@ -203,7 +218,6 @@ export class Store {
       );
     } catch (error) {
       if (!(error instanceof Unavailable)) throw error;
-      if (!this.#reachable.get(method)) this.#reachable.set(method, false);
       throw new StoreRefused(error.message, { cause: error });
     }
   }

@@ -9,6 +9,7 @@ import { setImmediate } from "node:timers/promises";
 import { readInto, readText, sinkInto } from "../dist/connection.js";
 import { platform } from "../dist/platform/node.js";
 import { proxyFor } from "../dist/platform/proxy.js";
+import { Store } from "../dist/store.js";
 import { given } from "./given.js";
 import { noise } from "./scenarios.js";
 
@@ -185,4 +186,20 @@ test("requests and downloads go through a proxy, with its password, and HTTPS is
     "GET http://other.invalid/c user:p@ss",
     "CONNECT other.invalid:443 user:p@ss",
   ]);
+});
+
+test("a bucket that stops answering is left for five minutes", async (context) => {
+  let tries = 0;
+  const server = await listening(context, (request, reply) =>
+    tries++ ? request.socket.destroy() : reply.end("x"),
+  );
+  const store = new Store({ url: "http://service.invalid", timeout: 60_000, retryFor: 20_000 }, "auto", 1);
+  const download = () => store.download({ url: server.url, offset: 0 }, 1, [], { rereading: false });
+  await download();
+  await download().then(assert.fail, (error) => assert.equal(store.nextStep(error, 1), "proxy"));
+  assert.equal(tries, 4);
+  assert.equal(store.isDirect("GET", true), false);
+  const later = performance.now() + 300_000;
+  context.mock.method(performance, "now", () => later);
+  assert.equal(store.isDirect("GET", true), true);
 });

@@ -79,7 +79,9 @@ class _Folder:
 
 class _Prefix:
     def __init__(self, bucket: Bucket) -> None:
-        self._bucket, self._s3 = bucket, bucket.client()
+        # boto3 would wait a minute on a dead connection, and a host that is silent for 90 s counts as dead.
+        retries = {"mode": "standard", "total_max_attempts": 12}
+        self._bucket, self._s3 = bucket, bucket.client(connect_timeout=3, read_timeout=8, retries=retries)
 
     def put(self, key: str, data: bytes) -> None:
         self._s3.put_object(Bucket=self._bucket.name, Key=f"{self._bucket.prefix}/{key}", Body=data)

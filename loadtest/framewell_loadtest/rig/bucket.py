@@ -60,7 +60,7 @@ class Bucket:
     def under(self, name: str) -> "Bucket":
         return replace(self, prefix=f"{self.prefix}/{name}".lstrip("/"))
 
-    def client(self, connections: int = 64) -> Any:
+    def client(self, connections: int = 64, **settings: object) -> Any:
         """boto3, with a pool that never makes a thread wait."""
         # Slow to import, and most commands never need it.
         import boto3
@@ -73,7 +73,7 @@ class Bucket:
             "region_name": "us-east-1",
             "verify": str(self.certificate) if self.certificate else None,
         }
-        config = Config(max_pool_connections=connections, signature_version="s3v4")
+        config = Config(max_pool_connections=connections, signature_version="s3v4", **settings)
         return boto3.Session().client("s3", config=config, **(private if self.endpoint else {}))
 
     def remove(self, chosen: Callable[[str], bool]) -> None:

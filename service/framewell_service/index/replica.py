@@ -17,6 +17,7 @@ from framewell_service.index.state import Layout, State
 from framewell_service.index.tail import News, SharedTail
 from framewell_service.log import BelowFloor, Entry, LogDamaged, TableRoot, Tip
 from framewell_service.log.floor import elapsed
+from framewell_service.outage_lock import OutageLock
 
 _ENTRIES_TO_TELL = 64
 _JUST_SYNCED_SECONDS = 0.1
@@ -57,7 +58,7 @@ class Replica:
         self.folds = FoldScheduler(self, shared.background, shared.idle_seconds)
         self._shared = shared
         self._state: State | None = None
-        self._lock = asyncio.Lock()
+        self._lock = OutageLock()
         self._witness = Tip()
         """The furthest that the log is known to have reached."""
         self._told = 0

@@ -4,7 +4,6 @@ Floors are numbered, made with put-if-absent and never deleted, so that two `gc`
 Every process looks for a new floor each few seconds, so this is also where damage is recorded.
 """
 
-import asyncio
 import math
 import secrets
 import time
@@ -21,6 +20,7 @@ from framewell_service.log.create import create_once
 from framewell_service.log.entry import Tip
 from framewell_service.log.record import VERSION, LogDamaged, fetch
 from framewell_service.log.search import last_where
+from framewell_service.outage_lock import OutageLock
 from framewell_service.store import Store
 
 
@@ -81,7 +81,7 @@ class Floors:
         self.known = Floor()
         """The newest that this process has seen, however long ago."""
         self._read_at = -math.inf
-        self._reading = asyncio.Lock()
+        self._reading = OutageLock()
 
     def key(self, number: int) -> str:
         return spread(f"floor.{self._log}.{number}")

@@ -6,13 +6,14 @@ import ipaddress
 import resource
 import socket
 
+from framewell.model.keepalive import drop_when_unheard
 from framewell_service.errors import CannotStart
 
 _BACKLOG = 4096
 _MOST_FILES = 1 << 20
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, idle_timeout: float) -> socket.socket:
     if host == "::" and not socket.has_dualstack_ipv6():
         host = "0.0.0.0"  # It means every address, on a machine with no IPv6 too.
     try:
@@ -32,6 +33,9 @@ def listen(host: str, port: int) -> socket.socket:
         ) from None
     listener.setblocking(False)
     unpace_loopback(listener)
+    # Connections inherit this. The system takes a follower's heartbeats even when its host has vanished, so
+    # the follower would never look idle. The margin lets a client that is only stalled get its 408 first.
+    drop_when_unheard(listener, idle_timeout + 5)
     return listener
 
 

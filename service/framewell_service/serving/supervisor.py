@@ -46,7 +46,7 @@ def supervise(settings: Settings, tls: Tls | None) -> None:
     check_exposure(settings)
     raise_file_limit()
     with contextlib.ExitStack() as stack:
-        listener = stack.enter_context(listen(settings.host, settings.port))
+        listener = stack.enter_context(listen(settings.host, settings.port, settings.idle_timeout))
         runtime_dir = Path(stack.enter_context(_runtime_directory()))
         os.environ["FRAMEWELL_RUNTIME_DIR"] = str(runtime_dir)
         actual = {"port": listener.getsockname()[1], "workers": settings.workers or default_workers()}

@@ -8,6 +8,7 @@
 import net from "node:net";
 import tls from "node:tls";
 import type { Request, Sink } from "./platform.ts";
+import { CONNECT_TIMEOUT, PROBE_AFTER } from "./request.ts";
 
 const LONGEST_HEAD = 64 << 10;
 /** Milliseconds. Servers usually close an idle connection after 5 s, which would fail a request just sent. */
@@ -32,6 +33,9 @@ function connect(url: URL): net.Socket {
     ? tls.connect({ ...options, servername: net.isIP(host) ? undefined : host })
     : net.connect(options);
   for (const event of ["end", "error", "timeout"]) socket.on(event, () => socket.destroy());
+  const unanswered = setTimeout(() => socket.destroy(new Error("no connection in time")), CONNECT_TIMEOUT);
+  for (const event of ["connect", "close"]) socket.once(event, () => clearTimeout(unanswered));
+  socket.once("connect", () => socket.setKeepAlive(true, PROBE_AFTER));
   return socket.setNoDelay().on("close", () => idle.delete(socket));
 }
 

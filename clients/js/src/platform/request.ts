@@ -5,7 +5,11 @@ import type { Reply, Request } from "./platform.ts";
 
 /** To one origin. Further requests wait for a connection, and that wait is not part of their timeout. */
 export const MAX_CONNECTIONS = 64;
-const CONNECT_TIMEOUT = 10_000;
+/** Milliseconds: long enough for two lost SYNs and a TLS handshake. */
+export const CONNECT_TIMEOUT = 5000;
+/** Milliseconds of quiet after which the system asks whether the other host is there, for 10 s more. */
+export const PROBE_AFTER = 5000;
+const TUNNEL_TIMEOUT = 10_000;
 const READ_AHEAD = 256 << 10;
 const WRITE_SLICE = 1 << 20;
 
@@ -20,12 +24,12 @@ function dispatcherFor(proxy: string | undefined, longLived = false): Dispatcher
     const factory = (origin: string | URL, options: object): Pool =>
       new Pool(origin, { ...options, ...limits });
     const clientFactory = (origin: URL, options: object): Pool =>
-      new Pool(origin, { ...options, headersTimeout: CONNECT_TIMEOUT });
+      new Pool(origin, { ...options, headersTimeout: TUNNEL_TIMEOUT });
     dispatchers.set(
       key,
       proxy
         ? new ProxyAgent({ uri: proxy, proxyTunnel: false, factory, clientFactory })
-        : new Agent({ factory }),
+        : new Agent({ factory, connect: { timeout: CONNECT_TIMEOUT, keepAliveInitialDelay: PROBE_AFTER } }),
     );
   }
   return dispatchers.get(key)!;

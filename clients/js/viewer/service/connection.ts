@@ -6,7 +6,7 @@ import type { Reply } from "../../src/platform/platform.ts";
 import { sleep } from "../../src/retry.ts";
 
 /** All in milliseconds. */
-const [TIMEOUT, RETRY_FOR, SUSPICIOUSLY_SLOW, PROBE_EVERY] = [30_000, 5000, 4000, 1000];
+const [TIMEOUT, RETRY_FOR, SUSPICIOUSLY_SLOW, PROBE_EVERY] = [25_000, 5000, 4000, 1000];
 
 export interface Credentials {
   readonly token: string | undefined;

@@ -29,8 +29,13 @@ class TimedOut(Unavailable):
     pass
 
 
+def _is_slow(error: BaseException | str) -> bool:
+    """Our own time-out. With an errno it is the system's, and means that the connection is dead."""
+    return isinstance(error, TimeoutError) and error.errno is None
+
+
 def _lost(host: str, error: BaseException | str) -> Unavailable:
-    if isinstance(error, TimeoutError):
+    if _is_slow(error):
         return TimedOut(f"{host} did not answer in time. Check that it is healthy, or raise the timeout.")
     return Unavailable(f"The connection to {host} was lost ({error}). Check that it is still running.")
 
@@ -145,7 +150,7 @@ class Connections:
                     except _NETWORK_ERRORS as error:
                         connection.close()
                         # A server may close an idle connection at any moment: that is no failure.
-                        if not reused or isinstance(error, TimeoutError):
+                        if not reused or _is_slow(error):
                             raise _lost(host, error) from None
             except BaseException:
                 connection.close()

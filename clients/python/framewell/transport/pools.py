@@ -16,11 +16,13 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from framewell.model.buffers import KIB
 from framewell.model.errors import FramewellError, Unavailable
+from framewell.model.keepalive import drop_when_unheard
 from framewell.transport.environment import proxy_for, tls_context
 
 _MAX_UNSENT = 512 * KIB
 _MAX_IDLE_SECONDS = 20  # a firewall may forget an idle connection without telling either end
 _CONNECT_SECONDS = 3.5  # long enough for two lost SYNs
+_UNHEARD_SECONDS = 15
 
 
 class CannotConnect(Unavailable):
@@ -115,6 +117,7 @@ class Pool(urllib3.HTTPConnectionPool):
                 f"Check {suspect}, and that the server is running."
             ) from None
         assert connection.sock
+        drop_when_unheard(connection.sock, max(_UNHEARD_SECONDS, timeout * 0.6))
         # Megabytes queued in the kernel fall out of the processor's cache before they are sent.
         with contextlib.suppress(AttributeError, OSError):  # not every system has the option
             connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT)

@@ -23,6 +23,7 @@ class Unreachable(Exception):
         if isinstance(cause, exceptions.TimeoutError):
             cause = "no answer"
         super().__init__(f"{address}: {' '.join(str(cause).split()).rstrip('.')}")
+        self.address = address
 
 
 class Topology:
@@ -70,18 +71,23 @@ class Topology:
         nodes = {*self._url.addresses, *(self._primaries if self._url.cluster else ())}
         ask = self._ask_cluster if self._url.cluster else self._ask_sentinel
         tasks = [asyncio.create_task(ask(node)) for node in nodes]
+        failures: list[Unreachable] = []
         try:
-            for failures, answer in enumerate(asyncio.as_completed(tasks), 1):
+            for answer in asyncio.as_completed(tasks):
                 try:
                     self._primaries, self._stale = await answer, set()
                     return
-                except Unreachable:
-                    if failures == len(tasks):
-                        raise
+                except Unreachable as failure:
+                    failures.append(failure)
         finally:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+        if self._url.cluster or not self._primaries or any(each.address not in nodes for each in failures):
+            raise failures[-1]
+        # No sentinel answers, but the last primary may still be one. If it is replaced, it says READONLY.
+        await self._check_role(self._primaries[0])
+        self._stale = set()
 
     async def _ask_sentinel(self, sentinel: Address) -> list[Address]:
         # Not Sentinel.discover_master, which trusts a sentinel that was cut off and names the old primary.
@@ -91,9 +97,12 @@ class Topology:
         if not found:
             raise Unreachable(sentinel, f"this sentinel knows no master named {name!r}")
         primary = Address(found[0].decode(), int(found[1]))
+        await self._check_role(primary)
+        return [primary]
+
+    async def _check_role(self, primary: Address) -> None:
         if (await self._ask(primary, self._url.login, "ROLE"))[0] != b"master":
             raise Unreachable(primary, "a failover is under way")
-        return [primary]
 
     async def _ask(self, address: Address, login: Login, *command: str) -> Any:
         pool = ConnectionPool(**self._url.options(address, login, TIMEOUT_SECONDS))

@@ -1,6 +1,5 @@
 """The store's operations, and signed URLs, in S3's terms."""
 
-import asyncio
 import hashlib
 import re
 import time
@@ -14,6 +13,7 @@ from xml.etree import ElementTree
 from framewell.model.crc import as_base64, combine
 from framewell_service.errors import BadRequest, ServiceError, Unavailable
 from framewell_service.keys import new_probe_key
+from framewell_service.outage_lock import OutageLock
 from framewell_service.store.body import Body, Bytes
 from framewell_service.store.protocol import (
     KEY,
@@ -101,7 +101,7 @@ class S3Store(Store):
         self._traits = Traits(remote=True, stripe=None, billed_by_request=True, server=account.endpoint.host)
         self._wire = Wire(account)
         self._checksum: Checksum | None = None
-        self._proving = asyncio.Lock()
+        self._proving = OutageLock()
 
     @classmethod
     async def open(

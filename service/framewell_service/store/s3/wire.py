@@ -5,14 +5,17 @@ import logging
 import math
 import random
 import re
+import socket
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 import aiohttp
 from yarl import URL
 
+from framewell.model.keepalive import drop_when_unheard
 from framewell_service.errors import ServiceError, StoreFull, Unavailable
 from framewell_service.store.body import Body, Bytes
 from framewell_service.store.protocol import checked
@@ -81,11 +84,18 @@ async def _feed(body: Body, progress: Callable[[], None]) -> AsyncIterator[Bytes
         progress()
 
 
+def _new_socket(address: tuple[Any, ...]) -> socket.socket:
+    """Connections that die in the pool then leave it together, and not each at the cost of a try."""
+    connection = socket.socket(*address[:3])
+    drop_when_unheard(connection, SILENCE_SECONDS)
+    return connection
+
+
 class Wire:
     def __init__(self, account: Account) -> None:
         self._account = account
         self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=_CONNECTIONS, ssl=account.tls),
+            connector=aiohttp.TCPConnector(limit=_CONNECTIONS, ssl=account.tls, socket_factory=_new_socket),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=3),
             auto_decompress=False,
