@@ -5,7 +5,7 @@ BIN := .venv/bin
 # uv installs in seconds, where it is at hand.
 install = $(if $(shell uv --version 2>/dev/null),uv pip install -q -p $(1),$(1)/bin/python -m pip install -q --no-compile --disable-pip-version-check)
 
-.PHONY: serve test test-newest lint lint-js format soak servers tools
+.PHONY: serve test test-newest lint lint-js format soak soak-network servers tools
 
 serve: .venv/.service
 	@exec $(BIN)/framewell serve $(ARGS)
@@ -36,6 +36,10 @@ format: tools
 
 soak: tools
 	$(BIN)/python -m tests.faults.soak $(ARGS)
+
+soak-network: tools
+	$(BIN)/python -m tests.faults.network $(ARGS)
+	$(BIN)/python -m tests.faults.network.fleet
 
 # What the whole suite needs beyond Python. For Debian 12.
 servers:

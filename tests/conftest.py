@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.servers import ROOT, Ceph, LocalStack, MinIO, RadosGateway, Redis, Service, StoreLocation, skip
-from tests.servers.service import clean_environment
+from tests.servers.service import forget_own_settings
 
 pytest_plugins = ["tests.tams.coverage"]
 
@@ -24,11 +24,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
-    # No test may reach a developer's own store or AWS account.
-    kept = clean_environment() | {k: v for k, v in os.environ.items() if k.startswith("FRAMEWELL_TEST_")}
-    for name in os.environ.keys() - kept.keys():
-        del os.environ[name]
-    os.environ.update(kept)
+    forget_own_settings()
     # A run that is terminated stops its servers too, as it does on Ctrl-C.
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -12,7 +12,8 @@ from tests.faults.history import ACKNOWLEDGED, NEVER
 
 DURABLE, VISIBLE, ONE_WINNER = "durable", "visible", "one winner"
 RIGHT_BYTES, BOUNDED, STATELESS = "never wrong bytes", "bounded memory", "stateless"
-MIRRORED = "mirrored"
+MIRRORED, RECOVERS = "mirrored", "back after the network"
+RECOVERY_LIMIT = 30
 MEMORY_LIMIT = 300 << 20
 
 
@@ -42,6 +43,7 @@ def check(history):
                 objections.append(Objection(ONE_WINNER, f"Frame {number} of {flow} {problem}: {slot.writes}"))
     objections += _check_refusals(history)
     objections += _check_mirror_was_read(history)
+    objections += _check_recoveries(history)
     if history.peak_memory > MEMORY_LIMIT:
         objections.append(Objection(BOUNDED, f"A process grew to {history.peak_memory >> 20} MiB."))
     return objections
@@ -115,6 +117,12 @@ def _check_mirror_was_read(history):
             yield Objection(MIRRORED, f"The mirror would not serve {flow}.")
         if history.disaster.scrub:
             yield Objection(MIRRORED, f"The mirror is not whole: {history.disaster.scrub}")
+
+
+def _check_recoveries(history):
+    for fault, seconds in history.recoveries:
+        if late := [activity for activity, took in seconds.items() if took > RECOVERY_LIMIT]:
+            yield Objection(RECOVERS, f"{RECOVERY_LIMIT} s after {fault}, these were not back: {late}")
 
 
 def _losses_during(history, request):

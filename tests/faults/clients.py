@@ -51,7 +51,9 @@ def _sighting(frame):
 
 
 class Clients:
-    def __init__(self, instances, wires, history):
+    def __init__(self, instances, wires, history, slowness=1):
+        """`slowness` multiplies each worker's pauses."""
+        self._slowness = slowness
         self._http = httpx.Client(transport=wires, timeout=120, trust_env=False)
         self._instances = instances
         self._history = history
@@ -147,7 +149,7 @@ class Clients:
 
     def _pause(self, seconds):
         """True once the workers are to stop."""
-        while not self.stopping.wait(seconds):
+        while not self.stopping.wait(seconds * self._slowness):
             if not self._is_resting:
                 return False
         return True

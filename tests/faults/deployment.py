@@ -19,6 +19,7 @@ from tests.api.remote import http
 from tests.faults.sabotage import Sabotage
 from tests.faults.wires import NoisyRelay
 from tests.servers import ROOT, Process, Service, wait_until
+from tests.servers.network import Loopback
 from tests.servers.service import clean_environment
 
 FLOOR_PERIOD = 2
@@ -26,8 +27,10 @@ _LAUNCH = (sys.executable, "-m", "tests.faults.launch")
 
 
 class Instance(Service):
-    def __init__(self, store, redis, env, **options):
-        super().__init__(store, redis, command=(*_LAUNCH, "serve"), env=env, **options)
+    def __init__(self, store, redis, env, host=Loopback, **options):
+        command = (*host.prefix, *_LAUNCH, "serve", "--host", host.address)
+        super().__init__(store, redis, command=command, env=env, **options)
+        self.host = host
         self.sabotage = Sabotage(self.directory / "sabotage")
         self.env["FAULTS_RULES"] = str(self.sabotage.directory)
 
@@ -36,8 +39,11 @@ class Instance(Service):
 
 
 class Deployment(contextlib.ExitStack):
-    def __init__(self, store, redis, count=2, env=None, own_envs=(), mirror=None):
-        """`own_envs` adds to the environment of the first few instances. `mirror` is a folder."""
+    def __init__(self, store, redis, count=2, env=None, own_envs=(), mirror=None, hosts=None):
+        """`own_envs` adds to the environment of the first few instances. `mirror` is a folder.
+
+        With `hosts`, each instance runs on one, and no relay stands before the bucket.
+        """
         super().__init__()
         self.store = store
         self.mirror = mirror
@@ -49,12 +55,15 @@ class Deployment(contextlib.ExitStack):
         own_envs = [*own_envs, *[{}] * count][:count]
         self.bucket_url = store.env.get("AWS_ENDPOINT_URL")
         route = {}
-        if self.bucket_url:
+        if self.bucket_url and not hosts:
             self.to_bucket = NoisyRelay(self.bucket_url, spare_repeats=True)
             self.callback(self.to_bucket.close)
             route = {"AWS_ENDPOINT_URL": self.to_bucket.url, "FRAMEWELL_S3_PUBLIC_ENDPOINT": self.bucket_url}
         args = ["--mirror", mirror.url] if mirror else []
-        self.instances = [Instance(store, redis, self._env | route | own, args=args) for own in own_envs]
+        self.instances = [
+            Instance(store, redis, self._env | route | own, host, args=args)
+            for own, host in zip(own_envs, hosts or [Loopback] * count, strict=True)
+        ]
         for instance in self.instances:
             self.callback(instance.close)
 

@@ -82,6 +82,14 @@ class Disaster(NamedTuple):
     """What `scrub` said of the mirror, if it found fault."""
 
 
+class Recovery(NamedTuple):
+    """From the end of a fault of the network."""
+
+    fault: str
+    seconds: dict[str, float]
+    """Until each activity worked again."""
+
+
 @dataclass
 class History:
     seed: int = 0
@@ -92,6 +100,7 @@ class History:
     refusals: list[Refusal] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
     faults: list[tuple[float, str]] = field(default_factory=list)
+    recoveries: list[Recovery] = field(default_factory=list)
     disaster: Disaster | None = None
     peak_memory: int = 0
     folds: int = 0

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psutil
 
@@ -17,7 +18,7 @@ from tests.faults.wires import Wires
 # Uploads expire in seconds, so that `gc` finds garbage within the run.
 _SHORT_LIVES = {"FAULTS_DEADLINE_MARGIN": "2", "FRAMEWELL_URL_LIFETIME": "10"}
 # Two instances fold every few commits, and into pages. The third keeps the defaults.
-_TINY_TAILS = [
+TINY_TAILS = [
     {"FRAMEWELL_TAIL_ENTRIES": entries, "FRAMEWELL_TAIL_SIZE": size, "FRAMEWELL_TAIL_IDLE": 0.4}
     | {"FRAMEWELL_INDEX_CACHE_SIZE": "1MiB"}
     for entries, size in [(2, 512), (5, 4096)]
@@ -32,21 +33,27 @@ def run(store, redis, seed, lanes, enough, breakage=(), without="", time_limit=2
     """
     history, env = History(seed), _SHORT_LIVES | {"FAULTS_WITHOUT": without}
     with (
-        Deployment(store, redis, 3, env, _TINY_TAILS, mirror) as deployment,
+        Deployment(store, redis, 3, env, TINY_TAILS, mirror) as deployment,
         contextlib.closing(Wires(deployment.instances, deployment.bucket_url)) as wires,
-        _counting_folds(deployment, history),
-        ThreadPoolExecutor(32) as pool,
     ):
         clients = Clients(deployment.instances, wires, history)
         nemesis = Nemesis(deployment, clients, wires, history)
         if mirror:
             wait_for_mirror(deployment, 1)
+        faults = [partial(nemesis.run_lane, lane) for lane in lanes]
+        drive(deployment, clients, history, faults, enough, time_limit, breakage)
+    return history
+
+
+def drive(deployment, clients, history, faults, enough, time_limit, breakage=()):
+    """Each of `faults` is a function that runs beside the clients. The run also ends when one returns."""
+    with _counting_folds(deployment, history), ThreadPoolExecutor(32) as pool:
         with contextlib.ExitStack() as broken:
             for instance in deployment.instances if breakage else ():
                 broken.enter_context(instance.sabotage.applying(*breakage))
             followers = [pool.submit(job) for job in clients.followers()]
             jobs = [pool.submit(job) for job in clients.workers()]
-            jobs += [pool.submit(nemesis.run_lane, faults) for faults in lanes]
+            jobs += [pool.submit(job) for job in faults]
             try:
                 deadline = time.monotonic() + time_limit
                 while not enough(history) and time.monotonic() < deadline and not any(j.done() for j in jobs):
@@ -68,10 +75,9 @@ def run(store, redis, seed, lanes, enough, breakage=(), without="", time_limit=2
         if any(refusal.status == 500 and "Damaged" not in refusal.body for refusal in history.refusals):
             for instance in deployment.instances:
                 print(instance.log[-20_000:])
-        if mirror:
+        if deployment.mirror:
             destroy_primary(deployment, clients, history, pool)
             clients.read_everything()
-    return history
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """`python -m tests.faults.soak`: a long run of the fault suite on each store."""
 
 import contextlib
-import os
 import secrets
 import tempfile
 import time
@@ -16,7 +15,7 @@ from tests.faults.history import History
 from tests.faults.nemesis import lanes_for
 from tests.faults.run import run
 from tests.servers import Ceph, MinIO, RedisSentinel, StoreLocation
-from tests.servers.service import clean_environment
+from tests.servers.service import forget_own_settings
 
 _SERVERS = {"folder": None, "s3": MinIO, "rados": Ceph}
 
@@ -36,10 +35,8 @@ _SERVERS = {"folder": None, "s3": MinIO, "rados": Ceph}
 def soak(stores, seed, faults, frames, mirror, saved):
     """Run clients and faults on each of STORES (default: all), and check the six promises."""
     if saved:
-        raise SystemExit(not _report(History.load(saved)))
-    clean = clean_environment() | {k: v for k, v in os.environ.items() if k.startswith("FRAMEWELL_TEST_")}
-    os.environ.clear()
-    os.environ.update(clean)
+        raise SystemExit(not report(History.load(saved)))
+    forget_own_settings()
     seed = secrets.randbelow(10**6) if seed is None else seed
     try:
         passed = [_soak(kind, seed, faults, frames, mirror) for kind in stores or _SERVERS]
@@ -65,17 +62,15 @@ def _soak(kind, seed, faults, frames, has_mirror):
         history = run(
             store, redis, seed, lanes, enough, time_limit=60 + 5 * faults + frames / 100, mirror=mirror
         )
-    passed = _report(history)
+    passed = report(history, f"{kind}-{seed}")
     click.echo(f"  {time.monotonic() - began:.0f} s")
     if not enough(history):
         click.echo("  FAILED: time ran out before there were enough faults and frames.")
-    if not passed:
-        history.save(path := Path(tempfile.mkdtemp(prefix="fw-history-"), f"{kind}-{seed}.json"))
-        click.echo(f"  The history is in {path}.")
     return passed and enough(history)
 
 
-def _report(history):
+def report(history, name=None):
+    """Prints the verdict. A history that fails is saved as `name`."""
     objections = check(history)
     kinds = Counter(fault for _, fault in history.faults)
     click.echo(f"  {len(history.faults)} faults: {', '.join(f'{k} {n}' for k, n in sorted(kinds.items()))}")
@@ -94,6 +89,9 @@ def _report(history):
     for objection in objections[:20]:
         click.echo(f"  FAILED, {objection.promise}: {objection.detail}")
     click.echo(f"  {len(objections)} objections")
+    if objections and name:
+        history.save(path := Path(tempfile.mkdtemp(prefix="fw-history-"), f"{name}.json"))
+        click.echo(f"  The history is in {path}.")
     return not objections
 
 

@@ -7,12 +7,24 @@ from tests.faults.checker import (
     DURABLE,
     MIRRORED,
     ONE_WINNER,
+    RECOVERS,
     RIGHT_BYTES,
     STATELESS,
     VISIBLE,
     check,
 )
-from tests.faults.history import NEVER, Delete, Disaster, Follow, History, Loss, Read, Refusal, Write
+from tests.faults.history import (
+    NEVER,
+    Delete,
+    Disaster,
+    Follow,
+    History,
+    Loss,
+    Read,
+    Recovery,
+    Refusal,
+    Write,
+)
 
 A = [(0, "a")]
 LOSS = Loss("f", "a", 3, 7)
@@ -91,3 +103,9 @@ def test_verdict(events, promise):
 
 def test_growing_process_is_an_objection():
     assert [objection.promise for objection in check(History(peak_memory=1 << 30))] == [BOUNDED]
+
+
+@pytest.mark.parametrize(("seconds", "promises"), [(30, []), (30.1, [RECOVERS]), (NEVER, [RECOVERS])])
+def test_every_activity_must_be_back_30_seconds_after_the_network(seconds, promises):
+    history = History(recoveries=[Recovery("a cut", {"write": 1, "follow": seconds})])
+    assert [objection.promise for objection in check(history)] == promises

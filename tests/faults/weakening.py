@@ -39,3 +39,9 @@ def remove_honest_lag():
     from framewell_service.mirror import MirrorStatus
 
     patch.object(MirrorStatus, "lag_at", lambda *_: 0).start()
+
+
+def remove_redis_timeouts():
+    """A connection to Redis is waited on for as long as TCP keeps it."""
+    for module in ("pipeline", "subscriber"):
+        patch(f"framewell_service.index.connection.{module}.TIMEOUT_SECONDS", 1e6).start()

@@ -86,33 +86,44 @@ class _ReplyFlip:
         return self._flip.apply(data) if self._flip else data
 
 
-class Wires(httpx.HTTPTransport):
-    """Sends and checks digests as the SDKs do. A request takes its server's relay while that is noisy."""
+class Digests(httpx.HTTPTransport):
+    """Sends and checks digests as the SDKs do."""
 
-    def __init__(self, instances, bucket_url=None):
+    def __init__(self, **options):
         # No connection is kept so long that the service may be closing it as it is reused.
-        super().__init__(limits=httpx.Limits(max_connections=None, keepalive_expiry=0.5))
-        self.to_instances = [NoisyRelay(instance.url) for instance in instances]
-        self.to_bucket = [NoisyRelay(bucket_url)] if bucket_url else []
-        self._relays = {urlsplit(each.upstream).port: each for each in self.to_instances + self.to_bucket}
+        super().__init__(limits=httpx.Limits(max_connections=None, keepalive_expiry=0.5), **options)
 
-    def handle_request(self, request):
-        began, relay = time.monotonic(), self._relays[request.url.port]
-        if relay in self.to_instances:
+    def handle_request(self, request, to_service=True, noisy=False):
+        began = time.monotonic()
+        if to_service:
             target = unquote_to_bytes(request.url.raw_path)
             request.headers["Url-Digest"] = _digest(b"%s %s" % (request.method.encode(), target))
             if body := request.read():
                 request.headers.setdefault("Content-Digest", _digest(body))
-        if noise := relay.noise:
-            # The Host header stays, since a signature may cover it.
-            request.url = request.url.copy_with(port=urlsplit(relay.url).port)
         response = super().handle_request(request)
-        response.extensions |= {"began": began, "noisy": bool(noise)}
+        response.extensions |= {"began": began, "noisy": noisy}
         if "content-digest" in response.headers and not passes(
             response.headers["content-digest"], response.read()
         ):
             raise httpx.ReadError("The reply fails its Content-Digest.")
         return response
+
+
+class Wires(Digests):
+    """A request takes its server's relay while that is noisy."""
+
+    def __init__(self, instances, bucket_url=None):
+        super().__init__()
+        self.to_instances = [NoisyRelay(instance.url) for instance in instances]
+        self.to_bucket = [NoisyRelay(bucket_url)] if bucket_url else []
+        self._relays = {urlsplit(each.upstream).port: each for each in self.to_instances + self.to_bucket}
+
+    def handle_request(self, request):
+        relay = self._relays[request.url.port]
+        if noise := relay.noise:
+            # The Host header stays, since a signature may cover it.
+            request.url = request.url.copy_with(port=urlsplit(relay.url).port)
+        return super().handle_request(request, relay in self.to_instances, bool(noise))
 
     def close(self):
         super().close()

@@ -1,22 +1,14 @@
-import fcntl
 import shutil
 
 import pytest
 
-from tests.js.node import PACKAGE, run
-from tests.servers import require, skip
+from tests.js.node import PACKAGE, build_sdk, run
+from tests.servers import require
 
 
 @pytest.fixture(scope="session", autouse=True)
 def built_sdk():
-    if not (PACKAGE / "node_modules").is_dir():
-        skip("The JS SDK's packages are not installed: run `npm ci` in clients/js")
-    with (PACKAGE / "package.json").open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        built = PACKAGE / "dist" / "index.js"
-        newest = max(path.stat().st_mtime for path in (PACKAGE / "src").rglob("*.ts"))
-        if not built.exists() or built.stat().st_mtime < newest:
-            run("npm", "run", "build:sdk")
+    build_sdk()
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,12 @@
 """Runs Node, and the test files in clients/js/test."""
 
+import fcntl
 import json
 import os
 import subprocess
 from pathlib import Path
 
-from tests.servers import ROOT, require
+from tests.servers import ROOT, require, skip
 
 PACKAGE = ROOT / "clients" / "js"
 
@@ -20,6 +21,17 @@ def run(program, *args, cwd=PACKAGE, env=None):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def build_sdk():
+    if not (PACKAGE / "node_modules").is_dir():
+        skip("The JS SDK's packages are not installed: run `npm ci` in clients/js")
+    with (PACKAGE / "package.json").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        built = PACKAGE / "dist" / "index.js"
+        newest = max(path.stat().st_mtime for path in (PACKAGE / "src").rglob("*.ts"))
+        if not built.exists() or built.stat().st_mtime < newest:
+            run("npm", "run", "build:sdk")
 
 
 def run_tests(name, **given):

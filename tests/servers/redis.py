@@ -8,6 +8,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from tests.servers.certificates import Certificates
+from tests.servers.network import Loopback
 from tests.servers.process import Process, Server, free_port, wait_until
 from tests.servers.programs import find, require
 
@@ -27,7 +28,7 @@ def _program(secure):
 
 
 def _url(kind, nodes, path=""):
-    hosts = ",".join(f"127.0.0.1:{node.port}" for node in nodes)
+    hosts = ",".join(f"{node.host.address}:{node.port}" for node in nodes)
     if not (certificates := nodes[0].certificates):
         return f"redis{kind}://{hosts}{path}"
     password = quote(PASSWORD, safe="")
@@ -38,14 +39,14 @@ def _url(kind, nodes, path=""):
 class Redis(Server):
     """It keeps nothing across `stop()` and `start()`, unless `restore()` says so."""
 
-    def __init__(self, secure=False, config=(), certificates=None, sentinel=False):
+    def __init__(self, secure=False, config=(), certificates=None, sentinel=False, host=Loopback):
         self._program = _program(secure or certificates)
         super().__init__()
-        self.port = free_port()
+        self.host, self.port = host, free_port()
         self.certificates = certificates or (Certificates(self.directory) if secure else None)
         self.url = _url("", [self])
         self._arguments = ["--sentinel"] if sentinel else []
-        lines = ["bind 127.0.0.1", f"dir {self.directory}"]
+        lines = [f"bind {host.address}", "protected-mode no", f"dir {self.directory}"]
         if not sentinel:
             lines += ['save ""', "repl-diskless-sync-delay 0"]
         security = {}
@@ -58,7 +59,7 @@ class Redis(Server):
             lines += [f"port {self.port}"]
         (self.directory / "redis.conf").write_text("\n".join([*lines, *config, ""]))
         self.client = redis.Redis(
-            "127.0.0.1", self.port, protocol=2, socket_timeout=20, retry=Retry(NoBackoff(), 1), **security
+            host.address, self.port, protocol=2, socket_timeout=20, retry=Retry(NoBackoff(), 1), **security
         )
 
     def start(self, snapshot=None):
@@ -66,7 +67,7 @@ class Redis(Server):
         dump.unlink(missing_ok=True)
         if snapshot:
             dump.write_bytes(snapshot)
-        command = [self._program, self.directory / "redis.conf", *self._arguments]
+        command = [*self.host.prefix, self._program, self.directory / "redis.conf", *self._arguments]
         self.process = Process(command, self.directory / "log")
         self.process.wait_until(self.client.ping, ignoring=redis.RedisError)
         return self
@@ -128,21 +129,23 @@ class RedisSentinel(_Group):
 
     NAME = "frames"
 
-    def __init__(self, secure=False):
+    def __init__(self, secure=False, hosts=(Loopback,) * 5):
         super().__init__(secure)
-        first = Redis(certificates=self.certificates)
+        first = Redis(certificates=self.certificates, host=hosts[0])
+        primary = f"{first.host.address} {first.port}"
         self.nodes = [
             first,
-            Redis(config=[f"replicaof 127.0.0.1 {first.port}"], certificates=self.certificates),
+            Redis(config=[f"replicaof {primary}"], certificates=self.certificates, host=hosts[1]),
         ]
         config = [
-            f"sentinel monitor {self.NAME} 127.0.0.1 {first.port} 2",
+            f"sentinel monitor {self.NAME} {primary} 2",
             f"sentinel down-after-milliseconds {self.NAME} 1000",
             f"sentinel failover-timeout {self.NAME} 3000",
             *([f"sentinel auth-pass {self.NAME} {PASSWORD}"] if secure else []),
         ]
         self.sentinels = [
-            Redis(config=config, certificates=self.certificates, sentinel=True) for _ in range(3)
+            Redis(config=config, certificates=self.certificates, sentinel=True, host=host)
+            for host in hosts[2:]
         ]
         self.url = _url("+sentinel", self.sentinels, f"/{self.NAME}")
 
@@ -164,7 +167,7 @@ class RedisSentinel(_Group):
 
         A planned failover kills nothing.
         """
-        wait_until(self._can_fail_over, "the sentinels to know each other and the replica")
+        wait_until(self.can_fail_over, "the sentinels to know each other and the replica")
         old = self.primary
         if planned:
             self.sentinels[0].ask("SENTINEL", "FAILOVER", self.NAME)
@@ -174,10 +177,10 @@ class RedisSentinel(_Group):
         if planned:
             return
         with (old.directory / "redis.conf").open("a") as config:
-            config.write(f"replicaof 127.0.0.1 {self.primary.port}\n")
+            config.write(f"replicaof {self.primary.host.address} {self.primary.port}\n")
         old.start()
 
-    def _can_fail_over(self):
+    def can_fail_over(self):
         primary = self.primary
         if not all(node is primary or node.is_synced_replica for node in self.nodes):
             return False

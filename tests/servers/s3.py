@@ -6,6 +6,7 @@ import os
 import secrets
 from pathlib import Path
 
+from tests.servers.network import Loopback
 from tests.servers.process import Process, Server, free_port
 from tests.servers.programs import SERVERS, require, skip
 from tests.servers.store import StoreLocation
@@ -25,10 +26,10 @@ DUMMY_AWS = {
 class S3Server(Server):
     kind = "s3"
 
-    def __init__(self):
+    def __init__(self, host=Loopback):
         super().__init__()
-        self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.host, self.port = host, free_port()
+        self.url = f"http://{host.address}:{self.port}"
         self.env = DUMMY_AWS | {"AWS_ENDPOINT_URL": self.url}
         self._clients = {}
 
@@ -53,7 +54,7 @@ class S3Server(Server):
 
     def _wait_for(self, path):
         def answers():
-            connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=10)
+            connection = http.client.HTTPConnection(self.host.address, self.port, timeout=10)
             try:
                 connection.request("GET", path)
                 return connection.getresponse().status == 200
@@ -65,16 +66,17 @@ class S3Server(Server):
 
 
 class MinIO(S3Server):
-    def __init__(self):
+    def __init__(self, host=Loopback):
         self._program = require("minio")
-        super().__init__()
+        super().__init__(host)
 
     def start(self):
         env = {"HOME": str(self.directory), "PATH": os.defpath}
         env |= {"MINIO_ROOT_USER": ACCESS_KEY, "MINIO_ROOT_PASSWORD": SECRET_KEY}
         env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
         env["MINIO_KMS_SECRET_KEY"] = f"{KMS_KEY}:{base64.b64encode(bytes(32)).decode()}"
-        command = [self._program, "server", self.directory / "data", "--address", f"127.0.0.1:{self.port}"]
+        command = [*self.host.prefix, self._program, "server", self.directory / "data"]
+        command += ["--address", f"{self.host.address}:{self.port}"]
         self.process = Process(command, self.directory / "log", env)
         return self._wait_for("/minio/health/cluster")
 

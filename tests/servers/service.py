@@ -22,6 +22,14 @@ def clean_environment():
     return {name: value for name, value in os.environ.items() if not name.startswith(theirs)} | DUMMY_AWS
 
 
+def forget_own_settings():
+    """So that no test can reach a developer's own store or AWS account."""
+    kept = clean_environment() | {k: v for k, v in os.environ.items() if k.startswith("FRAMEWELL_TEST_")}
+    for name in os.environ.keys() - kept.keys():
+        del os.environ[name]
+    os.environ.update(kept)
+
+
 def is_alive(process):
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
@@ -83,7 +91,7 @@ class Service(Server):
 
     def new_flow(self):
         """The path of an empty flow."""
-        return f"/flows/{httpx.post(f'{self.url}/flows', json={}, timeout=60).json()['id']}"
+        return f"/flows/{httpx.post(f'{self.url}/flows', json={}, timeout=60, trust_env=False).json()['id']}"
 
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), timeout=60)

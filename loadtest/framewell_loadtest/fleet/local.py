@@ -19,6 +19,7 @@ from framewell_loadtest.fleet.site import Timeouts
 from framewell_loadtest.results import Fleet
 from framewell_loadtest.rig.process import family
 
+AGENT = (sys.executable, "-m", "framewell_loadtest.fleet.agent")
 _HOST_MEMORY = 300e6
 _FRESH_STORE_AFTER = 1e9
 _STOP_SECONDS = 20
@@ -48,18 +49,9 @@ class LocalSite:
         # The user's own settings could point the service at their real Redis or bucket.
         env = {name: value for name, value in os.environ.items() if not name.startswith("FRAMEWELL_")}
         for host in hosts.keys() - self._agents.keys():
-            command = [
-                sys.executable,
-                "-m",
-                "framewell_loadtest.fleet.agent",
-                "--exit-with-runner",
-                "--name",
-                host,
-            ]
-            command += ["--mailbox", str(self._folder / "mailbox"), "--address", "127.0.0.1"]
             with (self._folder / f"{host}.log").open("wb") as log:
                 self._agents[host] = subprocess.Popen(
-                    command,
+                    [*self._agent_command(host), "--exit-with-runner", "--name", host],
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,
@@ -67,6 +59,9 @@ class LocalSite:
                     env=env,
                     start_new_session=True,
                 )
+
+    def _agent_command(self, host: str) -> list[str]:
+        return [*AGENT, "--mailbox", str(self._folder / "mailbox"), "--address", "127.0.0.1"]
 
     def ended(self, host: str) -> str | None:
         alive = self._agents[host].poll() is None
