@@ -8,17 +8,16 @@ A write is: temporary file, fsync, hard link or rename, fsync of the directory. 
 
 import asyncio
 import errno
-import fcntl
 import os
 import re
 import secrets
-import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from framewell.model.durability import sync_to_disk
 from framewell_service.errors import CannotStart, NoFolder, StoreFull, Unavailable, store_gone
 from framewell_service.keys import ROOT_KEY
 from framewell_service.store.body import Body, Bytes, write_at
@@ -52,18 +51,10 @@ _SEQUENTIAL_READ = 256 << 10
 _READ_AHEAD = 8 << 20
 
 
-def _flush(fd: int) -> None:
-    # On macOS fsync leaves the bytes in the drive's cache.
-    if sys.platform == "darwin":
-        fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
-    else:
-        os.fsync(fd)
-
-
 def _sync(path: str | Path) -> None:
     fd = os.open(path, os.O_RDONLY)
     try:
-        _flush(fd)
+        sync_to_disk(fd)
     finally:
         os.close(fd)
 
@@ -301,7 +292,7 @@ class _Draft:
         self.fd = os.open(self._temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
 
     def publish(self) -> Stat:
-        _flush(self.fd)
+        sync_to_disk(self.fd)
         written = os.fstat(self.fd)
         try:
             self._take_name(self._temporary, self._path)

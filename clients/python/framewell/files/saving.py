@@ -10,6 +10,7 @@ from pathlib import Path
 from xxhash import xxh64
 
 from framewell.model.buffers import MIB
+from framewell.model.durability import sync_to_disk
 
 
 def hash_file(path: Path) -> str:
@@ -29,7 +30,7 @@ def sync_folder(path: Path) -> None:
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync_to_disk(descriptor)
         finally:
             os.close(descriptor)
 
@@ -62,7 +63,7 @@ class Saver:
                     self._advance(file.write(chunk))
                 file.flush()
                 os.utime(partial, ns=(modified_ns, modified_ns))
-                os.fsync(file.fileno())
+                sync_to_disk(file.fileno())
             with self._lock:
                 self._check_may_replace(path)
                 facts = partial.replace(path).lstat()

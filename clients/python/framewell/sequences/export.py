@@ -14,6 +14,7 @@ from framewell import Flow, Frame, FrameInfo, TimeRange
 from framewell.files.saving import sync_folder
 from framewell.model.containers import is_media_file
 from framewell.model.crc import crc32c
+from framewell.model.durability import sync_to_disk
 from framewell.sequences.formats import extension_of, picture_type
 from framewell.sequences.layout import NAMES_TAG, Layout
 from framewell.sequences.names import Pattern
@@ -143,7 +144,7 @@ def _place(path: Path, frame: Frame, force: bool) -> int:
         with partial.open("xb") as file:
             file.write(frame.data)
             file.flush()
-            os.fsync(file.fileno())
+            sync_to_disk(file.fileno())
         partial.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None

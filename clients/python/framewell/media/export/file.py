@@ -11,6 +11,7 @@ from framewell import Flow, TimeRange
 from framewell.media.containers.codecs import CONTAINERS
 from framewell.media.export.contents import Contents, contents_of
 from framewell.media.export.movie import FlowMovie, movie_suffix
+from framewell.model.durability import sync_to_disk
 
 _BUFFER = 1 << 18
 
@@ -54,7 +55,7 @@ def export_media(
 
             shown = remux(contents, partial, progress)
         with partial.open("r+b") as file:
-            os.fsync(file.fileno())
+            sync_to_disk(file.fileno())
         partial.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) if error.errno else error from None
