@@ -13,7 +13,9 @@ from framewell_service.root import Root
 from framewell_service.settings import Settings
 from framewell_service.store import Store
 
-_KEEP_FIRST = "redis.call('SET', KEYS[1], ARGV[1], 'NX') return redis.call('GET', KEYS[1])"
+# A full Redis takes the SET only after a delete.
+_SET = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], ARGV[1])"
+_KEEP_FIRST = f"if redis.call('EXISTS', KEYS[1]) == 0 then {_SET} end return redis.call('GET', KEYS[1])"
 
 _logger = logging.getLogger(__name__)
 
@@ -46,7 +48,7 @@ async def check_has_own_keys(redis: Connection, store: Store, root: Root) -> Non
 
 
 async def remember_store(redis: Connection, store: Store, root: Root) -> None:
-    await redis.run("redis.call('SET', KEYS[1], ARGV[1])", [_key(store)], [root.id])
+    await redis.run(_SET, [_key(store)], [root.id])
 
 
 async def remembered_id(redis: Connection, store: Store) -> str | None:

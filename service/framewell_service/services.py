@@ -153,7 +153,7 @@ async def open_services(settings: Settings, *, create: bool = True) -> AsyncIter
         try:
             root = await ensure_root(store)
             if redis:
-                # A Redis that is full must not stop the service from starting.
+                # A Redis that fails just now must not stop the service from starting.
                 with contextlib.suppress(Unavailable):
                     await check_has_own_keys(redis, store, root)
                     await remember_store(redis, store, root)

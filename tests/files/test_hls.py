@@ -170,6 +170,7 @@ def test_live_numbers_hold_across_instances_while_segments_come_and_go(start_ser
                     assert httpx.get(segment.url).status_code == httpx.get(segment.header).status_code == 200
 
         reload(one, 2)
+        own_redis.client.config_set("maxmemory", 1)  # From here on, Redis is full.
         feed(flow, origin, "[6:0_8:0)")
         reload(other, 3)
         flow.delete("_2:0)")

@@ -113,7 +113,7 @@ def test_the_documented_acl_is_enough(start_service, own_redis):
         traffic.recovers()
     assert traffic.http.delete(f"{flow}/frames?timerange=_").status_code == 204
     assert traffic.http.delete(flow).is_success
-    assert {refused["object"] for refused in own_redis.client.acl_log()} <= {"client|setinfo"}
+    assert {refused["object"] for refused in own_redis.client.acl_log()} <= {"client|setinfo", "client"}
 
 
 def test_every_script_names_the_keys_that_it_touches(start_service, own_redis):

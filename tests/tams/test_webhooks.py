@@ -2,7 +2,7 @@
 
 from tests.api.remote import RemoteFlow, numbered
 from tests.servers.process import wait_until
-from tests.tams.client import fetched, multi, new_id, second, video
+from tests.tams.client import Tams, fetched, multi, new_id, second, video
 
 ADDED, DELETED = "flows/segments_added", "flows/segments_deleted"
 
@@ -165,3 +165,10 @@ def test_what_an_undo_brings_back_is_sent_as_new(tams, new_receiver):
     events = receiver.until(ADDED, object_id)
     assert subjects(events) == [("flows/created", flow.id), (ADDED, flow.id)]
     assert fetched(events[-1][1]["segments"][0]) == b"pictures"
+
+
+def test_events_are_sent_while_redis_is_full(start_service, own_redis, spec, new_receiver):
+    own_redis.client.config_set("maxmemory", 1)
+    tams = Tams(start_service(redis=own_redis), spec)
+    receiver = new_receiver(tams)
+    assert receiver.until(ADDED, tams.create(video()).add(second(3), b"pictures"))

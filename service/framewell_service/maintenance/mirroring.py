@@ -17,7 +17,8 @@ from framewell_service.maintenance.child_process import child_process
 from framewell_service.mirror import MirrorStatus, read_mirror_status
 from framewell_service.services import Services
 
-_TELL = "redis.call('SET', KEYS[1], ARGV[1], 'EX', 60)"
+# A full Redis takes the SET only after a delete.
+_TELL = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], ARGV[1], 'EX', 60)"
 _ASK = "return redis.call('GET', KEYS[1])"
 
 _latest: list[MirrorStatus] = []

@@ -17,6 +17,8 @@ from framewell_service.index.connection import Connection
 _SWAP = """
 local held = redis.call('GET', KEYS[1]) or ''
 if held ~= ARGV[1] or ARGV[2] == '' then return held end
+-- A full Redis takes the SET only after a delete.
+redis.call('DEL', KEYS[1])
 redis.call('SET', KEYS[1], ARGV[2], 'EX', 3600)
 return ARGV[2]
 """

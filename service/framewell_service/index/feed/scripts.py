@@ -6,6 +6,8 @@ KEYS[2] is a hash of each log's position. KEYS[3] is a sorted set of intents to 
 """
 
 _START = r"""
+-- A full Redis takes a script's writes only after a delete. Without the feed, no webhook would be delivered.
+redis.call('ZREM', KEYS[3], '')
 local function get(name) return -(tonumber(redis.call('ZSCORE', KEYS[1], '#' .. name)) or 0) end
 local function set(name, value) redis.call('ZADD', KEYS[1], -value, '#' .. name) return value end
 local now, seen_epoch, seen_sequence = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
@@ -49,7 +51,7 @@ for at = 5, intents_from - 1, 2 do advance(ARGV[at], ARGV[at + 1]) mark(ARGV[at]
 for at = intents_from, #ARGV do redis.call('ZREM', KEYS[3], ARGV[at]) end
 """)
 
-INTEND = "redis.call('ZADD', KEYS[1], ARGV[1], ARGV[2])"
+INTEND = "redis.call('ZREM', KEYS[1], '') redis.call('ZADD', KEYS[1], ARGV[1], ARGV[2])"
 
 STATUS = _script(r"""
 local overdue = redis.call('ZRANGEBYSCORE', KEYS[3], 0, now, 'LIMIT', 0, 64)
