@@ -187,6 +187,11 @@ WRITTEN_TO_A_FILE = {
     "flac": NOISE,
     "aiff": NOISE,
     "caf": NOISE,
+    "au": NOISE,
+    "sox": NOISE,
+    "rm": f"{NOISE} -c:a ac3",
+    "ivf": f"{PICTURES} -c:v libvpx-vp9 -deadline realtime",
+    "gif": PICTURES,
     "w64": NOISE,
     "wav": f"{NOISE} -rf64 always",
     "asf": f"{PICTURES} -c:v mpeg4",
@@ -207,6 +212,22 @@ def test_a_cut_is_noticed_in_every_container(muxer, clip, client, tmp_path):
         path.write_bytes(data[:size])
         said[size] = "truncated" in " ".join(ingest_media(client, path, dry_run=True).problems)
     assert said == {size: size < len(data) for size in said}
+
+
+SPHERE = (
+    b"NIST_1A\n   1024\nsample_count -i 8000\nsample_n_bytes -i 2\nchannel_count -i 1\n"
+    b"sample_byte_format -s2 01\nsample_rate -i 8000\nsample_coding -s3 pcm\nend_head\n"
+).ljust(1024) + bytes(16_000)
+
+
+@pytest.mark.parametrize(("muxer", "lost"), [("sphere", 4000), ("au", 1), ("sox", 3), ("ircam", 1)])
+def test_plain_sound_that_is_cut_is_said_to_be(muxer, lost, client, tmp_path):
+    """Written to a pipe it states no length, and only a part of a sample shows the cut."""
+    data = SPHERE if muxer == "sphere" else ffmpeg(*NOISE.split(), "-f", muxer, "-")
+    for size in (len(data), len(data) - lost):
+        (path := tmp_path / "sound").write_bytes(data[:size])
+        problems = ingest_media(client, path, dry_run=True).problems
+        assert ["is truncated" in problem for problem in problems] == [True] * (size < len(data))
 
 
 def test_matroska_that_is_cut_short_in_a_pipe_is_said_to_be(clip):

@@ -3,10 +3,12 @@
 Each format is a run of units, such as boxes or pages, that begin with their length.
 """
 
+import math
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 from framewell.media.containers.mp3 import id3_length, xing_at
 
@@ -20,6 +22,7 @@ _MXF_PARTITION = bytes.fromhex("060e2b34020501010d01020101")
 _MXF_HEADER, _MXF_FOOTER = 2, 4
 _ASF_HEADER = bytes.fromhex("3026b2758e66cf11a6d900aa0062ce6c")
 _ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+_SPHERE_HEADER = 1024
 _UNKNOWN_RIFF_SIZE = 0x7FFFF000
 """A writer that cannot seek leaves this or more."""
 
@@ -108,11 +111,47 @@ def _asf(head: bytes) -> _Unit:
     return _UNKNOWN if is_broadcast else _Unit(int.from_bytes(head[at + 40 : at + 48], "little"))
 
 
+def _au(head: bytes) -> _Unit:
+    start, size = int.from_bytes(head[4:8]), int.from_bytes(head[8:12])
+    return _UNKNOWN if size == 0xFFFFFFFF else _Unit(start + size)
+
+
+def _sox(head: bytes) -> _Unit:
+    """It counts samples of four bytes."""
+    order: Literal["little", "big"] = "little" if head.startswith(b".SoX") else "big"
+    return _Unit(int.from_bytes(head[4:8], order) + 4 * int.from_bytes(head[8:16], order))
+
+
+def _sphere(head: bytes) -> _Unit:
+    numbers = dict(re.findall(rb"\n(\w+) -i (\d{1,18})\b", head))
+    factors = (int(numbers.get(name, 0)) for name in (b"sample_count", b"channel_count", b"sample_n_bytes"))
+    is_compressed = b"embedded-" in head
+    return _UNKNOWN if is_compressed else _Unit(_SPHERE_HEADER + math.prod(factors))
+
+
+def _ivf(head: bytes) -> _Unit:
+    is_header = head.startswith(b"DKIF")
+    length = int.from_bytes(head[6:8], "little") if is_header else 12 + int.from_bytes(head[:4], "little")
+    return _Unit(length, length)
+
+
+def _real_media(head: bytes) -> _Unit:
+    length = int.from_bytes(head[4:8])
+    if head[:4] == b"DATA":
+        return _Unit(length - 10)  # FFmpeg states that much more than it writes
+    return _Unit(length, length) if head[:4] in (b".RMF", b"PROP", b"MDPR", b"CONT") else _UNKNOWN
+
+
 _FORMATS: dict[bytes, Callable[[bytes], _Unit]] = {
     **dict.fromkeys((b"RIFF", b"RF64", b"BW64"), _riff),
     b"riff": _wave64,
     b"FORM": lambda head: _Unit(int.from_bytes(head[4:8], signed=True) + 7),
     b"caff": _caf,
+    b".snd": _au,
+    **dict.fromkeys((b".SoX", b"XoS."), _sox),
+    b"NIST_1A": _sphere,
+    b"DKIF": _ivf,
+    b".RMF": _real_media,
     b"OggS": _ogg,
     b"ID3": _mp3,
     b"\xff": _mp3,

@@ -9,6 +9,7 @@ from typing import Any
 import av
 
 from framewell.media.containers import bitstream
+from framewell.media.containers.codecs import is_pcm, pcm_bits
 from framewell.media.containers.header import Stream, codec_of
 from framewell.media.containers.mp3 import frame_length
 from framewell.media.containers.pyav import fraction
@@ -37,9 +38,12 @@ from framewell.model.words import counted
 # Just under two seconds and one, so that GOPs of about a second are cut alike at every rate.
 _FILE_SECONDS, _LIVE_SECONDS = 1.9, 0.75
 _KLV_HEADER = 26
+_GIF_TAIL = 256
 _DTS_CORE = bytes.fromhex("7ffe8001")
 _BARE_FORMATS = ("mpeg", "aac", "ac3", "dts", "eac3", "mp3", "flac", "h264", "hevc", "mpegvideo", "m4v")
 """These state no length, so only the last frame can show that they were cut."""
+_PLAIN_SOUND_FORMATS = ("au", "sox", "ircam", "nut")
+"""These may state no length, and put no padding after their last sample."""
 
 
 class Demuxer:
@@ -242,6 +246,10 @@ class Demuxer:
         if format in _BARE_FORMATS or (format == "nut" and end >= size):  # NUT ends with an index
             for track in self.tracks.values():
                 self._trim(track, False)
+        if format in _PLAIN_SOUND_FORMATS and end >= size:
+            self._partial += sum(map(_ends_mid_sample, self.tracks.values()))
+        if format == "gif" and lasts and b"\0;" not in bytes(lasts[0])[-_GIF_TAIL:]:  # it has no trailer
+            self._partial += 1
         ends_mid_packet = format == "mpegts" and self._trim_transport()
         if not (missing or ends_mid_packet or self._partial):
             pass
@@ -316,6 +324,12 @@ def _last_is_whole(track: Track, samples: list[Sample], ends_mid_packet: bool) -
     if track.codec in ("ac3", "eac3", "mp2") and len(samples) > 1:  # frames of one size, but for padding
         return len(last) >= len(samples[-2].data) - 2
     return not track.last_packet.is_corrupt
+
+
+def _ends_mid_sample(track: Track) -> bool:
+    if not is_pcm(track.codec) or track.last_packet is None:
+        return False
+    return bool(track.last_packet.size * 8 % (pcm_bits(track.codec) * track.stream.codec_context.channels))
 
 
 def _is_cover(stream: Stream) -> bool:
