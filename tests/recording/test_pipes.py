@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from framewell import Client, FrameRow, FramewellError, TimeRange, Timestamp
+from framewell import Client, FramewellError, TimeRange, Timestamp
 from framewell.media.containers.segment import Sample
 from framewell.media.ingest.placement import Segment
 from framewell.media.ingest.plan import Delivery
@@ -22,6 +22,8 @@ from framewell.media.recording.feeds import Feed
 from framewell.media.recording.flows import RecordingFlows
 from framewell.media.recording.recorder import Recorder
 from framewell.media.recording.spool import Spool
+from framewell.model.crc import crc32c
+from framewell.writing.upload import Row
 from tests.media.clips import ffmpeg, hashes
 
 
@@ -201,8 +203,8 @@ def test_a_recorder_with_no_frames_leaves_those_of_another(
 def test_a_segment_leaves_the_spool_as_it_went_in(tmp_path):
     at, spool = Timestamp.from_ns, Spool(tmp_path, "service", "label", 10**6)
     rows = [
-        FrameRow(at(0), 0, 1, at(1), True, at(-1), False, True),
-        FrameRow(at(1), 1, 1, None, False, None, True),
+        Row("0:0", 0, 1, crc32c(b"a"), "0:1", True, "-0:1", False, True),
+        Row("0:1", 1, 1, crc32c(b"b"), None, False, None, True),
     ]
     segment = Segment([b"ab"], rows, TimeRange.from_ns(5, 7), at(5), [(5, b"a"), (6, b"b")])
     delivery = Delivery("id", segment, {"id": {"label": "label"}})

@@ -173,6 +173,9 @@ class Writer:
         new = NewObject.from_table([self._keep(piece) for piece in pieces], rows)
         new.timerange = None if timerange is None else str(TimeRange.parse(timerange))
         new.ts_offset = None if ts_offset is None else str(Timestamp(ts_offset))
+        self._write_new(new)
+
+    def _write_new(self, new: NewObject) -> None:
         self._check_process()
         with self._lock:
             self._admit(new)

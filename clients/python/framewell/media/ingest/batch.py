@@ -76,9 +76,8 @@ def _inline(segments: Sequence[Segment], container: str) -> list[dict[str, Any]]
     inline, packs = [], list[NewObject]()
     for segment in segments:
         if segment.rows:
-            rows = NewObject.from_table(segment.pieces, segment.rows).rows
             placing = {"timerange": str(segment.timerange), "ts_offset": str(segment.ts_offset)}
-            inline.append({"data": b"".join(segment.pieces), "frames": rows, **placing})
+            inline.append({"data": b"".join(segment.pieces), "frames": segment.rows, **placing})
             continue
         if not (packs and packs[-1].packed):
             packs.append(NewObject.for_frames(container == stream_format.MEDIA_TYPE))

@@ -13,8 +13,7 @@ from framewell import TimeRange, Timestamp
 from framewell.media.ingest.placement import Segment
 from framewell.media.ingest.plan import Delivery
 from framewell.model import original
-from framewell.model.buffers import KIB, MIB, Chunk
-from framewell.model.crc import crc32c
+from framewell.model.buffers import MIB, Chunk
 from framewell.model.original import ORIGINAL_OF, Description, Part, TrackFrame
 from framewell.model.pieces import Stored
 
@@ -26,6 +25,7 @@ _PACKET_HEADER = 64
 _MOST_WAITING, _MOST_WAITING_BYTES = 100_000, 2048 * MIB
 _PART_LITERALS, _PART_PIECES = MIB, 4096
 _LONGEST_SKIP = 64 * MIB
+_READ_WHOLE = 4 * MIB
 
 _Found = tuple[int, int, int, int, int, int]
 """The offset in the file, the size, the offset in the frame, and the fields of a `TrackFrame`."""
@@ -38,10 +38,15 @@ class _HashedFile:
         self._file = file
         self._hash, self._hashed = xxh64(), 0
         self.size = os.fstat(file.fileno()).st_size
-        self.buffer = bytearray(64 * KIB)
+        self._holds_all = False
+        is_short = self.size <= _READ_WHOLE
+        self.buffer = bytearray(self.size if is_short else 0)
+        self._holds_all = is_short and self.load(0, self.size) == (0, self.size)
 
-    def load(self, offset: int, size: int) -> int:
-        """Put those bytes at the start of `buffer`. Returns how many there are."""
+    def load(self, offset: int, size: int) -> tuple[int, int]:
+        """Have those bytes in `buffer`, as many as there are. Returns where they start and end in it."""
+        if self._holds_all:
+            return min(offset, self.size), min(offset + size, self.size)
         if offset - self._hashed <= _LONGEST_SKIP:
             self._hash_up_to(offset)
         size = max(min(size, self.size - offset), 0)
@@ -53,14 +58,14 @@ class _HashedFile:
         if offset <= self._hashed < offset + count:
             self._hash.update(view[self._hashed - offset : count])
             self._hashed = offset + count
-        return count
+        return 0, count
 
     def digest(self) -> str:
         self._hash_up_to(self.size)
         return self._hash.hexdigest()
 
     def _hash_up_to(self, end: int) -> None:
-        while self._hashed < end and self.load(self._hashed, min(end - self._hashed, MIB)):
+        while self._hashed < end and self.load(self._hashed, min(end - self._hashed, MIB))[1]:
             pass
 
 
@@ -102,14 +107,13 @@ class Splitter:
         track = list(self._frames).index(delivery.flow_id)
         packets = zip(segment.packets, segment.frames, strict=False)
         last_position = end = -1
-        for (position, size), (ns, data) in sorted(packets, key=lambda packet: packet[0][0]):
+        for (position, size, crc), (ns, data) in sorted(packets, key=lambda packet: packet[0][0]):
             if len(data) < _SMALLEST:
                 continue
             self._frame_bytes += len(data)
             # The frames that share a block of Matroska share its position too.
             start = end if position in (last_position, -1) else position
-            if start >= 0 and (found := self._find(memoryview(data), start, size)):
-                crc = crc32c(data)
+            if start >= 0 and (found := self._find(data, start, size)):
                 for offset, length, within in found:
                     heapq.heappush(self._waiting, (offset, length, within, track, ns, crc))
                     self._waiting_bytes += length
@@ -132,15 +136,17 @@ class Splitter:
         name, frames = os.fsencode(self._path.name), list(self._frames.values())
         return self._delivery(Description(name, self._modified_ns, self.xxh64, frames), self._end + 1)
 
-    def _find(self, data: memoryview, position: int, size: int) -> list[tuple[int, int, int]]:
+    def _find(self, data: Chunk, position: int, size: int) -> list[tuple[int, int, int]]:
         """Where a frame's bytes are in its packet: the offset in the file, the size, the offset in the frame.
 
         A position is only a hint. Nothing counts as found until its bytes have been compared.
         """
-        end = self._file.load(position, size + _PACKET_HEADER)
-        if (at := self._search(data, 0, end)) >= 0:
+        after, end = self._file.load(position, size + _PACKET_HEADER)
+        if self._file.buffer.startswith(data, after, end):
+            return [(position, len(data), 0)]
+        data, position, found = memoryview(data), position - after, []
+        if (at := self._search(data, after, end)) >= 0:
             return [(position + at, len(data), 0)]
-        found, after = [], 0
         for within, length in _nal_units(data):
             if length >= _SMALLEST and (at := self._search(data[within : within + length], after, end)) >= 0:
                 found.append((position + at, length, within))
@@ -170,10 +176,10 @@ class Splitter:
 
     def _add_literals(self, end: int) -> Iterator[Delivery]:
         while self._end < end:
-            count = self._file.load(self._end, min(end - self._end, _PART_LITERALS - self._literals))
-            if not count:
+            first, last = self._file.load(self._end, min(end - self._end, _PART_LITERALS - self._literals))
+            if not (count := last - first):
                 raise ValueError(f"{self._path} grew shorter during the ingest. Run it again.")
-            self._pieces.append(bytes(memoryview(self._file.buffer)[:count]))
+            self._pieces.append(bytes(memoryview(self._file.buffer)[first:last]))
             self._end += count
             self._literals += count
             if self._literals == _PART_LITERALS:

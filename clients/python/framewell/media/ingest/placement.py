@@ -4,24 +4,29 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from operator import itemgetter
 
-from framewell import FrameRow, TimeRange, Timestamp, Writer
-from framewell.media.containers.segment import segment_head
+from framewell import TimeRange, Timestamp, Writer
+from framewell.media.containers.segment import Sample, segment_head
 from framewell.media.ingest.cutter import Cut
 from framewell.model.buffers import Chunk
-from framewell.model.time import MAX_NS, MIN_NS, SECOND
+from framewell.model.crc import crc32c
+from framewell.model.time import MAX_NS, MIN_NS, SECOND, format_ns
+from framewell.writing.upload import NewObject, Row
+
+_EARLIEST, _LATEST = MIN_NS // 100 * 99, MAX_NS // 100 * 99
 
 
 @dataclass(frozen=True, slots=True)
 class Segment:
     pieces: list[Chunk]
-    rows: list[FrameRow]
+    rows: list[Row]
     timerange: TimeRange
     ts_offset: Timestamp
     frames: list[tuple[int, Chunk]]
     """Those that it puts on the timeline, with their times in nanoseconds, in time order."""
-    packets: Sequence[tuple[int, int]] = ()
-    """For each of those, its `Sample.packet`."""
+    packets: Sequence[tuple[int, int, int]] = ()
+    """For each of those, its `Sample.packet` and its CRC."""
 
     @property
     def duration(self) -> Timestamp:
@@ -35,7 +40,15 @@ class Segment:
 
     def write_to(self, writer: Writer) -> None:
         if self.rows:
-            writer.write_object(self.pieces, self.rows, timerange=self.timerange, ts_offset=self.ts_offset)
+            writer._write_new(
+                NewObject(
+                    self.pieces,
+                    self.rows,
+                    self.size,
+                    timerange=str(self.timerange),
+                    ts_offset=str(self.ts_offset),
+                )
+            )
             return
         writer.write(Timestamp.from_ns(self.frames[0][0]), self.pieces[0], duration=self.duration)
 
@@ -54,7 +67,7 @@ class Placement:
 
     def ns(self, ticks: int) -> int:
         ns = (ticks + self._ticks) * SECOND // self._timescale + self._rest
-        if not MIN_NS // 100 * 99 <= ns <= MAX_NS // 100 * 99:
+        if not _EARLIEST <= ns <= _LATEST:
             raise ValueError("The frames lie beyond the 292 years that a timestamp holds. Give --start 0:0.")
         return ns
 
@@ -68,32 +81,34 @@ class Placement:
         first = segment_head(cut.header, samples, self._zero * self._timescale - self._ticks, self._count)
         ts_offset = self._zero * SECOND + self._rest
         reordered = any(sample.dts != sample.pts for sample in samples)
-        rows, offset, stamp = [], len(first), Timestamp.from_ns
+        rows, offset, ns = [], len(first), self.ns
+        shown: list[tuple[int, int, Sample]] = []
         for sample in samples:
-            start, size = self.ns(sample.pts), len(sample.data)
-            duration = stamp(self.ns(sample.pts + sample.duration) - start)
-            dts = stamp(self.ns(sample.dts) - ts_offset) if reordered else None
+            start, size, crc = ns(sample.pts), len(sample.data), crc32c(sample.data)
             rows.append(
-                FrameRow(
-                    stamp(start - ts_offset),
+                Row(
+                    format_ns(start - ts_offset),
                     offset,
                     size,
-                    duration,
+                    crc,
+                    format_ns(ns(sample.pts + sample.duration) - start),
                     sample.keyframe,
-                    dts,
+                    format_ns(ns(sample.dts) - ts_offset) if reordered else None,
                     sample.discard,
                     sample.gradual,
                 )
             )
             offset += size
-        placed = cut.placed()
+            if cut.start <= sample.pts < cut.end:
+                shown.append((start, crc, sample))
+        shown.sort(key=itemgetter(0))
         return Segment(
             [first, *(sample.data for sample in samples)],
             rows,
-            TimeRange.from_ns(self.ns(cut.start), self.ns(cut.end)),
-            stamp(ts_offset),
-            [(self.ns(sample.pts), sample.data) for sample in placed],
-            [sample.packet for sample in placed],
+            TimeRange.from_ns(ns(cut.start), ns(cut.end)),
+            Timestamp.from_ns(ts_offset),
+            [(start, sample.data) for start, _, sample in shown],
+            [(*sample.packet, crc) for _, crc, sample in shown],
         )
 
     def _lone_packet(self, cut: Cut) -> Segment:

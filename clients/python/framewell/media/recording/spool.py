@@ -12,18 +12,18 @@ import os
 import re
 import struct
 import time
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from framewell import FrameRow, TimeRange, Timestamp
+from framewell import TimeRange, Timestamp
 from framewell.media.ingest.placement import Segment
 from framewell.media.ingest.plan import Delivery
 from framewell.model.buffers import Chunk
 from framewell.model.crc import crc32c
-from framewell.model.time import to_ns
+from framewell.model.time import format_ns, to_ns
+from framewell.writing.upload import Row
 
 _HEAD = struct.Struct(">II")
 _split_name = re.compile(r"([0-9]+)-([0-9]+)-([0-9]+)\.segment").fullmatch
@@ -122,7 +122,16 @@ class Spool:
         media, timerange = body[length:], TimeRange.parse(held.timerange)
         start, end = timerange.bounds_ns()
         rows = [
-            FrameRow(Timestamp.from_ns(at), offset, size, _stamp(duration), keyframe, _stamp(dts), *flags)
+            Row(
+                format_ns(at),
+                offset,
+                size,
+                crc32c(media[offset : offset + size]),
+                _text(duration),
+                keyframe,
+                _text(dts),
+                *flags,
+            )
             for at, offset, size, duration, keyframe, dts, *flags in held.rows
         ]
         frames: list[tuple[int, Chunk]] = [
@@ -135,9 +144,9 @@ class Spool:
         return Delivery(held.flow_id, segment, held.documents)
 
 
-def _ns(time: str | Timestamp | datetime | None) -> int | None:
+def _ns(time: str | None) -> int | None:
     return None if time is None else to_ns(time)
 
 
-def _stamp(ns: int | None) -> Timestamp | None:
-    return None if ns is None else Timestamp.from_ns(ns)
+def _text(ns: int | None) -> str | None:
+    return None if ns is None else format_ns(ns)
