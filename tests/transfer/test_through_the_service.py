@@ -1,13 +1,17 @@
 """Frames of every size, and clients that leave halfway, on each store."""
 
 import random
+import re
 import resource
+import socket
+import time
 from urllib.request import Request, urlopen
 
 import httpx
 import psutil
 import pytest
 
+from framewell.model.crc import crc32c, digest_header
 from framewell_service.settings import MIB
 from tests.servers import Service, skip, wait_until
 from tests.store import raw
@@ -45,6 +49,27 @@ def test_a_sender_that_leaves_halfway_leaves_no_frame_upload_or_connection(runni
     wait_until(lambda: not running.clients(), "the connection to be closed")
     assert httpx.get(running.url + path, timeout=60).status_code == 404
     assert httpx.put(running.url + path, content=data, timeout=60).status_code == 201
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_sender_that_stops_and_starts_is_checked_and_keeps_its_connection(running, is_damaged):
+    """On a folder, its bytes pass to and fro between the event loop and a thread."""
+    path, data = f"{running.new_flow()}/frames/0:0", BLOCK * 30
+    address = httpx.URL(running.url)
+    put = f"PUT {path} HTTP/1.1\r\nHost: a\r\nContent-Length: {len(data)}\r\n"
+    put += f"Content-Digest: {digest_header(crc32c(data))}\r\n\r\n"
+    get = f"GET {path} HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n"
+    sent = data[: 20 * MIB] + bytes([data[20 * MIB] ^ is_damaged]) + data[20 * MIB + 1 :]
+    with socket.create_connection((address.host, address.port), timeout=60) as client:
+        for piece in (put.encode() + sent[:3_000_001], sent[3_000_001:15_000_002]):
+            client.sendall(piece)
+            time.sleep(0.15)  # Longer than a thread waits.
+        client.sendall(sent[15_000_002:] + get.encode())
+        with client.makefile("rb") as replies:
+            answer = replies.read()
+    statuses = re.findall(rb"HTTP/1.1 (\d+) ", answer[:5000])
+    assert statuses == ([b"400", b"404"] if is_damaged else [b"201", b"200"])
+    assert answer.endswith(data) != is_damaged
 
 
 def test_a_thousand_readers_that_leave_harm_nobody(running):

@@ -3,8 +3,8 @@
 import asyncio
 import re
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from errno import EDQUOT, ENOSPC
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -19,10 +19,13 @@ from framewell_service.api.memory import DOCUMENT_BYTES as DOCUMENT_BYTES
 from framewell_service.api.memory import reservation_of
 from framewell_service.errors import BadRequest, StoreFull, TooLarge, TooSlow
 from framewell_service.objects.writing import BUFFERED_BYTES
+from framewell_service.store import Inflow, InflowSource
 from framewell_service.transfer.budget import WINDOW
 
 T = TypeVar("T")
 
+INFLOW = "framewell.inflow"
+"""The key of a scope's `InflowSource`, which our own server gives."""
 _PARSED_PER_BYTE = 8
 """About what a byte of JSON takes once it is parsed and checked."""
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
@@ -38,6 +41,7 @@ class Disconnected(BadRequest):
 class Body:
     def __init__(self, scope: Scope, receive: Receive) -> None:
         self._receive = receive
+        self._source: InflowSource | None = scope.get(INFLOW)
         self._idle = context_of(scope).services.settings.idle_timeout
         self._ended = False
         self._received = 0
@@ -60,12 +64,21 @@ class Body:
                 raise Disconnected
             self._ended = not message.get("more_body")
             chunk: bytes = message.get("body", b"")
-            self._received += len(chunk)
+            self._received += len(chunk) + message.get("count", 0)
             if self._ended and self.size not in (None, self._received):
                 raise Disconnected
             if chunk:
                 return chunk
         raise StopAsyncIteration
+
+    @property
+    def has_inflow(self) -> bool:
+        return self._source is not None and self._source.has_inflow
+
+    def inflow(
+        self, most: int, on_bytes: Callable[[memoryview], object]
+    ) -> AbstractContextManager[Inflow | None]:
+        return self._source.inflow(most, on_bytes) if self._source else nullcontext()
 
     @asynccontextmanager
     async def measured(self, limit: int) -> AsyncIterator[tuple[int, AsyncIterator[bytes]]]:

@@ -14,7 +14,7 @@ from framewell_service.objects.multipart import LARGEST_PART, MOST_PARTS, SMALLE
 from framewell_service.objects.reading import FrameReader, same_bytes
 from framewell_service.objects.record import Crc, StoredObject
 from framewell_service.objects.urls import ObjectUrls, header_safe
-from framewell_service.store import Bytes, Exists, PartCrcs, Store
+from framewell_service.store import Bytes, Exists, InflowSource, PartCrcs, Store
 from framewell_service.transfer import Transfer
 
 
@@ -120,9 +120,15 @@ class Uploads:
         return name
 
     async def receive(
-        self, name: str, chunks: AsyncIterator[Bytes], size: int, content_type: str, crc: RunningCrc
+        self,
+        name: str,
+        chunks: AsyncIterator[Bytes],
+        size: int,
+        content_type: str,
+        crc: RunningCrc,
+        source: InflowSource | None,
     ) -> None:
-        """Store an upload that comes through the service. `crc` is as for `Transfer.upload`."""
+        """Store an upload that comes through the service. See `Transfer.upload` for `crc` and `source`."""
         key = object_key(name)
         # Race: the URL is used again after the object is registered. Only the same bytes are accepted.
         taken = AlreadyUploaded(
@@ -136,7 +142,9 @@ class Uploads:
                     raise taken
             return await self._store.settle(key)
         try:
-            await self._transfer.upload(key, chunks, size, content_type, exclusive=True, crc=crc)
+            await self._transfer.upload(
+                key, chunks, size, content_type, exclusive=True, crc=crc, source=source
+            )
         except Exists:
             raise taken from None
 

@@ -13,6 +13,7 @@ from framewell_service.objects.record import Row, StoredObject, Timing
 from framewell_service.objects.urls import header_safe
 from framewell_service.store import Bytes, Stat, Store
 from framewell_service.transfer import Transfer
+from framewell_service.transfer.upload import inflow_source
 
 BUFFERED_BYTES = 512 << 10
 """A frame up to this size is read whole before it is stored. A larger one is streamed."""
@@ -84,10 +85,9 @@ class ObjectWriter:
             nonlocal crc
             if before:
                 yield before
-            crc_before = whole.value
             async for chunk in chunks:
                 yield chunk
-            crc = combine(crc_before, whole.value, size)
+            crc = combine(crc32c(before), whole.value, size)
             if claimed_crc not in (None, crc):
                 raise wrong_crc(timing.timestamp, claimed_crc or 0, crc)
             if after:
@@ -95,7 +95,12 @@ class ObjectWriter:
 
         name = allocate(owner, size=size)
         stat = await self._transfer.upload(
-            object_key(name), content(), len(before) + size + len(after), header_safe(container), crc=whole
+            object_key(name),
+            content(),
+            len(before) + size + len(after),
+            header_safe(container),
+            crc=whole,
+            source=inflow_source(chunks),
         )
         return StoredObject.of(name, stat, whole.value).with_frames([_row(timing, crc, len(before), size)])
 

@@ -15,6 +15,7 @@ from typing import Any, cast
 import httptools
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from framewell_service.api.body import INFLOW
 from framewell_service.api.exchange import ZERO_COPY, Headers
 from framewell_service.api.memory import BODY_FOLLOWS
 from framewell_service.error_reply import error_response
@@ -194,6 +195,7 @@ class Connection(asyncio.Protocol):
         request = self._requests[0]
         scope["headers"] += request.framing
         scope["arrived"], is_holding = request.arrived, False
+        scope[INFLOW] = request.body
         if self._files.sends_files:
             scope.setdefault("extensions", {})[ZERO_COPY] = {}
 

@@ -5,9 +5,12 @@ uvicorn would copy each byte four times: `folder-put-50mb` ran at 976 MB/s throu
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from starlette.types import Message
+
+from framewell_service.store import Inflow
 
 _BUFFERED = 64 << 10
 _SMALLEST_UNPARSED = 256 << 10
@@ -22,14 +25,23 @@ class RequestBody:
         self._chunks: list[bytes] = []
         self._buffered = 0
         self._changed = asyncio.Event()
-        self._ended = self._delivered = self._abandoned = False
+        self._has_begun = self._ended = self._delivered = self._abandoned = False
         self._fd: int | None = None
+        self._inflow: Inflow | None = None
+        self._unreported = 0
+        """What inflows have taken since the last message."""
         self.left = length
         self.bypasses_parser = False
 
     @property
     def is_full(self) -> bool:
         return self._buffered > _BUFFERED
+
+    @property
+    def has_inflow(self) -> bool:
+        # Until the first `receive`, the client may be waiting for `100 Continue`.
+        is_open = self._has_begun and not self._abandoned and not self._transport.is_closing()
+        return is_open and self._fd is not None and self.left > 0 and not self._chunks
 
     def bypass_parser_if_large(self) -> None:
         """A body of known length needs no parsing, and without TLS it can be read from the socket itself."""
@@ -51,26 +63,51 @@ class RequestBody:
 
     def abandon(self) -> None:
         """The client has left, or has had its reply. What is still to come is dropped."""
+        if self._inflow and not self._transport.is_closing():
+            self._transport.abort()  # A thread is reading it, so the next request's start cannot be found.
         self._abandoned = True
         self._chunks.clear()
         self._buffered = 0
         self._changed.set()
 
     async def receive(self) -> Message:
-        """ASGI's `receive`."""
+        """ASGI's `receive`. A message's `count` is of the bytes that inflows have taken before it."""
+        self._has_begun = True
         if self.bypasses_parser:
             # A fast sender never makes us wait, and other requests need their turn.
             await asyncio.sleep(0)
         while not self._abandoned:
             chunk = self._take_buffered() or self._read()
             if chunk or (self._ended and not self._delivered):
-                self._delivered = self._ended
-                return {"type": "http.request", "body": chunk, "more_body": not self._ended}
+                self._delivered, count, self._unreported = self._ended, self._unreported, 0
+                return {"type": "http.request", "body": chunk, "more_body": not self._ended, "count": count}
             self._changed.clear()
             if not self._transport.is_closing():
                 self._transport.resume_reading()
             await self._changed.wait()
         return {"type": "http.disconnect"}
+
+    @contextmanager
+    def inflow(self, most: int, on_bytes: Callable[[memoryview], object]) -> Iterator[Inflow | None]:
+        """As in `InflowSource`."""
+        if self._fd is None or not self.has_inflow:
+            yield None
+            return
+        try:
+            inflow = self._inflow = Inflow(self._fd, min(self.left, most), on_bytes)
+        except OSError:  # The process has no descriptor to spare.
+            yield None
+            return
+        self._transport.pause_reading()
+        try:
+            yield inflow
+        finally:
+            inflow.close()
+            self._inflow = None
+            self.left -= inflow.taken
+            self._unreported += inflow.taken
+            if not self._transport.is_closing():
+                self._on_read()
 
     def _take_buffered(self) -> bytes:
         chunk, self._buffered = b"".join(self._chunks), 0

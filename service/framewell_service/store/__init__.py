@@ -1,6 +1,7 @@
 """Objects in a folder, S3 or RADOS, behind one interface."""
 
 from framewell_service.store.body import Body, Bytes
+from framewell_service.store.inflow import Inflow, InflowSource
 from framewell_service.store.opening import open_store
 from framewell_service.store.protocol import (
     Changed,
@@ -23,6 +24,8 @@ __all__ = [
     "Changed",
     "Exists",
     "FileRange",
+    "Inflow",
+    "InflowSource",
     "Missing",
     "PartCrcs",
     "SignedUrl",

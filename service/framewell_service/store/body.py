@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import IO
 
 from framewell.model.crc import crc32c
+from framewell_service.store.inflow import Inflow
 
 Bytes = bytes | bytearray | memoryview
 
@@ -42,6 +43,8 @@ class Body:
         """The store refuses bytes that do not match it. Whoever calls `append` sets it afterwards."""
         self.chunks: list[Bytes] = [data] if len(data) else []
         self.size = len(data)
+        self.inflow: Inflow | None = None
+        """More bytes, after `chunks` and beyond `size`. Only for a part, under `Traits.takes_inflows`."""
         self._tail: bytearray | None = None
         self._spool: IO[bytes] | None = None
         self._spooled = 0

@@ -21,7 +21,7 @@ from framewell.model.durability import sync_to_disk
 from framewell_service.errors import CannotStart, NoFolder, StoreFull, Unavailable, store_gone
 from framewell_service.keys import ROOT_KEY
 from framewell_service.store.body import Body, Bytes, write_at
-from framewell_service.store.direct import BUFFER, write_directly
+from framewell_service.store.direct import BUFFER, write_directly, write_inflow
 from framewell_service.store.mount import Mount
 from framewell_service.store.protocol import (
     KEY,
@@ -72,7 +72,7 @@ def _refusal(error: OSError) -> Exception:
 
 class FolderStore(Store):
     signer = None
-    traits = Traits(remote=False, stripe=BUFFER)
+    traits = Traits(remote=False, stripe=BUFFER, takes_inflows=True)
 
     def __init__(self, root: Path, mount: Mount) -> None:
         self._root = str(root)
@@ -318,13 +318,17 @@ class _FolderUpload:
     def __init__(self, store: FolderStore, draft: _Draft) -> None:
         self._in_thread = store._in_thread
         self._draft = draft
-        self._write = write_directly if store._mount.takes_direct_writes else write_at
+        self._is_direct = store._mount.takes_direct_writes
         # The kernel lets one thread at a time write to a file: more would only take threads from others.
         self._turn = asyncio.Lock()
 
     async def put_part(self, number: int, offset: int, body: Body) -> None:
         async with self._turn:
-            await self._in_thread(self._write, self._draft.fd, body.chunks, offset)
+            fd, write = self._draft.fd, write_directly if self._is_direct else write_at
+            if body.inflow:
+                await self._in_thread(write_inflow, fd, body.chunks, body.inflow, offset, self._is_direct)
+            else:
+                await self._in_thread(write, fd, body.chunks, offset)
 
     async def finish(self) -> Stat:
         return await self._in_thread(self._draft.publish)

@@ -193,6 +193,7 @@ class _ObservedUpload:
 
     async def put_part(self, number: int, offset: int, body: Body) -> None:
         await _watch("put_part", self._key, self._inner.put_part(number, offset, body), body.size)
+        _bytes["write"] += body.inflow.taken if body.inflow else 0
 
     async def finish(self) -> Stat:
         return await _watch("finish", self._key, self._inner.finish())

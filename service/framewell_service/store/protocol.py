@@ -152,6 +152,8 @@ class Traits:
     """Each write costs money, so fewer and larger objects are worth a wait."""
     server: str = ""
     """Where requests go, if the URL leaves that open. One server may be reached under several names."""
+    takes_inflows: bool = False
+    """`put_part` also writes what `Body.inflow` gives, until that gives less than it is asked for."""
 
 
 class Store(Protocol):

@@ -38,7 +38,7 @@ class _Traffic:
 
     async def receive(self) -> Message:
         message = await self._receive()
-        self.received += len(message.get("body", b""))
+        self.received += len(message.get("body", b"")) + message.get("count", 0)
         return message
 
     def send(self, message: Message) -> Awaitable[None]:

@@ -5,7 +5,7 @@ from functools import partial
 
 from framewell.model.crc import RunningCrc
 from framewell_service.settings import Settings
-from framewell_service.store import Bytes, FileRange, Stat, Store
+from framewell_service.store import Bytes, FileRange, InflowSource, Stat, Store
 from framewell_service.transfer.budget import Budget
 from framewell_service.transfer.cache import RangeCache
 from framewell_service.transfer.download import Downloader, GetRange, read_local, read_or_open_local
@@ -31,17 +31,19 @@ class Transfer:
         *,
         exclusive: bool = False,
         crc: RunningCrc | None = None,
+        source: InflowSource | None = None,
     ) -> Stat:
         """Store exactly `size` bytes. Chunks are not copied, so the caller must not reuse their buffers.
 
         The object appears only after `chunks` has ended. If it raises, nothing is left in the store.
         `crc` takes in each chunk before the next is asked for. So `chunks` can check it at its end, and the
         sender's checksum and the store's cost one pass between them.
+        `source` is where `chunks` come from. Bytes may then pass them by, and only `crc` sees those.
         """
         uploader = Uploader(
             self._store, self._settings, self.budget, key, size, content_type, exclusive, crc or RunningCrc()
         )
-        stat = await uploader.run(chunks)
+        stat = await uploader.run(chunks, source)
         self._cache.forget(key)
         return stat
 

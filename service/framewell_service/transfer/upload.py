@@ -4,12 +4,12 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from framewell.model.crc import RunningCrc, combine
 from framewell_service.errors import BadRequest, ServiceError, Unavailable
 from framewell_service.settings import MIB, Settings
-from framewell_service.store import Body, Bytes, Stat, Store, Upload
+from framewell_service.store import Body, Bytes, InflowSource, Stat, Store, Upload
 from framewell_service.transfer.budget import Budget, Lease
 from framewell_service.transfer.stall import StallAlarm
 
@@ -17,9 +17,21 @@ logger = logging.getLogger(__name__)
 
 _SMALLEST_PART = 5 * MIB
 _MOST_PARTS = 10_000
+_SMALLEST_INFLOW, _LONGEST_INFLOW = MIB, 64 * MIB
+"""A request that is cancelled has to wait for the end of one."""
+_MOST_INFLOWS = 16
+"""Each holds one of a folder's threads, and log entries need some too."""
+_PARTS_BETWEEN_TRIES = 4
+"""After a sender has proved too slow for an inflow."""
 
 # The event loop holds tasks only weakly.
 _cleanups: set[asyncio.Task[None]] = set()
+_inflowing: set["Uploader"] = set()
+
+
+def inflow_source(chunks: AsyncIterator[Bytes]) -> InflowSource | None:
+    """For a request's body as it arrives. Whatever wraps one has to see every byte."""
+    return cast(InflowSource, chunks) if hasattr(chunks, "has_inflow") else None
 
 
 def part_size(size: int, settings: Settings) -> int:
@@ -58,16 +70,18 @@ class Uploader:
         self._number = 1
         self._received = 0
         self._resident = 0
+        self._next_inflow = 0
+        """None is tried until this much has been received."""
         self._jobs: set[asyncio.Task[None]] = set()
         self._spooling: list[asyncio.Task[None]] = []
         self._failure: BaseException | None = None
         self._stat: Stat | None = None
 
-    async def run(self, chunks: AsyncIterator[Bytes]) -> Stat:
+    async def run(self, chunks: AsyncIterator[Bytes], source: InflowSource | None = None) -> Stat:
         try:
             if self._size > self._part_size:
                 self._begin()
-            await self._receive(chunks)
+            await self._receive(chunks, source if self._upload and self._store.traits.takes_inflows else None)
             self._start(self._finish() if self._upload else self._put_whole())
             await self._wait_for_jobs(0)
             assert self._stat is not None
@@ -81,7 +95,7 @@ class Uploader:
         self._release()
         return self._stat
 
-    async def _receive(self, chunks: AsyncIterator[Bytes]) -> None:
+    async def _receive(self, chunks: AsyncIterator[Bytes], source: InflowSource | None) -> None:
         try:
             async for chunk in chunks:
                 self._alarm.moved()
@@ -93,6 +107,11 @@ class Uploader:
                     chunk = view[room:]
                 if len(chunk):
                     await self._take(chunk)
+                is_due = self._next_inflow <= self._received < self._size - _SMALLEST_INFLOW
+                if source and is_due and source.has_inflow:
+                    await self._wait_for_jobs(0)
+                    self._start(self._put_inflow(source))
+                    await self._wait_for_jobs(0)
                 if self._received < self._size:
                     self._alarm.waiting()
         finally:
@@ -169,6 +188,29 @@ class Uploader:
         finally:
             self._forget(part.resident)
             part.close()
+
+    async def _put_inflow(self, source: InflowSource) -> None:
+        """The part being gathered, and as much more as the store's thread gets from the sender's socket."""
+        upload, part = await self._begin(), self._part
+        if len(_inflowing) >= _MOST_INFLOWS:
+            self._next_inflow = self._received + self._part_size
+            return
+        offset = self._received - part.size
+        with source.inflow(_LONGEST_INFLOW - self._received % self._part_size, self._crc.update) as inflow:
+            if inflow is None:
+                return
+            self._part, part.inflow = Body(), inflow
+            _inflowing.add(self)
+            try:
+                await upload.put_part(self._number, offset, part)
+            finally:
+                _inflowing.remove(self)
+                self._forget(part.resident)
+            self._number += 1
+            self._received += inflow.taken
+            self._crc_before_part = self._crc.value
+            if inflow.left:
+                self._next_inflow = self._received + _PARTS_BETWEEN_TRIES * self._part_size
 
     async def _put_whole(self) -> None:
         if self._spooling:

@@ -13,6 +13,7 @@ from framewell_service.objects.record import StoredObject
 from framewell_service.objects.remux_names import is_remuxed
 from framewell_service.objects.urls import Grant, header_safe
 from framewell_service.remuxing.tracks import RemuxedFlow, object_of
+from framewell_service.transfer.upload import inflow_source
 
 
 async def get_media(exchange: Exchange, token: str) -> None:
@@ -58,8 +59,10 @@ async def _receive(exchange: Exchange, grant: Grant) -> None:
         async with exchange.body().measured(services.settings.max_frame_size) as (size, chunks):
             if grant.size not in (None, size):
                 raise BadRequest(f"This URL is for {grant.size} bytes, and the body has {size}.")
+            # Any other digest has to see each chunk.
+            source = inflow_source(chunks) if digests.keys() <= {"crc32c"} else None
             chunks = verified(chunks, digests, crc := RunningCrc())
-            await services.uploads.receive(grant.name, chunks, size, grant.content_type, crc)
+            await services.uploads.receive(grant.name, chunks, size, grant.content_type, crc, source)
     await exchange.reply(200, [(b"etag", b'"%s"' % grant.name.encode()), (b"content-length", b"0")])
 
 
