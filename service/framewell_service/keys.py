@@ -1,33 +1,18 @@
 """The names of things in the store. docs/storage-format.md describes each kind."""
 
-import hashlib
-import re
 import secrets
 import time
-from functools import lru_cache
 from typing import NamedTuple
 
-_split_object_name = re.compile(r"([0-9a-f]{16})-([0-9a-f]{9})-[0-9a-f]{16}").fullmatch
-
-
-@lru_cache(1024)
-def spread(name: str) -> str:
-    """The key for `name`. The hash in front spreads consecutive names over a bucket's partitions."""
-    digest = hashlib.sha256(name.encode()).hexdigest()
-    return f"{digest[:2]}/{digest[2:4]}.{name}"
-
-
-ROOT_KEY = spread("root")
-"""Holds the record that says what a store is."""
+from framewell.model.keys import ROOT_KEY as ROOT_KEY
+from framewell.model.keys import object_key as object_key
+from framewell.model.keys import split_object_name
+from framewell.model.keys import spread as spread
 
 
 def parts_of(key: str) -> list[str]:
     """The kind of a key, then the rest of its name: `["log", log, position]`, say."""
     return key.split(".")[1:]
-
-
-def object_key(name: str) -> str:
-    return spread(f"object.{name}")
 
 
 def index_key(snapshot: str, version: int, part: int) -> str:
@@ -61,5 +46,5 @@ class Origin(NamedTuple):
 
 
 def origin_of(name: str) -> Origin | None:
-    match = _split_object_name(name)
+    match = split_object_name(name)
     return Origin(match[1], int(match[2], 16)) if match else None

@@ -150,3 +150,17 @@ def test_an_undo_takes_a_lost_object_from_the_mirror_and_waits_while_that_is_awa
     assert (undone["restored"], undone["lost"]) == (2, 0)
     assert key in raw.names(scene.location)
     assert flow.read() == numbered(range(2))
+
+
+def test_a_client_that_reads_the_store_itself_has_the_service_mend_it(make_scene, target):
+    scene, frames = make_scene(args=["--mirror", target.url]), [b"a" * 30_000, b"b" * 30_000]
+    flows = [
+        scene.flow().write([Frame(n * TICK, data, TICK) for n, data in enumerate(frames)]) for _ in HARMS
+    ]
+    wait_for_mirror(scene)
+    sound = {key: raw.read(scene.location, key) for key in map(key_of, flows)}
+    with Client(scene.service.url, store=scene.location.url) as client:
+        for flow, harm in zip(flows, HARMS, strict=True):
+            spoil(scene.location, key_of(flow), harm)
+            assert [frame.data for frame in client.flow(flow.id).read()] == frames
+    wait_until(lambda: {key: raw.read(scene.location, key) for key in sound} == sound, ignoring=OSError)

@@ -8,7 +8,7 @@ import pytest
 from framewell_service.errors import CannotStart, Damaged, NewerFormat, StoreFull, Unavailable
 from framewell_service.settings import MIB
 from framewell_service.store import Body, Missing
-from framewell_service.store.stripes import Layout
+from framewell_service.store.stripes import decode_layout
 from tests.servers import Ceph, StoreLocation
 from tests.store import raw
 
@@ -113,10 +113,10 @@ async def test_an_erasure_coded_pool_takes_parts_of_any_size_in_any_order(opened
 
 
 def test_a_head_has_a_fixed_form_and_a_version():
-    layout = Layout.decode(KEY, b'{"version":1,"upload":"0123456789abcdef-4194305"}')
+    layout = decode_layout(KEY, b'{"version":1,"upload":"0123456789abcdef-4194305"}')
     stem = f"{KEY}~0123456789abcdef-4194305"
     assert list(layout.locate(4 * MIB - 1, 2)) == [(f"{stem}~0", 4 * MIB - 1, 1), (f"{stem}~1", 0, 1)]
     with pytest.raises(NewerFormat):
-        Layout.decode(KEY, b'{"version":2}')
+        decode_layout(KEY, b'{"version":2}')
     with pytest.raises(Damaged):
-        Layout.decode(KEY, b"{")
+        decode_layout(KEY, b"{")

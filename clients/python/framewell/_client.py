@@ -14,6 +14,7 @@ from framewell.model.errors import FlowNotFound, NotFound, WriteFailed
 from framewell.model.rate import parse_rate
 from framewell.model.time import TimeRange
 from framewell.transport.service import Options, Params, Service, Transfer, escape
+from framewell.transport.stores.direct import parse_store
 from framewell.transport.tokens import TokenSource
 from framewell.writing.writer import unfinished_writers
 
@@ -27,6 +28,8 @@ class Client:
     A request fails after `timeout` seconds of silence, and is tried again for `retry_for` seconds.
     `hedge` repeats a read that the store is unusually slow to answer.
     `part_size` and `concurrency` override the SDK's own choices.
+    `store` is where this host sees the service's folder, or its rados://pool/namespace. Frames are then read
+    straight from there and checked. What cannot be is asked of the service, with a warning.
     """
 
     def __init__(
@@ -40,10 +43,14 @@ class Client:
         hedge: bool = True,
         part_size: int | None = None,
         concurrency: int | None = None,
+        store: str | os.PathLike[str] | None = None,
     ) -> None:
         url = (url or os.environ.get("FRAMEWELL_URL") or "http://127.0.0.1:8080").rstrip("/")
         token = os.environ.get("FRAMEWELL_TOKEN") if token is None else token
-        self.__setstate__(Options(url, token, transfer, timeout, retry_for, hedge, part_size, concurrency))
+        store = None if store is None else parse_store(store)
+        self.__setstate__(
+            Options(url, token, transfer, timeout, retry_for, hedge, part_size, concurrency, store)
+        )
 
     def __getstate__(self) -> Options:
         return self._service.options
@@ -216,6 +223,8 @@ class Client:
                 failures += error.failures
         self._service.connections.close()
         self._service.buffers.release()
+        if self._service.direct_store:
+            self._service.direct_store.close()
         if failures:
             raise WriteFailed(failures)
 

@@ -198,7 +198,7 @@ class Flow(FlowEntry):
         """The frame that covers `timestamp`. With `match`, start times are compared instead."""
         service, text = self._service, str(Timestamp(timestamp))
         # A flow's frames tend to be alike, so the last one's size chooses the route for the next.
-        small = _LARGE if service.signs_for_store is False else _SMALL
+        small = _LARGE if service.signs_for_store is False and not service.direct_store else _SMALL
         one_trip = (
             service.options.transfer == "auto" and self._last_size is not None and self._last_size < small
         )

@@ -19,6 +19,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
 
+from framewell.model.stripes import LAYOUT_ATTRIBUTE, STRIPE, Layout, ceph_user
 from framewell_service.errors import CannotStart, StoreFull, Unavailable
 from framewell_service.store.body import Body, Bytes
 from framewell_service.store.protocol import (
@@ -34,7 +35,7 @@ from framewell_service.store.protocol import (
     Upload,
     checked,
 )
-from framewell_service.store.stripes import STRIPE, Layout, pieces
+from framewell_service.store.stripes import decode_layout, pieces
 
 try:
     import rados
@@ -50,7 +51,6 @@ _logger = logging.getLogger(__name__)
 OPERATION_SECONDS = 15
 _CONNECT_SECONDS = 8
 _THREADS = 64
-_ATTRIBUTE = "framewell.layout"
 _STRIPE_NAME = re.compile(rf"({KEY.pattern})~([0-9a-f]{{16}}-[0-9]+)~[0-9]+")
 _FIRST_READ = 64 << 10
 _PAGE = 1000
@@ -105,11 +105,11 @@ class RadosStore(Store):
                 operation.new(rados.LIBRADOS_CREATE_EXCLUSIVE)
             operation.write_full(b"".join(chunks))
             if layout is not None:
-                operation.set_xattr(_ATTRIBUTE, layout.encode())
+                operation.set_xattr(LAYOUT_ATTRIBUTE, layout.encode())
             elif not exclusive:
                 # It may replace a head. Removing an attribute that is absent would fail the whole write.
-                operation.set_xattr(_ATTRIBUTE, b"")
-                operation.rm_xattr(_ATTRIBUTE)
+                operation.set_xattr(LAYOUT_ATTRIBUTE, b"")
+                operation.rm_xattr(LAYOUT_ATTRIBUTE)
             try:
                 self._apply(operation, checked(key))
             except rados.ObjectExists:
@@ -139,7 +139,7 @@ class RadosStore(Store):
     def _layout(self, key: str) -> Layout | None:
         """None for an object in one piece."""
         try:
-            return Layout.decode(key, self._pool.get_xattr(checked(key), _ATTRIBUTE))
+            return decode_layout(key, self._pool.get_xattr(checked(key), LAYOUT_ATTRIBUTE))
         except rados.NoData:
             return None
         except rados.ObjectNotFound:
@@ -326,13 +326,10 @@ def _connect(url: str, pool_name: str, namespace: str) -> tuple[Any, Any, bool]:
         "rados_mon_op_timeout": str(_CONNECT_SECONDS),
         "rados_osd_op_timeout": str(OPERATION_SECONDS),
     }
-    # librados takes its user only at this point, and reads the rest of CEPH_ARGS later.
-    user = re.search(
-        r"(?:^|\s)(?:--id[ =]|--user[ =]|(?:--name|-n)[ =]client\.)(\S+)", os.getenv("CEPH_ARGS", "")
-    )
+    user = ceph_user(os.getenv("CEPH_ARGS", ""))
     cluster = None
     try:
-        cluster = rados.Rados(rados_id=user and user[1], conffile=os.getenv("CEPH_CONF", ""), conf=limits)
+        cluster = rados.Rados(rados_id=user, conffile=os.getenv("CEPH_CONF", ""), conf=limits)
         cluster.conf_parse_env()
         cluster.connect()
         pool = cluster.open_ioctx(pool_name)

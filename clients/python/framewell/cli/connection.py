@@ -42,7 +42,8 @@ def with_client(command: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(command)
     def connected(*args: Any, url: str | None, token: str | None, transfer: Any, **kwargs: Any) -> Any:
         logging.getLogger("framewell").addHandler(_WARNINGS)
-        with Client(url, token=token, transfer=transfer, retry_for=120) as client:
+        store = kwargs.pop("direct_store", None)  # the option of a command that has it
+        with Client(url, token=token, transfer=transfer, retry_for=120, store=store) as client:
             # A wrong address fails at once, while work that has begun rides out a restart.
             client._service.first_retry_for = _FIRST_CONTACT_SECONDS
             return command(*args, client=client, **kwargs)

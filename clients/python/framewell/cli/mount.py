@@ -51,6 +51,12 @@ class _Once(logging.Filter):
     default="500MB",
     help="The memory for media that has been read or is fetched ahead (default 500MB).",
 )
+@click.option(
+    "--store",
+    "direct_store",
+    metavar="STORE",
+    help="The service's folder as this host sees it, or rados://POOL/NAMESPACE, to read directly.",
+)
 @with_client
 def mount(folder: Path, wait: float, cache: int, client: Client) -> None:
     """Show the store as a read-only folder, until Ctrl-C.
@@ -64,6 +70,8 @@ def mount(folder: Path, wait: float, cache: int, client: Client) -> None:
         raise click.BadParameter("give at least 16MiB.", param_hint="--cache")
     service = client._service
     service.options = replace(service.options, retry_for=wait)
+    if service.direct_store:
+        service.direct_store.check()
     logging.getLogger("framewell").addFilter(_Once())
     folder = Path(os.path.realpath(folder))
     serve(

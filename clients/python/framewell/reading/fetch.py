@@ -4,20 +4,30 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
 
 from framewell.model.buffers import KIB, MIB
-from framewell.model.crc import RunningCrc, crc32c
+from framewell.model.crc import RunningCrc, combine, crc32c
 from framewell.model.elsewhere import HeldElsewhere
 from framewell.model.errors import Conflict, FramewellError
 from framewell.model.frame import Frame, FrameInfo
+from framewell.model.keys import object_key
 from framewell.model.time import SECOND
 from framewell.reading.download import Download
 from framewell.reading.lookup import Lookup
 from framewell.reading.read_ahead import ReadAhead
 from framewell.reading.reader import Batches
 from framewell.reading.records import damaged
+from framewell.transport.stores.direct import Backend
 
 _MAX_GAP = 64 * KIB
+
+
+class _Part(NamedTuple):
+    crc: int
+    """Of a part of a lone frame, taken while its bytes are still in the processor's cache."""
+    size: int
 
 
 @dataclass(slots=True)
@@ -27,10 +37,34 @@ class _Span:
     frames: list[FrameInfo]
     start: int
     end: int
-    parts: list[Future[object]] = field(default_factory=list)
+    is_range: bool = False
+    """Any bytes of its frame's object, which have no CRC."""
+    parts: list[Future[_Part]] = field(default_factory=list)
     data: memoryview = field(default_factory=lambda: memoryview(b""))
-    crc: RunningCrc | None = None
-    """Of a frame that comes in one request, taken while its bytes are still in the processor's cache."""
+    backend: Backend | None = None
+    """What it is being read from, if that is the store itself."""
+    sound: list[bool] = field(default_factory=list)
+    """Whether each frame has passed its CRC."""
+
+    def wait(self, timeout: float | None) -> None:
+        """For each of its parts, and then check its frames."""
+        parts = [part.result(timeout) for part in self.parts]
+        if self.is_range:
+            return
+        if len(self.frames) == 1:
+            crcs = [parts[0].crc if parts else 0]
+            for part in parts[1:]:
+                crcs[0] = combine(crcs[0], *part)
+        else:
+            crcs = [crc32c(self.bytes_of(frame)) for frame in self.frames]
+        self.sound = [frame.crc32c in (None, crc) for frame, crc in zip(self.frames, crcs, strict=True)]
+
+    def bytes_of(self, frame: FrameInfo) -> memoryview:
+        return self.data[frame.offset - self.start : frame.offset - self.start + frame.size]
+
+    def cancel(self) -> None:
+        for part in self.parts:
+            part.cancel()
 
     @property
     def seconds(self) -> float:
@@ -65,6 +99,7 @@ class Fetch:
         self._tuning = lookup.service.tuning
         self._lanes = lookup.service.lanes()
         self._buffers = lookup.service.buffers
+        self._store = lookup.service.direct_store
         self._is_store = lookup.service.is_store
         self._ahead = ReadAhead(self._tuning)
 
@@ -72,9 +107,8 @@ class Fetch:
         """In the order given. `eager` is for a caller that wants all of them at once."""
         for span in self._run_ahead(_coalesce(frames, self._longest_span), eager):
             batch: list[Frame] = []
-            for info in span.frames:
-                data = span.data[info.offset - span.start : info.offset - span.start + info.size]
-                sound = info.crc32c in (None, span.crc.value if span.crc else crc32c(data))
+            for info, sound in zip(span.frames, span.sound, strict=True):
+                data = span.bytes_of(info)
                 if not sound and not self._download.read_again(info, data):
                     yield batch
                     raise damaged(info._timestamp)
@@ -104,7 +138,7 @@ class Fetch:
                 end = self._download.size_of(info) if size is None else offset + size
                 if not 0 <= offset <= end:
                     raise ValueError(f"An object has no range of {size} bytes at offset {offset}.")
-                yield _Span([info], offset, end)
+                yield _Span([info], offset, end, is_range=True)
 
         for span in self._run_ahead(spans(), eager=True):
             yield [span.data]
@@ -120,20 +154,56 @@ class Fetch:
         return self._options.part_size or self._ahead.longest_span()
 
     def _start(self, span: _Span) -> None:
+        if self._store and not span.is_range:
+            span.backend = self._store.backend_for(span.frames)
+        self._request(span)
+        self._ahead.asked(span.end - span.start, span.seconds)
+
+    def _request(self, span: _Span) -> None:
         size = span.end - span.start
-        # The caller is waiting for the first frames, so they are split over many connections.
-        least, to_service = max(self._ahead.requested // 3, 2 * MIB), not self._is_store(span.frames[0]._url)
-        count = -(-size // self._tuning.part_size(size, least, to_service=to_service))
-        self._ahead.asked(size, span.seconds)
+        if self._store and span.backend:
+            lanes, step = self._store.lanes, span.backend.part_size
+            cuts = [0, *range(step - span.start % step, size, step), size] if size else []
+        else:
+            # The caller is waiting for the first frames, so they are split over many connections.
+            least, url = max(self._ahead.requested // 3, 2 * MIB), span.frames[0]._url
+            count = -(-size // self._tuning.part_size(size, least, to_service=not self._is_store(url)))
+            lanes, cuts = self._lanes, [0, *(size * (n + 1) // count for n in range(count))]
         span.data = self._buffers.take(size)
-        if count == len(span.frames) == 1:
-            span.crc = RunningCrc()
-        for n in range(count):
-            start, end = size * n // count, size * (n + 1) // count
-            view = span.data[start:end]
-            span.parts.append(
-                self._lanes.submit(self._download.read, span.frames[0], span.start + start, view, span.crc)
-            )
+        crc = len(span.frames) == 1 and not span.is_range
+        span.parts = [
+            lanes.submit(self._read, span.backend, span.frames[0], span.start + a, span.data[a:b], crc)
+            for a, b in pairwise(cuts)
+        ]
+
+    def _read(
+        self, backend: Backend | None, info: FrameInfo, offset: int, view: memoryview, with_crc: bool
+    ) -> _Part:
+        crc = RunningCrc()
+        if backend is None:
+            self._download.read(info, offset, view, crc if with_crc else None)
+        else:
+            for piece in backend.read(object_key(info.object_id), offset, view):
+                if with_crc:
+                    crc.update(piece)
+        return _Part(crc.value, len(view))
+
+    def _finish(self, span: _Span) -> None:
+        """Wait for its bytes, and check them."""
+        if self._store and span.backend:
+            key = object_key(span.frames[0].object_id)
+            try:
+                span.wait(self._store.patience)
+                if all(span.sound):
+                    return
+                span.backend.forget(key)
+                raise OSError("a frame fails its CRC")
+            except OSError as error:
+                self._store.note_failure(key, error)
+            span.cancel()
+            span.backend = None
+            self._request(span)  # into a new buffer: a read that hangs may yet write to the old one
+        span.wait(None)
 
     def _run_ahead(self, spans: Iterator[_Span], eager: bool) -> Iterator[_Span]:
         if eager:
@@ -155,13 +225,11 @@ class Fetch:
                 if not started:
                     break
                 waited = not all(part.done() for part in started[0].parts)
-                for part in started[0].parts:
-                    part.result()
+                self._finish(started[0])
                 self._ahead.taken(len(started[0].data), started[0].seconds, waited=waited)
                 yield started.popleft()
         finally:
             for span in started:
-                for part in span.parts:
-                    part.cancel()
+                span.cancel()
         if failure:
             raise failure

@@ -19,6 +19,7 @@ from framewell.model.buffers import Buffers, Chunk
 from framewell.model.crc import crc32c, digest_header, url_crc
 from framewell.model.errors import DigestMismatch, FramewellError, Unauthorized, Unavailable, refusal
 from framewell.transport.http import Connections, Reply
+from framewell.transport.stores.direct import DirectStore
 from framewell.transport.tokens import Tokens, TokenSource, check_token
 from framewell.transport.tuning import Tuning
 from framewell.transport.workers import Lanes, spawn
@@ -62,6 +63,7 @@ class Options:
     hedge: bool
     part_size: int | None
     concurrency: int | None
+    store: str | None = None
 
     def __post_init__(self) -> None:
         try:
@@ -79,6 +81,8 @@ class Options:
             raise ValueError("timeout must be above 0 seconds, and retry_for 0 or more.")
         if any(choice is not None and choice < 1 for choice in (self.concurrency, self.part_size)):
             raise ValueError("concurrency and part_size must be at least 1.")
+        if self.store and self.transfer == "proxy":
+            raise ValueError('A store is read directly, which the transfer "proxy" forbids. Leave out one.')
 
 
 class Backoff:
@@ -166,6 +170,9 @@ class Service:
         """The unfinished reads of a range that hold a connection each."""
         self.tuning = Tuning(options.concurrency, options.part_size)
         self.buffers = Buffers()
+        self.direct_store = (
+            DirectStore(options.store, options.timeout, options.concurrency) if options.store else None
+        )
         self.first_retry_for = options.retry_for
         """How long to retry while the service has never answered."""
         self.signs_for_store: bool | None = None

@@ -17,8 +17,10 @@ from framewell_loadtest.compare.sides import (
     LARGE_THREADS,
     RATE,
     confirm_and_destroy,
+    expect,
     is_media,
     large_scale,
+    read_frames,
     remove_files,
     write_frames,
 )
@@ -29,6 +31,7 @@ from framewell_loadtest.rig import CannotRun, Rig, Service
 # Several times what the service may cache.
 _WORKING_SET = 400_000_000
 _PASSES = 8
+_DIRECT_SET = 1_500_000_000
 
 
 def _paths(flow: Flow, count: int) -> list[str]:
@@ -90,6 +93,29 @@ def _get_signed(rig: Rig, small: bool) -> Trial:
         return watch.rate(len(ranges) * LARGE * passes)
 
     return Trial(ours, partial(_get_large, nginx, [f"/{n}" for n in range(count)] * passes))
+
+
+def _read_directly(size: int, rig: Rig, small: bool) -> Trial:
+    """The baseline reads each file whole, in order, into a buffer that it uses again."""
+    footage, count = Footage(size), 2 if small else _DIRECT_SET // size
+    root, store = rig.folder("files"), rig.folder()
+    service = rig.serve(store)
+    flow = footage.record(service.client(store=store).create_flow(rate=RATE), range(count))
+    files, buffer = [root / str(number) for number in range(count)], bytearray(size)
+    for number, path in enumerate(files):
+        path.write_bytes(footage.frame(number))
+
+    def theirs() -> Measure:
+        read = 0
+        with Stopwatch() as watch:
+            for path in files:
+                with path.open("rb", buffering=0) as file:
+                    read += file.readinto(buffer)
+        expect(read, count * size, "bytes")
+        footage.check(count - 1, memoryview(buffer))
+        return watch.rate(read)
+
+    return Trial(partial(read_frames, service, flow, footage, count), theirs)
 
 
 def _put(rig: Rig, small: bool) -> Trial:
@@ -162,7 +188,7 @@ def _row(
 
 
 ROWS = [
-    _row("get-50mb", "`GET` 50 MB frames", "nginx", 0.9, partial(_get, LARGE)),
+    _row("get-50mb", "`GET` 50 MB frames", "nginx", None, partial(_get, LARGE)),
     _row(
         "get-50mb-stock",
         "`GET` 50 MB frames",
@@ -174,11 +200,21 @@ ROWS = [
         "get-50mb-signed",
         "`GET` 50 MB frames by signed URL, checked by the client",
         "nginx, unchecked",
-        None,
+        0.9,
         _get_signed,
     ),
     _row("get-1mb", "`GET` 1 MB frames", "nginx", 0.6, partial(_get, 1_000_000)),
     _row("get-100kb", "`GET` 100 KB frames", "nginx", 0.15, partial(_get, 100_000)),
+    *(
+        _row(
+            f"direct-{megabytes}mb",
+            f"The SDK reads {megabytes} MB frames in order, with `store=`",
+            "reading the files",
+            0.6,
+            partial(_read_directly, megabytes * 1_000_000),
+        )
+        for megabytes in (1, 50)
+    ),
     _row("put-50mb", "`PUT` 50 MB frames", "nginx WebDAV", 0.7, _put),
     _row("durable", "Write 1 MB frames to a disk", "a file and an fsync each, 4 threads", 1, _durable),
 ]

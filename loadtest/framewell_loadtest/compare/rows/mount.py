@@ -51,11 +51,11 @@ class _Mount:
 class _Shot:
     """A stored sequence, and our mount."""
 
-    def __init__(self, rig: Rig, service: Service, small: bool, count: int) -> None:
+    def __init__(self, rig: Rig, service: Service, small: bool, count: int, *options: str) -> None:
         self.footage, self.count = (Footage(1_000_000), 4) if small else (Footage(_2K_DPX), count)
         flow = service.client().create_flow(rate=24, container="image/x-dpx")
         self.flow: Flow = self.footage.record(flow, range(self.count))
-        command = [sys.executable, "-m", "framewell", "mount", "--url", service.url]
+        command = [sys.executable, "-m", "framewell", "mount", "--url", service.url, *options]
         self._service, self._mount = service, _Mount(rig, command, {}, self.footage)
 
     def play(self, flags: int = 0) -> Measure:
@@ -81,9 +81,10 @@ def _on_the_link(rig: Rig, small: bool, options: Sequence[str] = ()) -> Trial:
     return Trial(shot.play, partial(theirs.play, "shot", shot.count))
 
 
-def _from_a_folder(rig: Rig, small: bool, *, direct: bool = False) -> Trial:
-    service = rig.serve(rig.folder("store"))
-    shot = _Shot(rig, service, small, 120)
+def _from_a_folder(rig: Rig, small: bool, *, direct: bool = False, told: bool = False) -> Trial:
+    """The baseline reads through the service, even where the mount is `told` of the store."""
+    service = rig.serve(store := rig.folder("store"))
+    shot = _Shot(rig, service, small, 120, *(["--store", str(store)] if told else []))
     play = partial(shot.play, os.O_DIRECT if direct else 0)
     return Trial(play, partial(read_frames, service, shot.flow, shot.footage, shot.count))
 
@@ -118,6 +119,15 @@ ROWS = [
         "MB/s",
         at_least(0.5),
         _from_a_folder,
+    ),
+    Row(
+        "mount-folder-store",
+        "mount",
+        f"{_WORK}, from a folder, with `--store`",
+        "the SDK's `read`, through the service",
+        "MB/s",
+        at_least(0.5),
+        partial(_from_a_folder, told=True),
     ),
     Row(
         "mount-folder-direct",

@@ -1,4 +1,4 @@
-"""Ceph: through the service, against python-rados. Both move four frames at a time."""
+"""Ceph: Framewell against python-rados. Both move four frames at a time."""
 
 import os
 import secrets
@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from framewell import Flow
+from framewell.model.stripes import STRIPE
 from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_least, in_threads
 from framewell_loadtest.compare.sides import (
     LARGE_THREADS,
@@ -20,8 +21,7 @@ from framewell_loadtest.compare.sides import (
 from framewell_loadtest.footage import Footage
 from framewell_loadtest.rig import CannotRun, Rig, Service
 
-# The same values as the service uses.
-_STRIPE = 4 << 20
+# As many as the service moves.
 _STRIPES_AT_ONCE = 8
 
 
@@ -82,7 +82,7 @@ def _timed(move: Callable[[int], object], footage: Footage, count: int, *watched
 def _ways(rig: Rig, footage: Footage) -> dict[str, _Direct]:
     return {
         "An object a frame": _Direct(rig, footage, footage.size),
-        "Stripes": _Direct(rig, footage, _STRIPE),
+        "Stripes": _Direct(rig, footage, STRIPE),
     }
 
 
@@ -110,10 +110,11 @@ def _write(rig: Rig, small: bool) -> Trial:
     return Trial(ours, fastest({name: partial(theirs, way) for name, way in _ways(rig, footage).items()}))
 
 
-def _read(rig: Rig, small: bool) -> Trial:
+def _read(rig: Rig, small: bool, *, direct: bool = False) -> Trial:
     space, (footage, count) = _Namespace(rig), large_scale(small)
     service = rig.serve(space.url)
-    flow = footage.record(service.client().create_flow(rate=RATE), range(count))
+    client = service.client(store=space.url if direct else None)
+    flow = footage.record(client.create_flow(rate=RATE), range(count))
     footage.check(0, flow.nth(0).data)
     ways = _ways(rig, footage)
     for way in ways.values():
@@ -128,4 +129,13 @@ _BASELINE = "python-rados, 4 at a time"
 ROWS = [
     Row("rados-write", "rados", "Write 50 MB frames, 4 at a time", _BASELINE, "MB/s", at_least(0.7), _write),
     Row("rados-read", "rados", "Read 50 MB frames, 4 at a time", _BASELINE, "MB/s", at_least(0.7), _read),
+    Row(
+        "rados-read-direct",
+        "rados",
+        "Read 50 MB frames, 4 at a time, with `store=`",
+        _BASELINE,
+        "MB/s",
+        at_least(0.85),
+        partial(_read, direct=True),
+    ),
 ]
