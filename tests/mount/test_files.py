@@ -8,13 +8,16 @@ import random
 import stat
 import subprocess
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from framewell.model.time import SECOND
 from framewell.mount import movie
 from framewell.mount.blocks import BLOCK_BYTES
+from framewell.mount.cache import Cache
 from framewell.mount.movie import Movies
+from framewell.mount.operations import Operations
 from framewell.mount.top import Top
 from tests.cli.running import Command
 from tests.media import stock
@@ -177,17 +180,23 @@ def test_a_large_stock_movie_is_never_copied_at_its_estimated_size(mount, client
     assert hashes(path) == hashes(source)
 
 
-def test_a_stock_movie_that_is_larger_than_its_estimate_fails_to_open_once(client, tmp_path, monkeypatch):
+def test_a_stock_movie_fails_to_open_for_whoever_believes_too_small_an_estimate(
+    client, tmp_path, monkeypatch
+):
     monkeypatch.setattr(movie, "_MOST_REMUXED_FOR_STAT", 0)
     ffmpeg(*f"{BOTH} -t 1 -vn -ac 1 -c:a pcm_s16le".split(), source := tmp_path / "0.wav")
     flow = stock.create(client, "audio", "audio/wav", label="gaps")
     for start in (0, 3 * SECOND):  # The gap becomes silence, which no segment holds.
         stock.register(flow, stock.upload(flow, source.read_bytes()), start, start + SECOND, start)
-    top = Top(client)
-    with pytest.raises(ValueError, match="true size: run the program again"):
-        top.child("gaps.wav").open()
-    listed = top.child("gaps.wav")
-    assert listed.size == listed.open().size > 3 * source.stat().st_size
+    operations = Operations(Top(client), Cache(1 << 20, client._service.tuning))
+    first, second, stranger = os.getpid(), os.getppid(), 1
+    [estimate] = {operations.getattr("/gaps.wav", thread).size for thread in (first, second)}
+    # The stranger never asked for the size, but may have been given it. The others open it after that.
+    for thread in (stranger, first, second):
+        with pytest.raises(OSError, match="Input/output"):
+            operations.open("/gaps.wav", thread)
+        operations.open("/gaps.wav", thread)
+    assert operations.getattr("/gaps.wav", first).size > 3 * source.stat().st_size > estimate
 
 
 def test_a_movie_too_long_for_the_service_is_never_copied_as_empty(start_mount, tmp_path):
@@ -195,8 +204,17 @@ def test_a_movie_too_long_for_the_service_is_never_copied_as_empty(start_mount, 
     with Service(env={"FRAMEWELL_MAX_FILE_FRAMES": 10}) as service:
         Command(service.url)("ingest", source, "--no-original")
         mount = start_mount(service.url)
-        with pytest.raises(OSError, match="Input/output"):
-            through_tarfile(path := mount / "long.mp4")
+        path = mount / "long.mp4"
+        assert path.stat().st_size == 0
+        # Between this program's stat and its open, another gives the file its true size and keeps it open.
+        assert subprocess.run(["head", "-c1", path], check=False).returncode
+        holding = ["sh", "-c", 'exec 3<"$0"; echo open; read line', path]
+        with subprocess.Popen(holding, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+            assert holder.stdout.readline() == b"open\n"
+            with ThreadPoolExecutor(1) as pool, pytest.raises(OSError, match="Input/output"):
+                pool.submit(path.read_bytes).result()
+            with pytest.raises(OSError, match="Input/output"):
+                path.read_bytes()
         assert "true size" in mount.process.log
         assert through_tarfile(path) == path.read_bytes()
         assert hashes(path) == hashes(source)

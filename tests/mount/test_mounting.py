@@ -48,9 +48,8 @@ def refusal(folder, url, *options, **env):
     return done.stderr
 
 
-@pytest.mark.parametrize("env", [{"FUSE_LIBRARY_NAME": "absent"}, {"PATH": "/absent"}])
-def test_without_fuse_it_says_what_to_install(env, service, tmp_path):
-    assert "apt install fuse3" in refusal(tmp_path, service.url, **env)
+def test_without_fuse_it_says_what_to_install(service, tmp_path):
+    assert "apt install fuse3" in refusal(tmp_path, service.url, PATH="/absent")
 
 
 def test_what_cannot_work_is_refused_before_mounting(mount, service, tmp_path):
@@ -60,4 +59,7 @@ def test_what_cannot_work_is_refused_before_mounting(mount, service, tmp_path):
     assert "already" in refusal(mount.folder, service.url)
     assert "like 500ms" in refusal(tmp_path / "new", service.url, "--wait", "soon")
     assert str(port := free_port()) in refusal(tmp_path / "new", f"http://127.0.0.1:{port}")
+    assert "no such folder" in refusal(tmp_path / "new", service.url, "--store", tmp_path / "absent")
+    assert "holds no Framewell store" in refusal(tmp_path / "new", service.url, "--store", tmp_path)
+    assert "rados://pool" in refusal(tmp_path / "new", service.url, "--store", "nfs://host/share")
     assert not (tmp_path / "new").exists()

@@ -1,7 +1,10 @@
 """Reading ahead, the cache, and what a read does when things go wrong."""
 
 import contextlib
+import mmap
 import os
+import shutil
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from framewell import Client
+from framewell.mount.programs import Habits
 from tests.mount.conftest import is_mounted, new_sequence, noise
 from tests.sequences.files import held
 from tests.servers import Relay, wait_until
@@ -59,6 +63,57 @@ def test_many_threads_read_one_sequence_straight_from_a_bucket(start_mount, s3_s
     mount = start_mount(s3_service.url)
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(lambda number: frame(mount, flow.id, number).read_bytes(), range(24))) == frames
+
+
+def test_with_a_store_no_media_passes_through_the_service(start_mount, relay, client, service):
+    new_sequence(client, "near", frames := noise(3, 2_500_000))
+    mount = start_mount(relay.url, "--store", service.store.url)
+    assert list(held(mount / "near").values()) == frames
+    assert relay.count(_MEDIA) == 0
+
+
+def test_a_frame_can_be_mapped_copied_and_read_in_any_pieces(mount, client, tmp_path):
+    new_sequence(client, "every way", [data := os.urandom(2_500_001)])
+    wait_until((path := frame(mount, "every way", 0)).exists)
+    with path.open("rb") as file:
+        for sharing in (mmap.MAP_SHARED, mmap.MAP_PRIVATE):
+            with mmap.mmap(file.fileno(), 0, sharing, mmap.PROT_READ) as mapped:
+                assert mapped[:] == data
+        assert [os.pread(file.fileno(), 9, at) for at in (7, 2_499_999, 1 << 40)] == [
+            data[7:16],
+            data[-2:],
+            b"",
+        ]
+    assert Path(shutil.copy(path, tmp_path)).read_bytes() == data
+    for size in ("1M", "4000", "4000"):  # The last is through the page cache.
+        command = ["dd", f"if={path}", f"bs={size}"]
+        assert subprocess.run(command, capture_output=True, check=True).stdout == data
+
+
+def test_a_program_that_reads_in_small_pieces_gets_the_page_cache_from_its_next_frame_on():
+    habits = Habits()
+    for handle, sizes in enumerate(([2048, *[1 << 20] * 50], [8192] * 50)):
+        assert habits.reads_whole_frames(os.getpid(), handle)
+        for size in sizes:
+            habits.note_read(handle, size)
+    assert not habits.reads_whole_frames(os.getpid(), 2)
+    assert habits.reads_whole_frames(1, 3)
+
+
+def test_a_folder_that_takes_many_replies_is_listed_whole(mount, client):
+    new_sequence(client, "many", [b"x"] * 4000)
+    wait_until((mount / "many").exists)
+    assert sorted((mount / "many").iterdir()) == [frame(mount, "many", number) for number in range(4000)]
+
+
+def test_a_program_can_be_killed_while_its_read_waits(start_mount, relay, client):
+    new_sequence(client, "awaited", noise(1, 1000))
+    mount = start_mount(relay.url, "--wait", "1h")
+    relay.answer(_MEDIA, 503, times=10**6)
+    reader = subprocess.Popen(["dd", f"if={frame(mount, 'awaited', 0)}", "bs=1M"])
+    wait_until(lambda: relay.count(_MEDIA))
+    reader.terminate()
+    assert reader.wait(60) < 0
 
 
 def test_no_byte_of_a_damaged_frame_is_given(mount, client, service):

@@ -23,6 +23,8 @@ class File(ABC):
 
     size: int
     modified_ns: int
+    is_frame = False
+    """It is one file of a sequence, which most programs read whole."""
 
     @abstractmethod
     def blocks(self, offset: int) -> Iterator[Block]:
@@ -41,6 +43,12 @@ class Unopened:
     """None if `open` is expected to fail, and say why."""
     modified_ns: int
     open: Callable[[], File]
+    is_exact: bool = True
+
+    @property
+    def estimate(self) -> int | None:
+        """The size that it is listed with, if that is not known to be true."""
+        return None if self.is_exact else self.size or 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,15 +10,15 @@ import stat
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from ctypes import c_char
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from framewell import FlowNotFound, Forbidden, FramewellError, TooLarge, Unauthorized, Unavailable
-from framewell.model.buffers import KIB, MIB
+from framewell.model.buffers import Chunk
 from framewell.mount.cache import Cache
 from framewell.mount.nodes import Block, File, Folder, Link, Node, Unopened
+from framewell.mount.programs import Estimates, Habits
 
 T = TypeVar("T")
 
@@ -53,6 +53,12 @@ def _reporting(operation: Callable[..., T]) -> Callable[..., T]:
     return reported
 
 
+class Attributes(NamedTuple):
+    mode: int
+    size: int
+    modified_ns: int
+
+
 @dataclass
 class _Open:
     file: File
@@ -60,16 +66,15 @@ class _Open:
 
 
 class Operations:
-    """As mfusepy calls them, from many threads.
+    """They are called from many threads. `thread` is that of the program which asks.
 
     The kernel keeps one size and one set of pages for a path. So while a path is open, it is that version
     of the file for every program: two versions at once would mix their bytes.
     """
 
-    use_ns = True
-
-    def __init__(self, top: Folder, cache: Cache, on_ready: Callable[[], object]) -> None:
-        self._top, self._cache, self._on_ready = top, cache, on_ready
+    def __init__(self, top: Folder, cache: Cache) -> None:
+        self._top, self._cache = top, cache
+        self._estimates, self._habits = Estimates(), Habits()
         self._open: dict[str, _Open] = {}
         self._handles: dict[int, str] = {}
         self._numbers = itertools.count(1)
@@ -78,14 +83,6 @@ class Operations:
         self._gave_up: dict[int, float] = {}
         """When a read of each handle last gave up waiting for the service."""
         self._lock = threading.Lock()
-        self._owner = {"st_uid": os.getuid(), "st_gid": os.getgid(), "st_nlink": 1, "st_blksize": MIB}
-
-    def init_with_config(self, connection: Any, config: Any) -> None:
-        from mfusepy import FuseCapability
-
-        # With it, the kernel would ask for a file's attributes before every read.
-        connection.disable_capability(FuseCapability.AUTO_INVAL_DATA)
-        self._on_ready()
 
     def _find(self, path: str) -> Node:
         node: Node | None = self._top
@@ -96,7 +93,8 @@ class Operations:
         return node
 
     @_reporting
-    def getattr(self, path: str, handle: int | None = None) -> dict[str, int]:
+    def getattr(self, path: str, thread: int | None) -> Attributes:
+        """With no `thread`, the kernel is only following a path, and no program is told."""
         node = opened.file if (opened := self._open.get(path)) else self._find(path)
         # The mount refuses writes whatever the modes, and `cp` gives them to its copies.
         if isinstance(node, Folder):
@@ -108,16 +106,15 @@ class Operations:
             mode, size = stat.S_IFREG, 0
         else:
             mode, size = stat.S_IFREG | 0o644, node.size
-        times = dict.fromkeys(("st_mtime", "st_ctime", "st_atime"), node.modified_ns)
-        # With fewer blocks than its size needs, a file passes for a sparse one.
-        return {"st_mode": mode, "st_size": size, "st_blocks": -(-size // 512), **times, **self._owner}
+        if thread is not None:
+            self._estimates.note(path, thread, node.estimate if isinstance(node, Unopened) else None)
+        return Attributes(mode, size, node.modified_ns)
 
     @_reporting
-    def readdir(self, path: str, handle: int) -> Iterator[tuple[str, int, int]]:
+    def readdir(self, path: str) -> list[tuple[str, int]]:
         if not isinstance(folder := self._find(path), Folder):
             raise _error(errno.ENOTDIR)
-        names = itertools.chain([(".", stat.S_IFDIR), ("..", stat.S_IFDIR)], folder.names())
-        return ((name, kind, 0) for name, kind in names)
+        return [(".", stat.S_IFDIR), ("..", stat.S_IFDIR), *folder.names()]
 
     @_reporting
     def readlink(self, path: str) -> str:
@@ -125,22 +122,31 @@ class Operations:
             raise _error(errno.EINVAL)
         return link.target
 
-    def statfs(self, path: str) -> dict[str, int]:
-        return {"f_bsize": MIB, "f_frsize": MIB, "f_namemax": 255}
-
     @_reporting
-    def open(self, path: str, flags: int) -> int:
+    def open(self, path: str, thread: int) -> tuple[int, bool]:
+        """A handle, and whether its reads should bypass the page cache."""
+        estimates = [self._estimates.believed(path, thread)]
         if not (opened := self._open.get(path)):
             node = self._find(path)
             if not isinstance(node, File | Unopened):
                 raise _error(errno.EISDIR)
+            if isinstance(node, Unopened):
+                estimates.append(node.estimate)  # Another program may have passed it on.
             opened = _Open(node.open() if isinstance(node, Unopened) else node)
         with self._lock:
+            opened = self._open.get(path, opened)
+            if too_small := [size for size in estimates if size is not None and size < opened.file.size]:
+                self._estimates.note(path, thread, None)
+                raise ValueError(
+                    f"It has {opened.file.size:,} bytes and was listed with {min(too_small):,}, so a copy "
+                    "could have been cut short. It now has its true size: run the program again."
+                )
             self._open.setdefault(path, opened).handles += 1
             self._handles[handle := next(self._numbers)] = path
-        return handle
+        return handle, opened.file.is_frame and self._habits.reads_whole_frames(thread, handle)
 
-    def release(self, path: str, handle: int) -> None:
+    def release(self, handle: int) -> None:
+        self._habits.forget(handle)
         with self._lock:
             self._held.pop(handle, None)
             self._gave_up.pop(handle, None)
@@ -150,17 +156,16 @@ class Operations:
                 del self._open[path]
 
     @_reporting
-    def read(self, path: str, size: int, offset: int, handle: int) -> Any:
+    def read(self, path: str, size: int, offset: int, handle: int) -> list[Chunk]:
         """All that was asked for, or an error: the kernel takes fewer bytes for the end of the file."""
         file = self._open[self._handles[handle]].file
-        end, chunks = min(offset + size, file.size), []
+        self._habits.note_read(handle, size)
+        end, chunks = min(offset + size, file.size), list[Chunk]()
         while offset < end:
             block, data = self._block_at(file, offset, handle)
             chunks.append(data[offset - block.start : end - block.start])
             offset = block.end
-        if len(chunks) == 1 and len(chunks[0]) >= 64 * KIB:
-            return (c_char * len(chunks[0])).from_buffer(chunks[0])  # saves a copy
-        return b"".join(chunks)
+        return chunks
 
     def _block_at(self, file: File, offset: int, handle: int) -> tuple[Block, memoryview]:
         held = self._held.get(handle)
@@ -174,6 +179,8 @@ class Operations:
                 self._gave_up[handle] = time.monotonic()
                 raise
             with self._lock:
+                if handle not in self._handles:  # Its program was killed while this waited.
+                    return held
                 self._held[handle] = held
                 self._held.move_to_end(handle)
                 if len(self._held) > _HELD_BLOCKS:

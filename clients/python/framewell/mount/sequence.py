@@ -50,6 +50,8 @@ class Sequence(Folder):
 class _FrameFile(File):
     """It is the frame that is there when it is opened, which may have replaced the one that was listed."""
 
+    is_frame = True
+
     def __init__(self, sequence: Sequence, at: int) -> None:
         self._sequence, self._at = sequence, at
         self._info = sequence.locator.at(sequence.times[at])

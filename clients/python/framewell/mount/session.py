@@ -4,24 +4,22 @@ import errno
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Callable
-from concurrent.futures import wait
 from pathlib import Path
-from types import ModuleType
 
 from framewell import Client
 from framewell.mount.cache import Cache
+from framewell.mount.kernel import Kernel
 from framewell.mount.operations import Operations
 from framewell.mount.top import Top
 from framewell.transport.workers import spawn
 
-_UNMOUNTER = "fusermount3"
+_MOUNTER = "fusermount3"
 _DEVICE = Path("/dev/fuse")
-_THREADS = 64
-"""Requests that wait for an absent service each hold one. libfuse's default is 10."""
-_LAST_REQUESTS_SECONDS = 0.5
+_OPTIONS = "ro,nosuid,nodev,auto_unmount,fsname=framewell,subtype=framewell"
 _MOUNTED, _ENDED = b"M", b"E"
 
 
@@ -43,33 +41,39 @@ class _Events:
         return os.read(self._out, 1)
 
 
-def _load_fuse() -> ModuleType:
+def _check_fuse() -> None:
     if sys.platform != "linux":
         raise OSError("framewell mount needs Linux. `framewell url` gives a link that a player can open.")
-    # mfusepy would take libfuse 2 where both are installed.
-    os.environ.setdefault("FUSE_LIBRARY_NAME", "fuse3")
-    missing = OSError(
-        "FUSE is not installed. Install the package fuse3: `sudo apt install fuse3` on Debian and Ubuntu, "
-        "`sudo dnf install fuse3 fuse3-libs` on Fedora and RHEL."
-    )
-    try:
-        import mfusepy
-    except OSError:
-        raise missing from None
-    if not shutil.which(_UNMOUNTER):
-        raise missing
+    if not shutil.which(_MOUNTER):
+        raise OSError(
+            "FUSE is not installed. Install the package fuse3: `sudo apt install fuse3` on Debian and "
+            "Ubuntu, `sudo dnf install fuse3` on Fedora and RHEL."
+        )
     if not _DEVICE.exists():
         raise OSError(
             f"There is no {_DEVICE}. Run `sudo modprobe fuse`, or start the container with "
             f"`--device {_DEVICE} --cap-add SYS_ADMIN`."
         )
-    module: ModuleType = mfusepy
-    return module
+
+
+def _mount(folder: Path) -> int:
+    """Returns the open device. The mounter stays, and unmounts the folder if this process is killed."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        command = [_MOUNTER, "-q", "-o", _OPTIONS, "--", str(folder)]
+        env = os.environ | {"_FUSE_COMMFD": str(theirs.fileno())}
+        os.set_inheritable(theirs.fileno(), True)
+        os.posix_spawnp(_MOUNTER, command, env)
+    _, devices, _, _ = socket.recv_fds(ours, 1, 1)
+    if not devices:
+        raise OSError(f"FUSE could not mount {folder}. Its reason is above.")
+    ours.detach()  # It closes when this process ends, which is what the mounter waits for.
+    return devices[0]
 
 
 def _unmount(folder: Path) -> None:
     """At once, even while programs have files open there."""
-    subprocess.run([_UNMOUNTER, "-u", "-z", "-q", "--", folder], check=False, stdin=subprocess.DEVNULL)
+    subprocess.run([_MOUNTER, "-u", "-z", "-q", "--", folder], check=False, stdin=subprocess.DEVNULL)
 
 
 def _prepare(folder: Path) -> None:
@@ -89,29 +93,21 @@ def _prepare(folder: Path) -> None:
 
 def serve(client: Client, folder: Path, cache_bytes: int, on_ready: Callable[[], object]) -> None:
     """Returns once the folder is unmounted, by a signal to this process or by `fusermount3 -u`."""
-    fuse, top = _load_fuse(), Top(client)
+    _check_fuse()
+    top = Top(client)
     client.request("GET", "/flows", params={"limit": 1})  # A wrong address or token is said now.
     _prepare(folder)
     events = _Events()
-    operations = Operations(top, Cache(cache_bytes, client._service.tuning), lambda: events.put(_MOUNTED))
-    # With no cached attributes, the size that a program sees is that of the version which it has open.
-    options = {"ro": True, "auto_unmount": True, "attr_timeout": 0, "fsname": "framewell"}
-    if (fuse.fuse_version_major, fuse.fuse_version_minor) >= (3, 12):
-        options |= {"max_threads": _THREADS, "max_idle_threads": _THREADS}
-    # Not in this thread: libfuse's own way to stop waits for every request, and those may wait for long.
-    loop = spawn(lambda: fuse.FUSE(operations, str(folder), foreground=True, subtype="framewell", **options))
-    loop.add_done_callback(lambda _: events.put(_ENDED))
+    operations = Operations(top, Cache(cache_bytes, client._service.tuning))
+    kernel = Kernel(_mount(folder), operations, lambda: events.put(_MOUNTED), lambda: events.put(_ENDED))
     try:
-        if (first := events.get()) == _ENDED:
-            raise OSError(f"FUSE could not mount {folder}. Its reason is above.") from loop.exception()
-        if first == _MOUNTED:
+        kernel.start()
+        if (event := events.get()) == _MOUNTED:
             spawn(top.names)
             on_ready()
-        events.get()
+            events.get()
+        elif event == _ENDED:
+            raise OSError(f"The kernel ended the mount on {folder} at once. `dmesg` may say why.")
     finally:
-        if not loop.done():
-            _unmount(folder)
-    if not wait([loop], _LAST_REQUESTS_SECONDS).done:
-        # Files are still open. Their reads fail once this process has gone, and libfuse's threads must not
-        # call into an interpreter that is shutting down.
-        os._exit(0)
+        if not kernel.is_unmounted:
+            _unmount(folder)  # Reads of files that are still open fail once this process has gone.

@@ -51,17 +51,12 @@ class Top(Folder):
         described = self._descriptions.of(shown, names)
         if described.suffix != shown.suffix:
             return None
-        return Unopened(described.size, described.modified_ns, partial(self._open_movie, shown, described))
+        opening = partial(self._open_movie, shown)
+        return Unopened(described.size, described.modified_ns, opening, described.is_exact)
 
-    def _open_movie(self, shown: Shown, described: Described) -> File:
+    def _open_movie(self, shown: Shown) -> File:
         file = self._movies.open(shown.id, shown.suffix)
         self._descriptions.put(shown, Described(shown.suffix, file.size, file.modified_ns))
-        # Python's tarfile takes the size before it opens a file, and copies only that many bytes.
-        if not described.is_exact and file.size > (described.size or 0):
-            raise ValueError(
-                f"It has {file.size:,} bytes and was listed with {described.size or 0:,}, so a copy could "
-                "have been cut short. It now has its true size: run the program again."
-            )
         return file
 
     def _named(self, *, newest: bool = False) -> Names:

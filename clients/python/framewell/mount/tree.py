@@ -134,6 +134,7 @@ class _TreeFile(File):
     def __init__(self, tree: Tree, entry: Entry) -> None:
         self._tree, self._entry = tree, entry
         self.size, self.modified_ns = entry.size, entry.modified_ns
+        self.is_frame = entry.kind == "frame"
 
     def blocks(self, offset: int) -> Iterator[Block]:
         entry, name = self._entry, (self._tree.flow.id, self._entry.path, self._entry.xxh64)
