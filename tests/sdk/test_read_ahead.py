@@ -63,3 +63,22 @@ def test_a_consumer_in_a_hurry_is_not_held_to_the_clock():
     read.ahead.hurry()
     read.fill()
     assert read.most >= 192
+
+
+@pytest.mark.parametrize("players", [16, 32, 128])
+def test_players_that_crowd_a_store_each_ask_for_less(players):
+    """The store gives 1,000 MiB a second, in the order asked. Each player wants 120, and began unhindered."""
+    now = free_at = 0
+    reads, coming = [ReadAhead(Tuning(None, None), lambda: now) for _ in range(players)], deque()
+    for read in reads:
+        read.asked(4 * FRAME, 1 / FPS)
+    now = 0.004
+    coming.extend((now, read) for read in reads)
+    while now < 60:
+        now, read = coming.popleft()
+        read.taken(4 * FRAME, 1 / FPS, waited=True)
+        while read.has_room():
+            read.asked(4 * FRAME, 1 / FPS)
+            free_at = max(free_at, now) + 0.004
+            coming.append((free_at, read))
+    assert 2 * players <= len(coming) <= 3 * players

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -59,14 +60,18 @@ def _check_fuse() -> None:
 def _mount(folder: Path) -> int:
     """Returns the open device. The mounter stays, and unmounts the folder if this process is killed."""
     ours, theirs = socket.socketpair()
-    with theirs:
-        command = [_MOUNTER, "-q", "-o", _OPTIONS, "--", str(folder)]
+    with theirs, tempfile.TemporaryFile("w+", errors="replace") as said:
+        command = [_MOUNTER, "-o", _OPTIONS, "--", str(folder)]
         env = os.environ | {"_FUSE_COMMFD": str(theirs.fileno())}
-        os.set_inheritable(theirs.fileno(), True)
-        os.posix_spawnp(_MOUNTER, command, env)
-    _, devices, _, _ = socket.recv_fds(ours, 1, 1)
-    if not devices:
-        raise OSError(f"FUSE could not mount {folder}. Its reason is above.")
+        theirs.set_inheritable(True)
+        # Its output is kept apart, since it complains at its end if the folder is unmounted already.
+        output = [(os.POSIX_SPAWN_DUP2, said.fileno(), fd) for fd in (1, 2)]
+        os.posix_spawnp(_MOUNTER, command, env, file_actions=output)
+        theirs.close()
+        _, devices, _, _ = socket.recv_fds(ours, 1, 1)
+        if not devices:
+            said.seek(0)
+            raise OSError(f"FUSE could not mount {folder}: {said.read().strip()}")
     ours.detach()  # It closes when this process ends, which is what the mounter waits for.
     return devices[0]
 

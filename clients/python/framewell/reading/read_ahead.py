@@ -8,12 +8,46 @@ from collections.abc import Callable
 from framewell.model.buffers import MIB
 from framewell.transport.tuning import Tuning
 
-_FIRST_WINDOW = 5
+_LEAST_WINDOW, _FIRST_WINDOW = 2, 5
 _ALWAYS_ALLOWED = 5 * MIB
 _MAX_SPAN = 8 * MIB
 _LEAD_SECONDS = 0.3
 _REWARD = 4
 _CROWD_SECONDS = 1.5
+_TRAVEL_TIMES = 4
+_MEASURED_SECONDS = 0.5
+
+
+class _Share:
+    """The most bytes to have ahead: as many as the consumer has lately been given.
+
+    In a crowd each read gets less, and so asks for less, and all of them together hold no more than a few
+    would. Otherwise each would answer its waiting with more requests, whose threads and fresh memory cost
+    more than the bytes. "Lately" is several times what a span takes at best, so a far store still fills.
+    """
+
+    def __init__(self, tuning: Tuning) -> None:
+        self._tuning = tuning
+        self._given: deque[tuple[float, int]] = deque()
+        self._given_bytes = 0
+        self._best_pace = math.inf
+        """Seconds for each byte of a span."""
+        self.most = math.inf
+
+    def note(self, now: float, size: int, took: float, ahead: int, *, waited: bool) -> None:
+        """A span has been given. `ahead` is the bytes that have been requested after it."""
+        if not size:
+            return
+        self._best_pace = min(self._best_pace, took / size)
+        # A consumer that does not wait is being served, and may keep its cushion.
+        least = self._tuning.longest_queue() if waited else _MEASURED_SECONDS
+        lately = max(_TRAVEL_TIMES * self._best_pace * size, least)
+        measured = max(lately, _MEASURED_SECONDS)
+        self._given.append((now, size if self._given else size + ahead))  # or it would begin by slowing down
+        self._given_bytes += self._given[-1][1]
+        while self._given[0][0] < now - measured:
+            self._given_bytes -= self._given.popleft()[1]
+        self.most = self._given_bytes * lately / max(now - self._given[0][0], lately)
 
 
 class ReadAhead:
@@ -31,6 +65,7 @@ class ReadAhead:
         self._last_ready = self._began
         self._seconds_asked = self._seconds_taken = 0.0
         self._eager = False
+        self._share = _Share(tuning)
         self.requested = 0
         """All the bytes so far."""
 
@@ -54,8 +89,10 @@ class ReadAhead:
     def has_room(self) -> bool:
         if len(self._asked_at) >= self._window or self._bytes >= self._tuning.prefetch():
             return False
-        soon = self._seconds_asked < self._elapsed() + self._lead()
-        return soon or self._eager or self._bytes < _ALWAYS_ALLOWED
+        if self._eager or self._bytes < _ALWAYS_ALLOWED:
+            return True
+        is_fair = self._bytes < self._share.most or len(self._asked_at) < _LEAST_WINDOW
+        return is_fair and self._seconds_asked < self._elapsed() + self._lead()
 
     def _elapsed(self) -> float:
         return self._clock() - self._began
@@ -80,8 +117,10 @@ class ReadAhead:
             self._window = min(2 * self._window, self._widest())
             self._excused = len(self._asked_at)
         self._excused -= 1
-        self._note_span(self._clock() - self._asked_at.popleft(), waited)
+        took = self._clock() - self._asked_at.popleft()
+        self._note_span(took, waited)
         self._bytes -= size
+        self._share.note(self._clock(), size, took, self._bytes, waited=waited)
         self._seconds_taken += seconds
 
     def _note_span(self, took: float, waited: bool) -> None:

@@ -37,6 +37,10 @@ class Tuning:
         """The bytes that a read may run ahead. Any more would only fall out of the CPU's cache."""
         return 192 * MIB if self._far else 128 * MIB
 
+    def longest_queue(self) -> float:
+        """The seconds that a read's requests may take before it asks for fewer. A far store's vary widely."""
+        return 1 if self._far else 0.1
+
     def pack_size(self, backlog: int) -> int:
         """With `backlog` objects queued before it, a pack would wait anyway, so it may be larger."""
         return 32 * MIB if backlog >= 2 and not self._far else 8 * MIB
