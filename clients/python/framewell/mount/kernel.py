@@ -238,5 +238,5 @@ class Kernel:
         return [b"".join(entries)]
 
     def _releasedir(self, request: _Request) -> list[bytes]:
-        self._listings.pop(*_U64.unpack_from(request.body), None)
+        self._listings.pop(_U64.unpack_from(request.body)[0], None)
         return []
