@@ -18,7 +18,7 @@ flags.push(
   "--disable-background-networking",
 );
 if (process.getuid?.() === 0) flags.push("--no-sandbox");
-const browser = spawn(program, [...flags, "--window-size=1024,700", address], {
+const browser = spawn(program, [...flags, "--window-size=800,560", address], {
   stdio: ["ignore", "ignore", "pipe"],
 });
 const endpoint = await new Promise((resolve, reject) => {

@@ -28,6 +28,12 @@ export function replaceIfChanged(parent: HTMLElement, children: Node[]): void {
   for (const surplus of old.slice(children.length)) surplus.remove();
 }
 
+/** Setting a property to what it is already still makes the browser lay the page out again. */
+export function update<T extends HTMLElement>(target: T, properties: Partial<T>): void {
+  for (const [name, value] of Object.entries(properties) as [keyof T, T[keyof T]][])
+    if (target[name] !== value) target[name] = value;
+}
+
 export function terms(pairs: [string, string][]): HTMLElement[] {
   return pairs.flatMap(([term, value]) => [element("dt", {}, term), element("dd", {}, value)]);
 }

@@ -3,7 +3,7 @@
 import { FlowNotFound, formatTimestamp, type Flow, type TimeRange } from "../../src/index.ts";
 import { sleep } from "../../src/retry.ts";
 import { endOf, SECOND } from "../../src/time.ts";
-import { byId, element, showTemplate, toast } from "../dom.ts";
+import { byId, element, showTemplate, toast, update } from "../dom.ts";
 import { numberingOf, timecodeOf } from "../essence.ts";
 import { formatLink, type Link } from "../link.ts";
 import { copyLink } from "../saving.ts";
@@ -320,7 +320,7 @@ export class Page {
     const [{ footage }, { track }, chosen] = [this, this.player, this.#chosen];
     const { shownExtent: extent } = footage;
     const timecode = (this.#timecode = timecodeOf(footage.metadata, track));
-    if (byId("title").textContent !== footage.title) byId("title").textContent = footage.title;
+    update(byId("title"), { textContent: footage.title });
     document.title = `${footage.title} · Framewell`;
     byId("subtitle").textContent = describe(chosen.metadata);
     byId("mute").hidden = !this.#sound.track;
@@ -346,6 +346,7 @@ export class Page {
     showDetails(footage, chosen, timecode, marks.range, (time) => this.#seek(time));
     this.#showRecording();
     this.#showPlayhead();
+    this.timeline.redraw();
   }
 
   #showPlayhead(): void {
@@ -354,7 +355,7 @@ export class Page {
     if (speed !== 1) this.#isLive = false;
     const fill = (id: string, value: string): void => {
       const field = byId<HTMLInputElement>(id);
-      if (document.activeElement !== field && field.value !== value) field.value = value;
+      if (document.activeElement !== field) update(field, { value });
     };
     fill("timecode", this.#timecode.format(position));
     const numbering = numberingOf(track);
@@ -364,10 +365,10 @@ export class Page {
       about = `${formatMoment(position)} ${formatZone(position)}`;
     }
     byId("frame-info").textContent = `${about}\n@${formatTimestamp(position)}`.trim();
-    byId("play").ariaLabel = speed ? "Pause" : "Play";
-    byId("speed").textContent = speed && speed !== 1 ? `${speed}×` : "";
-    byId<HTMLButtonElement>("save-frame").disabled = !frame;
-    this.timeline.redraw();
+    update(byId("play"), { ariaLabel: speed ? "Pause" : "Play" });
+    update(byId("speed"), { textContent: speed && speed !== 1 ? `${speed}×` : "" });
+    update(byId<HTMLButtonElement>("save-frame"), { disabled: !frame });
+    this.timeline.movePlayhead();
     // Browsers limit how often a page may rewrite its address.
     clearTimeout(this.#addressing);
     const address = location.hash;

@@ -1,6 +1,6 @@
 /** Where the picture is shown, or the reason why there is none. */
 
-import { byId } from "../dom.ts";
+import { byId, update } from "../dom.ts";
 import { geometryOf } from "../essence.ts";
 import type { Picture } from "../pictures/picture.ts";
 import type { Track } from "../track.ts";
@@ -56,7 +56,8 @@ export class Stage {
     const { image, problem = "" } = picture;
     if (!image) return this.say(problem);
     paint(this.#canvas, { ...picture, image }, track);
-    [this.#canvas.hidden, this.#message.hidden] = [false, true];
+    update(this.#canvas, { hidden: false });
+    update(this.#message, { hidden: true });
   }
 
   say(text: string): void {
@@ -64,7 +65,7 @@ export class Stage {
   }
 
   sayDropped(dropped: number, of: number): void {
-    this.#dropped.hidden = !dropped;
+    update(this.#dropped, { hidden: !dropped });
     if (dropped)
       this.#dropped.textContent = `Dropped ${dropped.toLocaleString("en")} of ${count(of, "picture")} to keep time`;
   }

@@ -31,6 +31,8 @@ export class Timeline {
   #zoomed: Span | undefined;
   #lastPlayhead: bigint | undefined;
   #frameRequest = 0;
+  /** Where the playhead was last drawn while playing. */
+  #drawn: { start: bigint; nanosecondsAPixel: number } | undefined;
   readonly #strips: Filmstrip[];
 
   constructor(
@@ -75,6 +77,13 @@ export class Timeline {
   /** Frames may have been removed from this track, or replaced. */
   recheck(track: Track): Promise<void> {
     return this.#strips[this.scene().tracks.indexOf(track)]!.recheck();
+  }
+
+  /** In playing a long flow, most frames leave the playhead on the same pixel. */
+  movePlayhead(): void {
+    const [{ playhead, playing }, drawn] = [this.scene(), this.#drawn];
+    if (!playing || !drawn || Math.abs(Number(playhead.start - drawn.start)) >= drawn.nanosecondsAPixel)
+      this.redraw();
   }
 
   redraw(): void {
@@ -132,6 +141,7 @@ export class Timeline {
     context.reset();
     context.scale(devicePixelRatio, devicePixelRatio);
     const [view, scale] = [this.#view, this.#width / this.#length];
+    this.#drawn = playing ? { start: playhead.start, nanosecondsAPixel: 1 / scale } : undefined;
     const xOf = (time: bigint): number => Math.round(MARGIN + Number(time - view.start) * scale);
     const fill = (colour: string, { start, end }: Span, y: number, tall: number, thinnest = 1): void => {
       const [left, right] = [Math.max(xOf(start), -thinnest), Math.min(xOf(end), width)];

@@ -87,15 +87,18 @@ def _live_memory(rig: Rig, small: bool) -> Trial:
     for sample in range(1, _SAMPLES + 1):
         time.sleep(max(began + sample * (10 if small else 3600) / _SAMPLES - time.monotonic(), 0))
         sizes.append(browser.megabytes())
+        print(
+            f"viewer-live-memory: {sizes[-1]:.0f} MB after {time.monotonic() - began:.0f} s", file=sys.stderr
+        )
     state, seconds = browser.ask("state"), time.monotonic() - began
     behind = (Timestamp.now().ns - Timestamp(state["at"]).ns) / SECOND
-    if behind > 60:
-        raise Corrupt(f"The viewer stopped following: it ended {behind:.0f} s behind the wall clock.")
     steps = ", ".join(f"{median(sizes[at : at + 10]):.0f}" for at in range(0, _SAMPLES, 10))
     note = (
         f"MB in each twelfth: {steps}. It showed {state['pictures'] / seconds:.1f} pictures a second for "
         f"{seconds:.0f} s, and ended {behind:.1f} s behind the wall clock."
     )
+    if behind > 60:
+        raise Corrupt(f"The viewer stopped following. {note}")
     return Trial(lambda: Measure(median(sizes[-10:]), note=note), lambda: Measure(median(sizes[10:20])))
 
 
