@@ -1,16 +1,16 @@
 """The viewer, in Chromium with no GPU."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import Any
-
-import psutil
 
 from framewell import Timestamp
 from framewell.model.time import SECOND
@@ -40,12 +40,13 @@ class _Browser:
         return json.loads(line)
 
     def megabytes(self) -> float:
-        """What its processes have to themselves. The rest is mostly the program's own code."""
+        """All but the files that its processes map, whose share changes when another Chromium starts."""
         total = 0
         for process in family(self._process.pid)[1:]:
-            with suppress(psutil.NoSuchProcess):
-                total += process.memory_full_info().uss
-        return total / 1e6
+            with suppress(OSError):
+                sizes = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+                total += sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): *(\d+)", sizes)))
+        return total * 1024 / 1e6
 
 
 def _step(pause_ms: int, rig: Rig, small: bool) -> Trial:
