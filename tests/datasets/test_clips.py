@@ -79,6 +79,21 @@ def test_pictures_are_upright_and_resized(stored, clip):
     assert np.abs(small - halved).mean() < 12 < np.abs(small[:, ::-1] - halved).mean() / 3
 
 
+def test_resizing_keeps_each_flows_own_colours(stored, tmp_path):
+    """There are more kinds of picture here than a converter keeps filters for."""
+    kinds = [(matrix, levels) for matrix in ("bt709", "bt470bg", "bt2020nc") for levels in ("tv", "pc")]
+    flows = []
+    for matrix, levels in kinds:
+        flat = "-f", "lavfi", "-i", "color=s=64x48:d=0.04,geq=lum=140:cb=90:cr=80"
+        stated = "-vf", f"setparams=colorspace={matrix}:range={levels}", "-colorspace", matrix
+        ffmpeg(*flat, *stated, "-c:v", "libx264", path := tmp_path / f"{matrix}-{levels}.mp4")
+        flows.append(stored(path))
+    whole = everything(Clips(flows, frames=1))[:, 0, 9, 9].astype(int)
+    assert len(np.unique(whole, axis=0)) == len(kinds)
+    for size in (32, 33):
+        assert np.abs(everything(Clips(flows, frames=1, size=size))[:, 0, 9, 9] - whole).max() <= 2
+
+
 def test_a_sequence_of_stills_gives_clips(client, tmp_path):
     (tmp_path / "shot").mkdir()
     ffmpeg(*SMALL.split(), "-frames:v", 6, tmp_path / "shot/a.%03d.png")
@@ -138,13 +153,33 @@ def test_the_sound_is_in_step_with_the_pictures(stored, clip, movies, name):
     assert not clips[-1]["sound"].any()
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_workers_get_the_same_samples_from_a_small_pickle(client, movies, method):
+def test_spawned_workers_get_the_same_samples_from_a_small_pickle(client, movies):
     clips = Clips(snapshot_of(client, movies), frames=2, size=32)
     expected = clips[47]
     assert len(pickle.dumps(clips)) < 1000
-    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         np.testing.assert_equal(pool.submit(clips.__getitem__, 47).result(), expected)
+
+
+def test_forked_workers_read_beside_their_parent_with_all_that_it_had_open(client, movies):
+    """Nothing is pickled: they inherit its connections, idle threads, converters and spare memory."""
+    clips = Clips(snapshot_of(client, movies), frames=4, step=10, size=160)
+    held = clips.__getitems__(range(len(clips)))
+    expected = everything(clips)
+
+    def read(seed):
+        order = np.random.default_rng(seed).permutation(len(clips))
+        assert np.array_equal([sample["pictures"] for sample in clips.__getitems__(order)], expected[order])
+
+    fork = multiprocessing.get_context("fork")
+    workers = [fork.Process(target=read, args=[seed], daemon=True) for seed in (1, 2)]
+    for worker in workers:
+        worker.start()
+    read(3)
+    for worker in workers:
+        worker.join(60)
+    assert [worker.exitcode for worker in workers] == [0, 0]
+    assert np.array_equal([sample["pictures"] for sample in held], expected)
 
 
 def test_a_snapshot_gives_the_same_samples_on_any_host_whatever_happens_to_its_flows(

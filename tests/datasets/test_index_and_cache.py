@@ -1,11 +1,13 @@
 import asyncio
 import contextlib
+import math
 import multiprocessing
 import os
 import pickle
 import random
 from concurrent.futures import ProcessPoolExecutor
 
+import httpx
 import numpy as np
 import pytest
 
@@ -18,6 +20,7 @@ from framewell_service.datasets import listing
 from framewell_service.keys import index_key, object_key
 from tests.datasets.conftest import decoded, everything, snapshot_of
 from tests.maintenance.conftest import make_site, site
+from tests.servers import wait_until
 from tests.servers.relay import Relay
 
 __all__ = ["make_site", "site"]
@@ -105,13 +108,23 @@ def test_the_processes_of_a_host_download_an_index_once_and_again_if_it_is_damag
     assert (len(pickle.loads(pickled)), cut.times) == (2, 0)
 
 
-def test_urls_that_have_expired_are_renewed(relay, relayed, movies):
-    clips = Clips(snapshot_of(relayed, movies), frames=2)
-    expected = clips[3]["pictures"]
-    relay.reset()
-    relay.answer("/media/", 403)
-    assert np.array_equal(clips[3]["pictures"], expected)
-    assert (relay.count("/frame-index/urls"), relay.count("/media/")) == (1, 2)
+@pytest.mark.parametrize("store", ["folder", "s3"])
+def test_urls_that_have_expired_are_renewed(store, new_store, start_service, clip):
+    service = start_service(new_store(store), env={"FRAMEWELL_URL_LIFETIME": "2"})
+    with contextlib.closing(Relay(service.url)) as relay, Client(relay.url) as client:
+        snapshot = snapshot_of(client, [ingest_media(client, clip("open-gop.mp4")).flow])
+        punctual, late = both = [Clips(snapshot, frames=2) for _ in range(2)]
+        for clips in both:
+            clips[0]
+        # The clock that it goes by stands still while a host sleeps.
+        [(wanted, (_, signed))] = late._fetcher._urls.items()
+        late._fetcher._urls[wanted] = math.inf, signed
+        wait_until(lambda: httpx.get(signed[0]).status_code == 403)
+        for clips, reads in ((punctual, 1), (late, 2)):
+            relay.reset()
+            assert np.array_equal(clips[0]["pictures"], decoded(clip("open-gop.mp4"))[:2])
+            assert relay.count("/frame-index/urls") >= 1
+            assert relay.count("/media/") == (reads if store == "folder" else 0)
 
 
 @pytest.mark.parametrize("transfer", ["auto", "proxy"])

@@ -53,6 +53,17 @@ def test_a_picture_of_video_is_the_one_that_get_saves(name, http, stored, tmp_pa
         assert_as_saved(http, flow, time + "0:1000", tmp_path)
 
 
+@pytest.mark.parametrize("matrix", ["bt709", "bt2020nc", "smpte170m"])
+def test_a_jpeg_has_the_colours_of_a_png_whatever_the_videos_matrix(matrix, http, stored, tmp_path):
+    flat = "-f", "lavfi", "-i", "color=s=64x48:d=0.04,geq=lum=140:cb=90:cr=80"
+    stated = "-vf", f"setparams=colorspace={matrix}", "-colorspace", matrix
+    ffmpeg(*flat, *stated, "-c:v", "prores", tmp_path / "in.mov")
+    path = f"/flows/{stored(tmp_path / 'in.mov').id}/pictures/0:0"
+    expected = pixels(http.get(f"{path}.png").content)[9, 9]
+    for query in ("", "?width=49", "?width=16"):
+        assert numpy.abs(pixels(http.get(f"{path}.jpg{query}").content) - expected).max() <= 5
+
+
 def test_a_picture_has_the_alpha_of_another_track(http, stored, clip, tmp_path):
     flow = stored(clip("alpha.webm", CLIPS))
     assert flow.picture("0:100000000").format.name == "yuva420p"

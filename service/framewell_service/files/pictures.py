@@ -20,7 +20,7 @@ from framewell_service.timeline import lookup
 from framewell_service.timeline.decoding import decode_order
 from framewell_service.timeline.flow import Document, Flow
 
-_VERSION = 1
+_VERSION = 2
 """Raise it when the same frames come to give another picture."""
 _MOST_FRAMES = 20_000
 

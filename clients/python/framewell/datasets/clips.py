@@ -134,7 +134,7 @@ class Clips(Dataset[_Footage]):
             numbers += (track.number_at(time) for time in times)
         else:
             numbers += range(number * self._frame_step, track.count, self._stride)[: self._frames]
-        start, parts = track.time_of(numbers[0]), {"pictures": FrameRead(track, numbers, self._size)}
+        start, parts = track.time_of(numbers[0]), {"pictures": FrameRead(track, numbers)}
         if self._sound_shape is None:
             return Plan(start, parts)
         samples, end = np.zeros(self._sound_shape, np.float32), start + round(self._usual_length(track))

@@ -21,7 +21,8 @@ from framewell.datasets.cache import DiskCache
 from framewell.datasets.fetching import Fetcher
 from framewell.datasets.index import Placed, Run, Track
 from framewell.datasets.index_file import IndexSource
-from framewell.datasets.reads import Read
+from framewell.datasets.reads import Read, Tools
+from framewell.media.decoding.display import ToRgb
 from framewell.model.time import format_ns
 from framewell.model.units import parse_size
 from framewell.model.words import counted
@@ -116,8 +117,13 @@ class Dataset(ABC, Generic[T]):
     def _fetcher(self) -> Fetcher:
         return Fetcher(self._source.client, self._cache)
 
+    @cached_property
+    def _idle_converters(self) -> list[ToRgb]:
+        """Setting one up takes as long as converting a whole clip."""
+        return []
+
     def __getstate__(self) -> dict[str, Any]:
-        worked_out = ("_flows", "_groups", "_firsts", "_blank_tags", "_fetcher")
+        worked_out = ("_flows", "_groups", "_firsts", "_blank_tags", "_fetcher", "_idle_converters")
         return {name: value for name, value in vars(self).items() if name not in worked_out}
 
     def __len__(self) -> int:
@@ -148,9 +154,8 @@ class Dataset(ABC, Generic[T]):
         finally:
             for future in started:
                 future.cancel()
-        for name, sample, _ in planned:
-            with _naming(name):
-                sample |= {key: part.result() for key, part in sample.items() if isinstance(part, Read)}
+        for _, sample, _ in planned:
+            sample |= {key: part.result() for key, part in sample.items() if isinstance(part, Read)}
         return [sample for _, sample, _ in planned]
 
     def _planned(self, index: int) -> tuple[str, Sample, list[Read]]:
@@ -176,7 +181,16 @@ class Dataset(ABC, Generic[T]):
         with _naming(name):
             data = self._fetcher.read(flow_id, _frames(runs))
             with decoders:
-                read.decode(runs, iter(data), partial(self._fetcher.header, flow_id))
+                try:
+                    to_rgb = self._idle_converters.pop()
+                except IndexError:
+                    to_rgb = ToRgb(self._size)
+                header_of, buffers = (
+                    partial(self._fetcher.header, flow_id),
+                    self._source.client._service.buffers,
+                )
+                read.decode(runs, iter(data), Tools(header_of, to_rgb, buffers))
+                self._idle_converters.append(to_rgb)
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from threading import Lock
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +14,9 @@ from framewell.media.decoding.sound import decode_sound
 from framewell.media.decoding.stills import decode_still
 from framewell.media.decoding.video import LACKS_FRAMES, decode_video
 from framewell.model.arrays import ArrayType
-from framewell.model.buffers import MIB, Chunk
+from framewell.model.buffers import MIB, Buffers, Chunk
 from framewell.model.stream_format import DISCARD
 from framewell.model.time import SECOND, format_ns
-
-HeaderOf = Callable[[Placed], bytes]
 
 _MOST_BYTES = 16 * MIB
 _LEAD_IN = SECOND // 4
@@ -26,13 +25,21 @@ _LEAD_OUT = SECOND // 50
 """A resampler looks ahead."""
 
 
+class Tools(NamedTuple):
+    """What a job is lent while it decodes."""
+
+    header_of: Callable[[Placed], bytes]
+    to_rgb: ToRgb
+    buffers: Buffers
+
+
 class Read(ABC):
     track: Track
     jobs: list[list[Run]]
     """The runs of a job are fetched together. Jobs may be decoded in any order, on any threads."""
 
     @abstractmethod
-    def decode(self, runs: list[Run], data: Iterator[Chunk], header_of: HeaderOf) -> None:
+    def decode(self, runs: list[Run], data: Iterator[Chunk], tools: Tools) -> None:
         """`data` has the bytes of each frame of the runs. Raises ValueError or FFmpegError."""
 
     @abstractmethod
@@ -42,9 +49,14 @@ class Read(ABC):
 class FrameRead(Read):
     """Pictures or arrays, by their numbers in a track. None stands for zeros."""
 
-    def __init__(self, track: Track, numbers: Sequence[int | None], size: tuple[int, int] | None) -> None:
-        self.track, self._numbers, self._size = track, numbers, size
-        self._found: dict[int, NDArray[Any]] = {}
+    def __init__(self, track: Track, numbers: Sequence[int | None]) -> None:
+        self.track, self._numbers = track, numbers
+        self._array_type = ArrayType.parse(track.head.coding)
+        self._stacked: NDArray[Any] | None = None
+        self._making = Lock()
+        self._rows: dict[int | None, list[int]] = {}
+        for row, number in enumerate(numbers):
+            self._rows.setdefault(number, []).append(row)
         self.jobs, room = [], 0
         # Zeros take their shape from a real frame.
         for run in track.runs([number for number in numbers if number is not None] or [0]):
@@ -54,36 +66,47 @@ class FrameRead(Read):
             self.jobs[-1].append(run)
             room -= sum(frame.size for frame in run.frames)
 
-    def decode(self, runs: list[Run], data: Iterator[Chunk], header_of: HeaderOf) -> None:
-        head, to_rgb = self.track.head, ToRgb(self._size)
-        array_type = ArrayType.parse(head.coding)
-        for frames, wanted in runs:
-            packets = [next(data) for _ in frames]
-            if head.content == "video":
-                times = [frame.pts for frame in frames]
-                pictures = decode_video(header_of(frames[0]), packets, set(wanted), times)
-                for place, number in wanted.items():
-                    if place not in pictures:
-                        raise ValueError(
-                            f"the frame at {format_ns(times[place])} gives no picture: {LACKS_FRAMES}"
-                        )
-                    self._found[number] = to_rgb(pictures.pop(place))
-            elif head.content == "stills":
-                self._found[wanted[0]] = to_rgb(decode_still(head.coding, packets[0]))
-            elif array_type:
-                self._found[wanted[0]] = array_type.decode(packets)[0, ...]
-            else:
-                self._found[wanted[0]] = np.frombuffer(packets[0], np.uint8)
+    def decode(self, runs: list[Run], data: Iterator[Chunk], tools: Tools) -> None:
+        for run in runs:
+            for number, array in self._arrays(run, [next(data) for _ in run.frames], tools):
+                stacked = self._stacked_like(array, tools.buffers)
+                for row in self._rows.get(number, ()):
+                    stacked[row] = array
+
+    def _arrays(self, run: Run, packets: list[Chunk], tools: Tools) -> Iterator[tuple[int, NDArray[Any]]]:
+        """One at a time, so that each is converted and copied while it is in the processor's cache."""
+        head, (frames, wanted) = self.track.head, run
+        if head.content == "video":
+            times, lacking = [frame.pts for frame in frames], set(wanted)
+            for place, picture in decode_video(tools.header_of(frames[0]), packets, set(wanted), times):
+                lacking.discard(place)
+                yield wanted[place], tools.to_rgb(picture)
+            if lacking:
+                time = format_ns(min(times[place] for place in lacking))
+                raise ValueError(f"the frame at {time} gives no picture: {LACKS_FRAMES}")
+        elif head.content == "stills":
+            yield wanted[0], tools.to_rgb(decode_still(head.coding, packets[0]))
+        elif self._array_type:
+            yield wanted[0], self._array_type.decode(packets)[0, ...]
+        else:
+            yield wanted[0], np.frombuffer(packets[0], np.uint8)
+
+    def _stacked_like(self, array: NDArray[Any], buffers: Buffers) -> NDArray[Any]:
+        with self._making:
+            if self._stacked is None:
+                count = len(self._numbers)
+                self._stacked = np.ndarray(
+                    (count, *array.shape), array.dtype, buffers.take(count * array.nbytes)
+                )
+                self._stacked[self._rows.get(None, [])] = 0
+        if (shape := self._stacked.shape[1:]) != array.shape:
+            cure = "Give a size" if self.track.has_pictures else "Create the flow with a dtype and a shape"
+            raise ValueError(f"its frames have the shapes {shape} and {array.shape}. {cure}")
+        return self._stacked
 
     def result(self) -> NDArray[Any]:
-        first, *others = self._found.values()
-        for other in (other for other in others if other.shape != first.shape):
-            cure = "Give a size" if self.track.has_pictures else "Create the flow with a dtype and a shape"
-            raise ValueError(f"its frames have the shapes {first.shape} and {other.shape}. {cure}")
-        stacked = np.empty((len(self._numbers), *first.shape), first.dtype)
-        for at, number in enumerate(self._numbers):
-            stacked[at] = 0 if number is None else self._found[number]
-        self._found = {}
+        stacked, self._stacked = self._stacked, None
+        assert stacked is not None
         return stacked
 
 
@@ -107,13 +130,13 @@ class SoundRead(Read):
     def _place(self, time: int) -> int:
         return round((time - self._start) * self._rate / SECOND)
 
-    def decode(self, runs: list[Run], data: Iterator[Chunk], header_of: HeaderOf) -> None:
+    def decode(self, runs: list[Run], data: Iterator[Chunk], tools: Tools) -> None:
         channels, length = self._samples.shape
         for frames, _ in runs:
             packets, times = [next(data) for _ in frames], [frame.pts for frame in frames]
             if shown := [frame for frame in frames if not frame.flags & DISCARD]:
                 time, sound = decode_sound(
-                    header_of(frames[0]), packets, times, self._start, self._rate, channels
+                    tools.header_of(frames[0]), packets, times, self._start, self._rate, channels
                 )
                 at, end = self._place(time), min(shown[-1].pts + shown[-1].duration, self._end)
                 first = max(self._place(shown[0].pts), at, 0)

@@ -113,7 +113,7 @@ class Windows(Dataset[_Episode]):
             padded[role] = (inside := wanted.clip(0, track.count - 1)) != wanted
             blank = padded[role] & (self._pad == "zero")
             numbers = [None if is_blank else n for n, is_blank in zip(inside.tolist(), blank, strict=True)]
-            parts[role] = FrameRead(track, numbers, self._size)
+            parts[role] = FrameRead(track, numbers)
         return Plan(clock.time_of(anchor), parts | {"padded": padded})
 
 

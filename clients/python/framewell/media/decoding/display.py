@@ -38,6 +38,8 @@ _UNCONVERTIBLE = {
     16: "YCgCo-Re",
     17: "YCgCo-Ro",
 }
+_SUBSAMPLED = ("yuv420p", "yuvj420p", "yuv422p", "yuvj422p")
+_MOST_GRAPHS = 4
 _TO_SRGB = "maxval*if(lt(val/maxval,0.0031308),12.92*val/maxval,1.055*pow(val/maxval,1/2.4)-0.055)"
 
 
@@ -97,7 +99,7 @@ def as_shown(
 class ToRgb:
     """Turns pictures into arrays as `as_shown` does, scaled to a height and a width if those are given.
 
-    It keeps its filters from one picture to the next, so it is for one thread.
+    It keeps its filters from one picture to the next, so it is for one thread at a time.
     """
 
     def __init__(self, size: tuple[int, int] | None) -> None:
@@ -122,6 +124,8 @@ def _shown(
     ratio, curve = shape.pixel_ratio, int(picture.color_trc)
     primaries = int(picture.color_primaries)
     picture = _convertible(picture)
+    if layout.startswith("yuvj"):  # FFmpeg would keep the picture's own matrix, which a JPEG cannot state.
+        layout = f"pix_fmts={layout}:color_spaces=bt470bg"
     matrix = int(picture.colorspace) if _has_chroma(picture) else _UNSPECIFIED
     # Only the matrix is to be applied, and FFmpeg refuses even that if it does not know the curve.
     steps: list[Step] = [
@@ -145,7 +149,12 @@ def _shown(
         ratio = Fraction(1)
     elif bilinear_to:
         across, down = bilinear_to if orientation.degrees in (90, 270) else bilinear_to[::-1]
-        steps += [("scale", f"{across}:{down}:flags=bilinear"), ("format", layout)]
+        steps.append(("scale", f"{across}:{down}:flags=bilinear"))
+        if picture.format.name in _SUBSAMPLED and len(steps) == 2 and not (across % 2 or down % 2):
+            # FFmpeg's scaler makes 4:2:2 on its way to RGB anyway, but uses SIMD for the last step only
+            # where that is a pass of its own. So two passes take 40% of the time of one.
+            steps += [("format", "yuv422p"), ("scale", "flags=bilinear")]
+        steps.append(("format", layout))
     elif ratio != 1 and (square_pixels or orientation.degrees % 90):
         steps.append(("scale", f"round(iw*{ratio}):ih" if ratio > 1 else f"iw:round(ih*{1 / ratio})"))
         ratio = Fraction(1)
@@ -187,7 +196,7 @@ def is_deep(picture: av.VideoFrame) -> bool:
 
 
 def _filtered(picture: av.VideoFrame, steps: list[Step], graphs: _Graphs | None = None) -> av.VideoFrame:
-    """`graphs` keeps those that have been made, for a caller that converts pictures on threads of its own."""
+    """`graphs` keeps those that were last used, for a caller that converts pictures on threads of its own."""
     # FFmpeg's filters convert as the ffmpeg command does, by the picture's own matrix and range.
     source = (
         f"video_size={picture.width}x{picture.height}:pix_fmt={picture.format.name}:time_base=1/1"
@@ -195,10 +204,10 @@ def _filtered(picture: av.VideoFrame, steps: list[Step], graphs: _Graphs | None 
     )
     chain = ("buffer", source), *steps, ("buffersink", None)
     try:
-        if (graph := (graphs or {}).get(chain)) is None:
+        if (graph := (graphs or {}).pop(chain, None)) is None:
             graph = av.filter.Graph()
             if graphs is not None:
-                graph.threads, graphs[chain] = 1, graph
+                graph.threads = 1
             graph.link_nodes(*(graph.add(*step) for step in chain)).configure()
         graph.vpush(picture)
         result: av.VideoFrame = graph.vpull()
@@ -206,5 +215,9 @@ def _filtered(picture: av.VideoFrame, steps: list[Step], graphs: _Graphs | None 
         raise FramewellError(
             f"A picture in the pixel format {picture.format.name} cannot be converted: {error.strerror}."
         ) from None
+    if graphs is not None:
+        graphs[chain] = graph
+        if len(graphs) > _MOST_GRAPHS:
+            del graphs[next(iter(graphs))]
     result.pts, result.time_base = picture.pts, picture.time_base or Fraction(1)
     return result

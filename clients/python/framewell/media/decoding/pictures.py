@@ -159,7 +159,7 @@ def _decode(
         else:
             header, packets = _fetch(flow, frames)
             with cores:
-                found = decode_video(header, packets, wanted, [info.timestamp.ns for info in frames])
+                found = dict(decode_video(header, packets, wanted, [info.timestamp.ns for info in frames]))
     except (av.FFmpegError, ValueError) as error:
         cause = error.strerror if isinstance(error, av.FFmpegError) else error
         raise FramewellError(

@@ -26,6 +26,6 @@ def _decode(source: Source, frames: Iterator[Chunk]) -> av.VideoFrame:
     last = len(packets) - 1
     if source.still_decoder:
         return decode_still(source.still_decoder, packets[last])
-    if found := decode_video(source.header, packets, {last}, source.times):
+    if found := dict(decode_video(source.header, packets, {last}, source.times)):
         return found[last]
     raise ValueError(LACKS_FRAMES)

@@ -9,7 +9,7 @@ import av
 
 from framewell.media.containers.header import packet_of
 from framewell.media.containers.pyav import fraction
-from framewell.media.decoding.display import Shape, as_shown, is_deep
+from framewell.media.decoding.display import Shape, as_shown, is_deep, orientation_of
 from framewell.model.buffers import Chunk
 
 # FFmpeg's encoder, and its pixel formats for 8 bits and for more, each without alpha and with.
@@ -61,12 +61,20 @@ def save_still(picture: av.VideoFrame, path: Path, square_pixels: bool) -> None:
     path.write_bytes(encode_still(picture, path.suffix.lower(), square_pixels))
 
 
+def _suits_422(picture: av.VideoFrame, width: int) -> bool:
+    """Whether its rows stay whole rows, and at that width have fewer samples of colour than pixels."""
+    is_subsampled = picture.format.chroma_width(picture.width) < min(width, picture.width)
+    return is_subsampled and not Shape.of(picture).crop and not orientation_of(picture).degrees
+
+
 def encode_still(
     picture: av.VideoFrame, suffix: str, square_pixels: bool = False, width: int | None = None
 ) -> bytes:
     name, *layouts = _FORMATS[suffix]
     has_alpha = picture.format.has_palette or any(c.is_alpha for c in picture.format.components)
     layout = layouts[2 * is_deep(picture) + has_alpha]
+    if name == "mjpeg" and width and _suits_422(picture, width):
+        layout = "yuvj422p"  # a third fewer bytes to encode, send and decode
     # FFmpeg states the pixels' shape in every format but BMP.
     square_pixels |= name == "bmp"
     shown = as_shown(picture, layout, square_pixels=square_pixels, srgb=name in _FOR_SCREENS, width=width)

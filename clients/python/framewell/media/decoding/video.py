@@ -1,7 +1,7 @@
 """Decoding pictures from a run of packets that begins at a keyframe."""
 
+from collections.abc import Iterator
 from fractions import Fraction
-from typing import Any
 
 import av
 import numpy as np
@@ -14,6 +14,8 @@ from framewell.model.buffers import Chunk
 LACKS_FRAMES = "it depends on frames that were never stored, or have been deleted"
 """Why a wanted packet gives no picture."""
 _DEEPEST_REORDER = 16
+_UNREFERENCED_SLICE = 1
+"""The first byte of such a NAL unit."""
 
 
 def _reorder_depth(times: list[int]) -> int:
@@ -24,24 +26,36 @@ def _reorder_depth(times: list[int]) -> int:
     return int(later.max())
 
 
+def _is_one_unreferenced_slice(packet: Chunk) -> bool:
+    """In H.264. A decoder would skip it too, but handing it over takes longer than this."""
+    return (
+        len(packet) > 4 and packet[4] == _UNREFERENCED_SLICE and int.from_bytes(packet[:4]) == len(packet) - 4
+    )
+
+
 def decode_video(
     header: bytes, packets: list[Chunk], wanted: set[int], times: list[int]
-) -> dict[int, av.VideoFrame]:
-    """The wanted pictures, by their places in `packets`. `times` says when each packet is shown."""
-    found: dict[Any, av.VideoFrame] = {}
+) -> Iterator[tuple[int, av.VideoFrame]]:
+    """The wanted pictures as they come, with their places in `packets`. `times` says when each is shown.
+
+    The decoder reuses the memory of a picture that the caller has let go of.
+    """
     with open_mp4(header) as template:
-        decoder = template.streams.video[0].codec_context
+        stream = template.streams.video[0]
+        decoder = stream.codec_context
         # FFmpeg's v210 decoder may write past a row's end, and so into the rows of the next thread.
         if len(packets) == 1 and decoder.name != "v210":
             decoder.thread_type = "SLICE"
         else:
             decoder.thread_count = 1  # GOPs are decoded side by side
-        skips = decoder.name in ("h264", "mpeg2video")
-        if decoder.name == "h264":
+        is_h264, skips = decoder.name == "h264", decoder.name in ("h264", "mpeg2video")
+        if is_h264:
             decoder.reorder_depth = _reorder_depth(times)  # or it drops pictures while it learns the depth
         for index, data in enumerate([*packets, None]):
             packet = None
             if data is not None:
+                if is_h264 and index not in wanted and _is_one_unreferenced_slice(data):
+                    continue
                 packet = packet_of(data)
                 packet.pts = index
                 if skips:
@@ -52,9 +66,9 @@ def decode_video(
                 if index in wanted:
                     raise
                 continue  # an open GOP's leading pictures lack their references, and nothing needs them
-            found |= {picture.pts: picture for picture in decoded if picture.pts in wanted}
-        # The container's ratio overrides the codec's.
-        ratio = fraction(template.streams.video[0].sample_aspect_ratio or decoder.sample_aspect_ratio)
-    for picture in found.values():
-        Shape(ratio or Fraction(1), clean_aperture(header, picture.width, picture.height)).attach(picture)
-    return found
+            for picture in decoded:
+                if picture.pts in wanted:
+                    # The container's ratio overrides the codec's.
+                    ratio = fraction(stream.sample_aspect_ratio or decoder.sample_aspect_ratio) or Fraction(1)
+                    Shape(ratio, clean_aperture(header, picture.width, picture.height)).attach(picture)
+                    yield picture.pts, picture
