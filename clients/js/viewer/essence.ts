@@ -86,6 +86,13 @@ export function shownWidthOf(track: Track): number | undefined {
   );
 }
 
+/** Its width over its height, as it is shown. */
+export function shownAspectOf(track: Track): number | undefined {
+  const { frame_width: width, frame_height: height } = track.metadata.essence_parameters ?? {};
+  const { aspect = Number(width) / Number(height), quarterTurns } = geometryOf(track);
+  return (quarterTurns % 2 ? 1 / aspect : aspect) || undefined;
+}
+
 /** Its frames cost more to fetch than the service's pictures of them. */
 export function isHeavy({ frames, bytes, remuxed }: Track): boolean {
   return !remuxed && bytes > frames * HEAVY;

@@ -62,14 +62,14 @@ export class Player {
     private readonly signal: AbortSignal,
     private readonly changed: () => void,
   ) {
-    this.#reel = new Reel(track, () => this.#stage.width);
+    this.#reel = new Reel(track, () => this.#stage.widthFor(track));
     signal.addEventListener("abort", () => this.#reel.forget());
   }
 
   watch(track: Track): void {
     if (track === this.track) return;
     this.#reel.forget();
-    [this.track, this.#reel] = [track, new Reel(track, () => this.#stage.width)];
+    [this.track, this.#reel] = [track, new Reel(track, () => this.#stage.widthFor(track))];
     this.restart();
   }
 

@@ -1,13 +1,13 @@
 /** Where the picture is shown, or the reason why there is none. */
 
 import { byId, update } from "../dom.ts";
-import { geometryOf } from "../essence.ts";
+import { geometryOf, shownAspectOf } from "../essence.ts";
 import type { Picture } from "../pictures/picture.ts";
 import type { Track } from "../track.ts";
 import { count } from "../wording.ts";
 
 /** Pixels. Widths are asked for in these steps, so that few sizes of a picture are ever made. */
-const [WIDTH_STEP, WIDEST] = [320, 3840];
+const [WIDTH_STEP, WIDEST] = [160, 3840];
 
 /** Size a canvas to the image, with square pixels and the right way up, and draw it there. */
 export function paint(
@@ -36,9 +36,11 @@ export class Stage {
   readonly #dropped = byId("dropped");
   #waits = 0;
 
-  /** The most pixels across that it can show. */
-  get width(): number {
-    const pixels = Math.max(this.#box.clientWidth * devicePixelRatio, 1);
+  /** The most pixels across that it can show of this track. */
+  widthFor(track: Track): number {
+    const { clientWidth, clientHeight } = this.#box;
+    const fitted = Math.min(clientWidth, clientHeight * (shownAspectOf(track) ?? Infinity) || Infinity);
+    const pixels = Math.max(fitted * devicePixelRatio, 1);
     return Math.min(Math.ceil(pixels / WIDTH_STEP) * WIDTH_STEP, WIDEST);
   }
 

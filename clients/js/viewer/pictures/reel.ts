@@ -12,6 +12,8 @@ import { canDecode, videoOf } from "./video.ts";
 
 const KEPT_BYTES = 256 << 20;
 const MOST_KEPT = 48;
+/** Enough that the service decodes one while the browser decodes another, and shows a third. */
+const STEPS_AHEAD = 3;
 
 function refusing(problem: string): Decoder {
   // eslint-disable-next-line @typescript-eslint/require-await
@@ -28,7 +30,8 @@ export class Reel {
   readonly #served: Decoder;
   #room = 2;
   #chosen: Decoder | undefined;
-  #ahead: { frame: FrameInfo; arrived: Promise<unknown> } | undefined;
+  /** The pictures that are on their way for the next steps. */
+  readonly #ahead = new Map<bigint, Promise<unknown>>();
 
   /** `widest` gives the most pixels across that are of use now. */
   constructor(
@@ -40,7 +43,7 @@ export class Reel {
 
   /** The reel keeps the image. `direction` is the way that the user is stepping, or 0. */
   async at(frame: FrameInfo, direction: number, signal: AbortSignal): Promise<Picture> {
-    if (isSame(this.#ahead?.frame, frame)) await this.#ahead?.arrived;
+    await this.#ahead.get(frame.timestamp);
     const kept = this.#kept.get(frame.timestamp);
     if (kept && isSame(kept.frame, frame)) return this.#keep(kept);
     const decode = await this.#decoderFor(frame, signal);
@@ -58,12 +61,20 @@ export class Reel {
     return this.#keep(found);
   }
 
-  /** Fetches the next step's picture while the user looks at this one. The step itself reports any fault. */
+  /** Fetches the next steps' pictures while the user looks at this one. The step itself reports any fault. */
   async fetchAhead(frame: FrameInfo, direction: number, signal: AbortSignal): Promise<void> {
     if (this.isInterframe) return;
     const range = direction > 0 ? { start: endOf(frame) } : { end: frame.timestamp };
-    const [next] = await this.track.list(range, direction).catch(() => []);
-    if (next) this.#ahead = { frame: next, arrived: this.at(next, 0, signal).catch(() => undefined) };
+    const count = Math.min(STEPS_AHEAD, this.#room - 1);
+    for (const next of await this.track.list(range, direction * count).catch(() => [])) {
+      const { timestamp } = next;
+      if (this.#ahead.has(timestamp) || this.#ahead.size >= count) continue;
+      const arrived = this.at(next, 0, signal).catch(() => undefined);
+      this.#ahead.set(
+        timestamp,
+        arrived.then(() => this.#ahead.delete(timestamp)),
+      );
+    }
   }
 
   /** Every picture from `start` to the end of the track. The caller closes the images. */

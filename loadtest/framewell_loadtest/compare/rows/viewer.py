@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 from framewell import Timestamp
@@ -51,13 +51,19 @@ class _Browser:
 
 def _step(pause_ms: int, rig: Rig, small: bool) -> Trial:
     source = prores(rig, 2_000_000, "320x180") if small else prores(rig, 50_000_000, "1920x1080")
+    # As HD footage is. Its colours then have to be converted for a JPEG.
+    tagged = source.with_name("tagged.mov")
+    ffmpeg("-i", source, "-c", "copy", "-bsf:v", "prores_metadata=colorspace=bt709", tagged)
     service = rig.serve(rig.folder("store"))
-    flow = service.client().flow(ingest(service, source)[0]["id"])
+    flow = service.client().flow(ingest(service, tagged)[0]["id"])
     browser, steps = _Browser(rig, service, flow.id), min(3 if small else 20, flow.frame_count() - 1)
 
     def ours() -> Measure:
         times = browser.ask("step", steps, pause_ms)
-        return Measure(median(times), note=f"The slowest step took {max(times):.0f} ms.")
+        return Measure(
+            median(times),
+            note=f"The mean was {mean(times):.0f} ms, and the slowest step took {max(times):.0f}.",
+        )
 
     return Trial(ours)
 
