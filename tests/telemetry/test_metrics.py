@@ -55,6 +55,14 @@ def test_a_scrape_is_the_sum_of_the_workers_and_survives_the_death_of_one(start_
     assert [name for name in names if f"`{name}`" not in documented] == []
 
 
+def test_a_scrape_has_what_another_worker_did_a_moment_ago(start_service):
+    service = start_service(workers=2)
+    for done in range(1, 7):
+        httpx.post(f"{service.url}/flows", json={}, timeout=60).raise_for_status()
+        # Connections go to the workers in turn, and a commit is counted before its reply.
+        assert total(scrape(service), "framewell_commits_total", outcome="committed") >= done
+
+
 def test_nothing_that_a_client_sends_becomes_a_label(http):
     def series_after_odd_requests():
         words = [str(uuid.uuid4()) for _ in range(10)]

@@ -11,6 +11,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
+from framewell_service.beat import next_beat
 from framewell_service.catalogue import catalogue
 from framewell_service.catalogue.search import index_older_flows
 from framewell_service.errors import ServiceError, Unavailable
@@ -25,8 +26,8 @@ from framewell_service.maintenance.status.metrics import report_status
 from framewell_service.services import Services
 from framewell_service.webhooks.dispatcher import Dispatcher
 
-_TICK = 0.2
-_TICKS_PER_LEASE = 5
+_RENEW_EVERY = 1.0
+_LEASE = 4 * _RENEW_EVERY
 _POLL = 5.0
 _RECOVERY_POLL = 1.0
 _EXPIRY_POLL = 600.0
@@ -80,17 +81,17 @@ class _Upkeep:
 
     async def run(self) -> None:
         leading: asyncio.Task[None] | None = None
+        marking = asyncio.create_task(_keep_doing("Marking logs", self._services.tables.marker.keep_flushing))
         try:
             while True:
-                if not await self._hold(self._key, self._me, 4 * _TICK * _TICKS_PER_LEASE):
+                if not await self._hold(self._key, self._me, _LEASE):
                     leading, stopping = None, leading
                     await _stop(stopping)
                 elif leading is None:
                     leading = asyncio.create_task(self._lead())
-                for _ in range(_TICKS_PER_LEASE):
-                    await asyncio.sleep(_TICK)
-                    await self._services.tables.marker.flush()
+                await next_beat(_RENEW_EVERY)
         finally:
+            await _stop(marking)
             await _stop(leading)
             with contextlib.suppress(Unavailable):
                 await self._redis.run(_LET_GO, [self._key], [self._me])
@@ -122,11 +123,11 @@ class _Upkeep:
 
     async def _follow_up_intents(self) -> None:
         await recovery.follow_up_intents(self._services.tables)
-        await asyncio.sleep(_RECOVERY_POLL)
+        await next_beat(_RECOVERY_POLL)
 
     async def _list_store(self) -> None:
         await recovery.list_store_if_due(self._services.tables.feed, self._services.store)
-        await asyncio.sleep(_RECOVERY_POLL)
+        await next_beat(_RECOVERY_POLL)
 
     async def _index_older_flows(self) -> None:
         await index_older_flows(self._services.catalogue.table)
@@ -135,7 +136,7 @@ class _Upkeep:
     async def _remember_store(self) -> None:
         """Again and again, since Redis may be emptied at any time."""
         await remember_store(self._redis, self._services.store, self._services.root)
-        await asyncio.sleep(_POLL)
+        await next_beat(_POLL)
 
     async def _finish_deletions(self) -> None:
         worked = time.monotonic()

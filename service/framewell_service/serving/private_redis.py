@@ -33,6 +33,8 @@ class PrivateRedis:
     def start(self) -> None:
         log = self._directory / "redis.log"
         options = ["--port", "0", "--unixsocket", str(self._directory / SOCKET), "--unixsocketperm", "700"]
+        # Its timer only tidies up: a key that has expired is never read, whenever it is removed.
+        options += ["--hz", "1"]
         try:
             # systemd-tmpfiles and the like remove old folders, even from under a running service.
             self._directory.mkdir(mode=0o700, exist_ok=True)

@@ -109,8 +109,17 @@ class _Supervisor:
         while self._stop_by is None or (self._workers and time.monotonic() < self._stop_by):
             self._start_what_is_missing()
             self._listen_if(self._stop_by is None and self._announced and self._distribute())
-            for key, _ in self._selector.select(0.01 if self._unassigned else _RESTART_SECONDS / 2):
+            for key, _ in self._selector.select(self._longest_wait()):
                 key.data()
+
+    def _longest_wait(self) -> float | None:
+        """A child's death is a signal, so there is nothing to poll for while all of them run."""
+        if self._unassigned:
+            return 0.01
+        is_whole = len(self._workers) == self._job.settings.workers and (
+            not self._redis or self._redis.is_running
+        )
+        return None if is_whole and self._stop_by is None else _RESTART_SECONDS / 2
 
     def kill_workers(self) -> None:
         for worker in self._workers:

@@ -25,6 +25,7 @@ import uvloop
 
 from framewell_service.allocator import keep_freed_memory
 from framewell_service.app import create_app, preflight
+from framewell_service.beat import next_beat
 from framewell_service.errors import CannotStart
 from framewell_service.serving.configuration import Tls
 from framewell_service.serving.private_redis import shut_down_orphan
@@ -81,6 +82,7 @@ class _Server(uvicorn.Server):
         self._tls = job.tls.context() if job.tls else None
         self._connections: set[Connection] = set()
         self._arriving: set[asyncio.Task[None]] = set()
+        self._draining = asyncio.Event()
         # The other half of the descriptors is for the store.
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._most_connections = min(job.settings.max_streams + _CONNECTIONS_BESIDE_STREAMS, files // 2)
@@ -110,12 +112,14 @@ class _Server(uvicorn.Server):
         if self.started:
             self._channel.sendall(READY)
 
-    async def on_tick(self, counter: int) -> bool:
-        if counter % 5 == 0:
+    async def main_loop(self) -> None:
+        """uvicorn's wakes ten times a second, to see if it should exit. Tick 0 renews the Date header."""
+        idle_timeout = self._job.settings.idle_timeout
+        while not await self.on_tick(0):
             now = time.monotonic()
             for connection in list(self._connections):
-                connection.close_if_stalled(now, self._job.settings.idle_timeout)
-        return await super().on_tick(counter)
+                connection.close_if_stalled(now, idle_timeout)
+            await next_beat(min(1, idle_timeout / 4), or_when=self._draining)
 
     def read_channel(self) -> None:
         try:
@@ -131,6 +135,7 @@ class _Server(uvicorn.Server):
         if order == DRAIN:
             self._app.begin_drain()
             self.should_exit = True
+            self._draining.set()
             asyncio.get_running_loop().call_later(self._job.settings.drain_timeout, self._cut_connections)
         if order == CONNECTION:
             with contextlib.suppress(ConnectionError):

@@ -1,13 +1,14 @@
 """/metrics: the sum over all the workers of one `serve`.
 
-Each worker leaves its figures in their shared folder every second. A dead worker's file stays, so that no
-counter ever falls.
+Each worker leaves its figures in their shared folder when the one that is scraped asks, and also every few
+seconds. A dead worker's file stays, so that no counter ever falls.
 """
 
 import asyncio
 import contextlib
 import os
 import re
+import socket
 import threading
 import time
 import uuid
@@ -31,7 +32,8 @@ from framewell_service.errors import NotFound
 _UNITS = {"s": "_seconds", "By": "_bytes"}
 # The names that dashboards know from Prometheus's own clients.
 _RENAMED = {"process.cpu.time": "process_cpu", "process.memory.usage": "process_resident_memory"}
-_PUBLISH_EVERY = 1
+_PUBLISH_EVERY = 5
+_ANSWER_SECONDS = 1
 _DEAD_AFTER = 10
 
 
@@ -72,14 +74,17 @@ class WorkerMetrics(Collector):
     def __init__(self, reader: InMemoryMetricReader) -> None:
         shared = os.environ.get("FRAMEWELL_RUNTIME_DIR")
         self._reader = reader
-        self._file = Path(shared, f"metrics-{uuid.uuid4().hex}.json") if shared else None
+        self._file = Path(shared, f"metrics-{uuid.uuid4().hex[:8]}.json") if shared else None
         self._lock = threading.Lock()
         if self._file:
-            threading.Thread(target=self._keep_publishing, name="metrics", daemon=True).start()
+            bell = socket.create_server(str(self._file.with_suffix(".sock")), family=socket.AF_UNIX)
+            bell.settimeout(_PUBLISH_EVERY)
+            threading.Thread(target=self._keep_publishing, args=[bell], name="metrics", daemon=True).start()
 
     def collect(self) -> Iterable[Metric]:
         merged: dict[str, Metric] = {}
         totals: dict[tuple[str, str, tuple[tuple[str, str], ...]], float] = {}
+        self._ask_others()
         for family in (*self._publish(), *self._others()):
             merged.setdefault(family.name, Metric(family.name, family.description, family.kind))
             for ending, labels, value in family.samples:
@@ -89,10 +94,35 @@ class WorkerMetrics(Collector):
             merged[name].add_sample(name + ending, dict(pairs), value)
         return merged.values()
 
-    def _keep_publishing(self) -> None:
+    def _keep_publishing(self, bell: socket.socket) -> None:
+        """A connection asks for fresh figures, and closing it says that they are there."""
         while True:
-            time.sleep(_PUBLISH_EVERY)
-            self._publish()
+            with contextlib.ExitStack() as askers:
+                try:
+                    askers.enter_context(bell.accept()[0])
+                except TimeoutError:
+                    pass
+                except OSError:
+                    time.sleep(_ANSWER_SECONDS)  # The process has no descriptor to spare.
+                self._publish()
+
+    def _ask_others(self) -> None:
+        """For one that is dead or does not answer, its last figures stand."""
+        with contextlib.ExitStack() as stack:
+            asked = []
+            for path in self._file.parent.glob("metrics-*.sock") if self._file else ():
+                if self._file and path.stem == self._file.stem:
+                    continue
+                with contextlib.suppress(OSError):
+                    other = stack.enter_context(socket.socket(socket.AF_UNIX))
+                    other.settimeout(_ANSWER_SECONDS)
+                    other.connect(str(path))
+                    asked.append(other)
+            deadline = time.monotonic() + _ANSWER_SECONDS
+            for other in asked:
+                with contextlib.suppress(OSError):
+                    other.settimeout(max(deadline - time.monotonic(), 0))
+                    other.recv(1)
 
     def _publish(self) -> list[_Family]:
         with self._lock:

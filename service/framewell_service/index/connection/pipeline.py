@@ -35,6 +35,7 @@ class Pipeline:
         self._connection = ConnectionPool(**url.options(address)).make_connection()  # type: ignore[no-untyped-call]
         self._unsent: list[bytes] = []
         self._has_unsent = asyncio.Event()
+        self._was_called = asyncio.Event()
         self._waiting: deque[tuple[asyncio.Future[Any], int]] = deque()
         """The future and the size in bytes of each command that has no reply yet."""
         self._replies = 0
@@ -48,6 +49,7 @@ class Pipeline:
         self._waiting.append((reply, len(packed)))
         self._unsent.append(packed)
         self._has_unsent.set()
+        self._was_called.set()
         return reply
 
     def close(self, failure: Unreachable | None = None) -> None:
@@ -108,6 +110,10 @@ class Pipeline:
         """Counts ticks, not clock time, so that a stall of this process is not blamed on Redis."""
         replies, silent_seconds = self._replies, 0.0
         while True:
+            if not self._waiting:
+                self._was_called.clear()
+                await self._was_called.wait()
+                replies = self._replies
             was_waiting = bool(self._waiting)
             await asyncio.sleep(_TICK_SECONDS)
             if not (was_waiting and self._waiting) or replies != self._replies:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from redis.asyncio import ConnectionPool
 from redis.asyncio.client import PubSub
 
+from framewell_service.beat import next_beat
 from framewell_service.index.connection.topology import CLIENT_ERRORS, TIMEOUT_SECONDS, Topology, Unreachable
 from framewell_service.index.connection.url import Address, RedisUrl
 
@@ -78,9 +79,7 @@ class Subscriber:
             if wanted == subscribed:
                 await pubsub.ping()
             subscribed = wanted
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_PING_SECONDS):
-                    await self._changed.wait()
+            await next_beat(_PING_SECONDS, or_when=self._changed)
 
     async def _deliver(self, pubsub: PubSub) -> None:
         while message := await pubsub.get_message(timeout=_PING_SECONDS + TIMEOUT_SECONDS):

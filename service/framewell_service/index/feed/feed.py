@@ -3,11 +3,11 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 
+from framewell_service.beat import next_beat
 from framewell_service.index.connection import Connection
 from framewell_service.index.feed import scripts
 
@@ -98,7 +98,7 @@ class Feed:
         return Changed(logs, everything, Cursor(epoch, sequence, place, safe))
 
     async def follow(self, cursor: Cursor | None = None) -> AsyncGenerator[Changed]:
-        """`changes`, each time from the last: at once, then when there are any or a second has passed."""
+        """`changes`, each time from the last: at once, then when there are any or within a second."""
         woken = asyncio.Event()
         unsubscribe = self.redis and self.redis.subscribe(self.keys[0], lambda _: woken.set())
         try:
@@ -106,9 +106,7 @@ class Feed:
                 woken.clear()
                 yield (changed := await self.changes(cursor))
                 cursor = changed.cursor
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_POLL_SECONDS):
-                        await woken.wait()
+                await next_beat(_POLL_SECONDS, or_when=woken)
         finally:
             if unsubscribe:
                 unsubscribe()

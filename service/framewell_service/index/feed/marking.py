@@ -1,11 +1,13 @@
 """Telling the feed of this process's commits."""
 
+import asyncio
 import secrets
 import time
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+from framewell_service.beat import next_beat
 from framewell_service.errors import Unavailable
 from framewell_service.index.feed import scripts
 from framewell_service.index.feed.feed import Feed, microseconds
@@ -15,6 +17,7 @@ from framewell_service.log.floor import elapsed
 _INTENT_SECONDS = 5.0
 """If an intent has not been withdrawn after this long, the leader looks at the log itself."""
 _REUSE_SECONDS = 2.0
+_FLUSH_SECONDS = 0.2
 _CHECK_SECONDS = 1.0
 _LOGS_AT_ONCE = 1000
 
@@ -34,6 +37,7 @@ class Marker:
         """Those that a commit may still use. One is left out while its commit is in flight."""
         self._fulfilled: list[str] = []
         self._flushed_at = elapsed()
+        self._appended = asyncio.Event()
 
     async def append(self, log: Log, entry: Entry) -> bool:
         """`Log.append`, in such a way that the feed gets to hear of it.
@@ -52,14 +56,24 @@ class Marker:
         if won := await log.append(entry):
             self._positions[log.name] = entry.position
         self._intents[log.name] = intent
+        self._appended.set()
         return won
 
+    async def keep_flushing(self) -> None:
+        while True:
+            self._appended.clear()
+            if self._positions or self._fulfilled or self._intents:
+                await asyncio.sleep(_FLUSH_SECONDS)
+            else:
+                await next_beat(_CHECK_SECONDS, or_when=self._appended)
+            await self.flush()
+
     async def flush(self) -> None:
-        """Call several times a second. Marks that Redis does not take are kept for the next call."""
+        """Marks that Redis does not take are kept for the next call."""
         for log in list(self._intents):
             self._retire(log)
         # With nothing to tell, it still asks now and then whether Redis has forgotten its earlier marks.
-        is_due = self._feed.redis is not None and elapsed() - self._flushed_at > _CHECK_SECONDS
+        is_due = self._feed.redis is not None and elapsed() - self._flushed_at > _CHECK_SECONDS / 2
         with suppress(Unavailable):
             while self._positions or self._fulfilled or is_due:
                 positions, fulfilled = dict(islice(self._positions.items(), _LOGS_AT_ONCE)), list[str]()

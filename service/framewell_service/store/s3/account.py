@@ -5,6 +5,7 @@ import re
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
+from datetime import datetime
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -13,7 +14,7 @@ import aiobotocore.session
 import aiohttp
 from aiobotocore.config import AioConfig
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
-from botocore.utils import get_environ_proxies
+from botocore.utils import get_environ_proxies, parse_timestamp
 
 from framewell_service.errors import CannotStart, Unavailable
 from framewell_service.store.s3.checksums import MISMATCH_CODES
@@ -54,6 +55,15 @@ def _explain(error: Exception) -> str:
 def _host(netloc: str, scheme: str) -> str:
     """Clients leave a default port out of the Host header, so a signature must too."""
     return netloc.rpartition("@")[2].lower().removesuffix(":443" if scheme == "https" else ":80")
+
+
+def _parse_time(value: Any) -> datetime:
+    """botocore's own parser takes more than half of a listing's processor time. A listing has ISO 8601."""
+    try:
+        return datetime.fromisoformat(value)
+    except (TypeError, ValueError):
+        parsed: datetime = parse_timestamp(value)
+        return parsed
 
 
 def _place_of(session: Any) -> dict[str, str | None]:
@@ -97,6 +107,7 @@ class Account:
         )
         try:
             core = aiobotocore.session.AioSession(profile=self._profile)
+            core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
             session = aioboto3.Session(botocore_session=core)
             self._credentials = await core.get_credentials()
             if self._credentials is None:
