@@ -144,8 +144,9 @@ class Ceph(Server):
         for daemon in self._daemons:
             daemon.kill()
 
-    def new_store(self):
-        return StoreLocation(f"rados://{self.pool}/test-{secrets.token_hex(6)}", self.env, "rados", self)
+    def new_store(self, namespace=None):
+        namespace = namespace or f"test-{secrets.token_hex(6)}"
+        return StoreLocation(f"rados://{self.pool}/{namespace}", self.env, "rados", self)
 
     def command(self, **words):
         status, output, error = self.cluster.mon_command(json.dumps(words | {"format": "json"}), b"")

@@ -1,5 +1,7 @@
 import asyncio
+import base64
 import random
+import struct
 import sys
 from itertools import pairwise
 
@@ -77,6 +79,14 @@ async def test_a_user_confined_to_one_namespace_can_do_everything_there(guarded,
         await opened(StoreLocation("rados://frames/other", env))
     with pytest.raises(CannotStart, match="keyring"):
         await opened(StoreLocation("rados://frames/main", env), CEPH_ARGS="--id nobody")
+
+
+async def test_a_key_too_new_for_librados_is_named(guarded, opened, tmp_path):
+    # Its type, when it was made, and its length.
+    key = base64.b64encode(struct.pack("<HQH", 2, 0, 32) + bytes(32)).decode()
+    (tmp_path / "keyring").write_text(f"[client.framewell]\nkey = {key}\n")
+    with pytest.raises(CannotStart, match="aes256k key needs librados"):
+        await opened(guarded.new_store("main"), CEPH_ARGS=f"--id framewell --keyring {tmp_path}/keyring")
 
 
 async def test_a_full_pool_refuses_writes_and_lets_room_be_made(opened):

@@ -341,8 +341,11 @@ def _connect(url: str, pool_name: str, namespace: str) -> tuple[Any, Any, bool]:
         elif cluster.state == "connected":
             problem = "There is no such pool. Create it, or correct --store."
         else:
-            cause = os.strerror(abs(getattr(error, "errno", None) or errno.EIO))
+            number = abs(getattr(error, "errno", None) or errno.EIO)
+            cause = os.strerror(number)
             problem = f"Cannot connect to Ceph ({cause}). Check mon_host and the keyring in CEPH_CONF."
+            if number == errno.EIO:  # What librados says of a keyring that it cannot parse.
+                problem += " An aes256k key needs librados 19.2.6, 20.2.4 or later."
         if cluster is not None:
             cluster.shutdown()
         raise CannotStart(f"Cannot use {url}: {problem}") from error
