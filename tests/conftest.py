@@ -1,10 +1,12 @@
 """Fixtures for every test. docs/development.md lists them."""
 
 import contextlib
+import functools
 import os
 import signal
 import threading
 
+import httpx
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -12,7 +14,10 @@ from tests.servers import ROOT, Ceph, LocalStack, MinIO, RadosGateway, Redis, Se
 from tests.servers.service import forget_own_settings
 
 pytest_plugins = ["tests.tams.coverage"]
+# Run only when named, as `make test-image` does.
+collect_ignore = ["image"]
 
+_NO_SHARED = "is absent: it holds the TAMS specification and samples"
 STORE_KINDS = ["folder", "s3", "rados"]
 _STORE_SERVERS = {"s3": "minio", "rados": "ceph", "localstack": "localstack", "radosgw": "radosgw"}
 
@@ -23,8 +28,23 @@ settings.register_profile("explore", settings.get_profile("seeded"), derandomize
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests spend their time waiting for a server or a clock."""
+    return os.cpu_count() + 1
+
+
+def _share_tls_contexts():
+    """Each `httpx.get` would read every root certificate again, which takes ten times as long as the rest."""
+    transports = httpx._transports.default
+    make = transports.create_ssl_context
+    cached = functools.cache(lambda _authorities, **options: make(**options))
+    transports.create_ssl_context = lambda **options: cached(os.environ.get("SSL_CERT_FILE"), **options)
+
+
 def pytest_configure():
     forget_own_settings()
+    _share_tls_contexts()
     # A run that is terminated stops its servers too, as it does on Ctrl-C.
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -35,6 +55,8 @@ def pytest_configure():
 
 def _fail_skip_in_ci(report):
     if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
+        if os.environ.get("FRAMEWELL_TEST_WITHOUT_SHARED") and _NO_SHARED in report.longrepr[2]:
+            return report
         report.outcome = "failed"
         report.longrepr = f"CI runs every test, but this one was skipped. {report.longrepr[2]}"
     return report
@@ -53,11 +75,7 @@ def pytest_make_collect_report():
 @pytest.fixture(scope="session")
 def shared_dir():
     folder = ROOT.parent / "shared"
-    return (
-        folder
-        if folder.is_dir()
-        else skip(f"{folder} is absent: it holds the TAMS specification and samples")
-    )
+    return folder if folder.is_dir() else skip(f"{folder} {_NO_SHARED}")
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,7 @@ def documented_cors_rules(origin):
     return json.loads(re.search(r"^```json\n(.*?)^```$", guide, re.MULTILINE | re.DOTALL)[1])
 
 
-@pytest.fixture(params=product(("node", "chromium"), ("folder", "s3", "radosgw")), ids="-".join)
+@pytest.fixture
 def wires(request, new_store, start_service):
     """The relay to the service, the relay that signed URLs lead to, and what the JS side must know."""
     runtime, kind = request.param
@@ -39,6 +39,9 @@ def wires(request, new_store, start_service):
         yield to_service, to_bucket or to_service, given | {"url": to_service.url}
 
 
+@pytest.mark.parametrize(
+    "wires", list(product(("node", "chromium"), ("folder", "s3", "radosgw"))), ids="-".join, indirect=True
+)
 def test_a_flipped_bit_is_never_stored_or_returned(wires):
     to_service, to_store, given = wires
     calls, faults = [], []
@@ -73,6 +76,8 @@ def test_a_flipped_bit_is_never_stored_or_returned(wires):
     assert not [fault for fault in faults if fault.times]
 
 
+# Each runtime once. The test above has every store's way of refusing a damaged frame.
+@pytest.mark.parametrize("wires", [("node", "radosgw"), ("chromium", "s3")], ids="-".join, indirect=True)
 def test_a_recording_survives_a_flip_in_every_fifth_request(wires):
     *relays, given = wires
     for relay in relays:

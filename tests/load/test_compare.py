@@ -103,7 +103,7 @@ def run_small(name, rig):
         "mount-link",
     ],
 )
-def test_a_real_row_runs_and_leaves_nothing(name, tmp_path):
+def test_a_real_row_runs_and_leaves_nothing(name, tmp_path, forked_services):
     run_small(name, Rig(tmp_path))
 
 

@@ -10,16 +10,19 @@ from tests.servers import require
 
 MODEL = Path(__file__).with_name("table.pml")
 RULES = sorted(set(re.findall(r"def (WITHOUT_\w+)", MODEL.read_text())))
+# The order of a search decides only how soon it meets a fault. Most are near if the subject moves first.
+ORDERS = {"WITHOUT_WITNESS_FIRST": ["-DT_REVERSE"], "WITHOUT_FLOOR_AFTER_PUT": []}
 
 
-def verify(folder, *defines):
+def verify(folder, without=None):
     def run(*command):
         return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
 
     require("gcc")
-    run(require("spin"), *(f"-D{name}" for name in defines), "-a", MODEL)
+    run(require("spin"), *([f"-D{without}"] if without else []), "-a", MODEL)
     # Only the whole search lasts long enough to repay the optimiser.
-    run("gcc", "-O0" if defines else "-O2", "-DSAFETY", "-w", "-o", "pan", "pan.c")
+    options = ["-O0", *ORDERS.get(without, ["-DP_REVERSE"])] if without else ["-O2"]
+    run("gcc", *options, "-DSAFETY", "-w", "-o", "pan", "pan.c")
     return run("./pan", "-w22", "-n")
 
 

@@ -18,15 +18,24 @@ import time
 from pathlib import Path
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload([__name__, "framewell.cli", "framewell_service.serving.supervisor"])
+_context.set_forkserver_preload(
+    [__name__, "framewell.cli", "framewell_service.serving.supervisor", "framewell_service.store.s3"]
+)
 # Starting one process collects the exit status of the others, and each status can be read only once.
 _lock = threading.Lock()
 
 
 def can_fork(env):
-    """Not with variables that Python or OpenTelemetry read on import."""
-    names = [name for name in {*env, *os.environ} if name.startswith(("PYTHON", "OTEL_"))]
+    """Not with variables that Python or OpenTelemetry read on import. A fork has our `sys.path`."""
+    names = {name for name in {*env, *os.environ} if name.startswith(("PYTHON", "OTEL_"))}
+    if set(env.get("PYTHONPATH", "").split(os.pathsep)) <= set(sys.path):
+        names.discard("PYTHONPATH")
     return all(env.get(name) == os.environ.get(name) for name in names)
+
+
+def is_test_module(command):
+    """Such as `python -m tests.faults.launch`, whose start no test is about."""
+    return " ".join(map(str, command[:3])).startswith(f"{sys.executable} -m tests.")
 
 
 def _run_module(words, env, cwd, outputs):

@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.servers.forked import Forked, can_fork
+from tests.servers.forked import Forked, can_fork, is_test_module
 
 _ports = random.SystemRandom()
 _ports_given = set()
@@ -52,6 +52,7 @@ class Process:
     """A program in a process group of its own, with its output appended to a file.
 
     With `fork`, a command that begins with `python -m` starts without waiting for the service's imports.
+    The tests' own modules always do.
     """
 
     def __init__(self, command, log_path, env=None, cwd=None, fork=False):
@@ -60,8 +61,8 @@ class Process:
         cwd = cwd or self.log_path.parent
         with self.log_path.open("ab") as log:
             self._log_start = log.tell()
-            if fork and can_fork(env):
-                self.popen = Forked(command, env, cwd, self.log_path, self.log_path)
+            if (fork or is_test_module(command)) and can_fork(env or os.environ):
+                self.popen = Forked(command, env or os.environ, cwd, self.log_path, self.log_path)
             else:
                 self.popen = subprocess.Popen(
                     [str(word) for word in command],
