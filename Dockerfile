@@ -1,7 +1,10 @@
+# The release decides which librados the image has: 18 in trixie, and 20 in forky.
+ARG DEBIAN=trixie
+
 # Debian's own Python, because python-rados is not on PyPI and Debian builds it for that interpreter only.
-FROM debian:12-slim AS base
+FROM debian:${DEBIAN}-slim AS base
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates python3 python3-rados \
+    && apt-get install -y --no-install-recommends ca-certificates python3 python3-rados tini \
     && rm -rf /var/lib/apt/lists/*
 
 FROM base AS build
@@ -27,5 +30,6 @@ VOLUME /data
 EXPOSE 8080
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
     CMD ["python", "-c", "import http.client as h, os, sys; c = h.HTTPConnection('127.0.0.1', int(os.getenv('FRAMEWELL_PORT', 8080))); c.request('GET', '/readyz'); sys.exit(c.getresponse().status != 200)"]
-ENTRYPOINT ["framewell"]
+# A worker that is killed leaves its children to process 1, which must collect them.
+ENTRYPOINT ["tini", "--", "framewell"]
 CMD ["serve"]

@@ -19,7 +19,11 @@ jobs:
     # .ci/run installs the newest Python beside it.
     container:
       image: python:3.11-bookworm
-      options: --init --shm-size=4g
+      # Privileged, because tests mount with FUSE and make network namespaces.
+      options: --init --shm-size=4g --privileged
+    env:
+      # The TAMS specification and the sample media are not in the repository, so their tests skip here.
+      FRAMEWELL_TEST_WITHOUT_SHARED: "1"
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4

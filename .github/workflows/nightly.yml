@@ -1,5 +1,5 @@
 # docs/fleet.md says how to set up the role that this signs in with.
-name: Nightly scale test
+name: Nightly
 
 on:
   schedule:
@@ -20,6 +20,36 @@ env:
   REGION: us-east-1
 
 jobs:
+  image:
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        debian: [trixie, forky]
+    container:
+      image: python:3.11-bookworm
+      options: --init --privileged
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: git config --global --add safe.directory '*'
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 20
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
+      - run: for part in programs minio ceph deploy; do bash ".ci/install.d/$part.sh"; done
+      - run: apt-get install -y --no-install-recommends buildah bubblewrap debootstrap
+      - run: make test-image
+        env:
+          FRAMEWELL_TEST_DEBIAN: ${{ matrix.debian }}
+          # A container's own root cannot hold overlay mounts.
+          STORAGE_DRIVER: vfs
+
   run:
     if: vars.FLEET_ROLE_ARN != ''
     runs-on: ubuntu-latest

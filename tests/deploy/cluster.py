@@ -126,8 +126,8 @@ class Namespace:
             return self.get("cronjobs", name)["spec"]["jobTemplate"]["spec"]["template"]["spec"]
         return self.get("deployments", name)["spec"]["template"]["spec"]
 
-    def launch_spec(self, name="framewell"):
-        """The command and the environment, with secrets read and $(NAME) expanded."""
+    def launch_spec(self, name="framewell", entrypoint=("framewell",)):
+        """The command and variables, with secrets read and $(NAME) expanded. `entrypoint` is the image's."""
         [container], env = self.pod(name)["containers"], {}
 
         def expand(text):
@@ -136,4 +136,4 @@ class Namespace:
         for entry in container["env"]:
             source = entry.get("valueFrom", {}).get("secretKeyRef")
             env[entry["name"]] = self.secret(**source) if source else expand(entry["value"])
-        return [expand(word) for word in container["command"] + container["args"]], env
+        return [expand(word) for word in (*container.get("command", entrypoint), *container["args"])], env

@@ -1,4 +1,4 @@
-"""The files that cannot be run without a container engine or GitHub."""
+"""The files that a container engine or GitHub reads. tests/image builds and runs the image."""
 
 import json
 import os

@@ -31,8 +31,7 @@ spec:
       containers:
         - name: framewell
           {{- include "framewell.container" . | nindent 10 }}
-          command: [framewell, serve]
-          args: [--host, "::", --port, "8080"{{ if not .Values.auth.enabled }}, --allow-anonymous{{ end }}]
+          args: [serve, --host, "::", --port, "8080"{{ if not .Values.auth.enabled }}, --allow-anonymous{{ end }}]
           env:
             {{- include "framewell.serviceEnv" . | trim | nindent 12 }}
             {{- include "framewell.storeEnv" . | trim | nindent 12 }}

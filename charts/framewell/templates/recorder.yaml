@@ -22,8 +22,7 @@ spec:
       containers:
         - name: recorder
           {{- include "framewell.image" . | nindent 10 }}
-          command: [framewell, record]
-          args: [/etc/framewell/feeds.toml, --spool, /spool]
+          args: [record, /etc/framewell/feeds.toml, --spool, /spool]
           env:
             {{- include "framewell.variables" (dict "FRAMEWELL_URL" (printf "http://%s:%v" (include "framewell.name" .) .Values.service.port)) | trim | nindent 12 }}
             {{- if $recorder.tokenSecret }}

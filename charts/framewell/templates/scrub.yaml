@@ -21,8 +21,7 @@ spec:
           containers:
             - name: scrub
               {{- include "framewell.container" . | nindent 14 }}
-              command: [framewell, scrub]
-              args: [--store, $(FRAMEWELL_STORE)]
+              args: [scrub, --store, $(FRAMEWELL_STORE)]
               env: {{- include "framewell.storeEnv" . | trim | nindent 16 }}
               resources: {{ toJson .Values.scrub.resources }}
           {{- include "framewell.volumes" . | nindent 10 }}
