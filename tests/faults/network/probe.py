@@ -21,8 +21,10 @@ def content(number):
 
 
 class Probe:
-    def __init__(self, name, url, transfer):
-        self._name = name
+    def __init__(self, name, url):
+        # A writer's upload URLs lead to the balancer, so at an instance there are only puts.
+        self._name, self._is_at_instance = name, name.startswith("instance")
+        transfer = "proxy" if self._is_at_instance else "auto"
         # Only the patience is not the default: an outage may be longer than that.
         self._flow = Client(url, transfer=transfer, retry_for=300).create_flow(rate="25")
         self._writes_began = [time.time()]
@@ -32,7 +34,7 @@ class Probe:
     def write(self):
         for number in itertools.count(1):
             self._writes_began.append(began := time.time())
-            if number % 2:
+            if number % 2 and not self._is_at_instance:
                 with self._flow.writer() as writer:
                     writer.write(self._flow.timestamp_of(number), content(number))
             else:
@@ -69,7 +71,7 @@ def _run_or_exit(job):
 
 if __name__ == "__main__":
     for name, _, url in (word.partition("=") for word in sys.argv[1:]):
-        probe = Probe(name, url, os.environ.get("PROBE_TRANSFER", "auto"))
+        probe = Probe(name, url)
         for job in (probe.write, probe.read, probe.follow):
             threading.Thread(target=_run_or_exit, args=[job]).start()
     threading.Event().wait()

@@ -46,7 +46,7 @@ class Probes(contextlib.ExitStack):
         for name, program in [("python", python), ("node", [require("node"), PACKAGE / "test/probe.js"])]:
             self._start(name, [*site.clients[name].prefix, *program, f"{name}={site.balancer.url}"], env)
         direct = [f"{instance.host.name}={instance.url}" for instance in site.instances]
-        self._start("instances", [*python, *direct], env | {"PROBE_TRANSFER": "proxy"})
+        self._start("instances", [*python, *direct], env)
 
     def _start(self, name, command, env):
         self._processes.append(process := Process(command, self._site.balancer.directory / name, env))

@@ -22,7 +22,7 @@ from framewell.transport.environment import proxy_for, tls_context
 _MAX_UNSENT = 512 * KIB
 _MAX_IDLE_SECONDS = 20  # a firewall may forget an idle connection without telling either end
 _CONNECT_SECONDS = 3.5  # long enough for two lost SYNs
-_UNHEARD_SECONDS = 15
+_UNHEARD_SECONDS = 10
 
 
 class CannotConnect(Unavailable):
@@ -117,7 +117,7 @@ class Pool(urllib3.HTTPConnectionPool):
                 f"Check {suspect}, and that the server is running."
             ) from None
         assert connection.sock
-        drop_when_unheard(connection.sock, max(_UNHEARD_SECONDS, timeout * 0.6))
+        drop_when_unheard(connection.sock, max(_UNHEARD_SECONDS, timeout / 2))
         # Megabytes queued in the kernel fall out of the processor's cache before they are sent.
         with contextlib.suppress(AttributeError, OSError):  # not every system has the option
             connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT)
