@@ -2,10 +2,13 @@
 
 import contextlib
 import os
+import shutil
 import signal
+import tempfile
 
 import click
 import httpx
+import psutil
 import pytest
 
 from tests.faults.deployment import Deployment
@@ -24,12 +27,26 @@ def own_network():
     """For a command, whose whole process moves there."""
     forget_own_settings()
     os.environ["NO_PROXY"] = os.environ["no_proxy"] = "*"
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    scratch = tempfile.tempdir = tempfile.mkdtemp(prefix="fw-")
+
+    def end_at_once(*_):
+        """An orderly end would wait out the outage. The namespaces go with the processes."""
+        for child in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(130)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, end_at_once)
     try:
         with Network() as network:
             yield network
     except pytest.skip.Exception as absent:
         raise click.ClickException(absent.msg) from None
+    finally:
+        tempfile.tempdir = None
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 class Site(contextlib.ExitStack):
