@@ -87,6 +87,7 @@ def run_small(name, rig):
     [
         "s3-write-tls",
         "folder-get-100kb",
+        "frame-one-flow",
         "memory-2gb-folder",
         "link-read-latency",
         "scale-key-spread",
