@@ -92,10 +92,11 @@ class Application:
         install_error_handlers(self.api)
         complete_document(self.api)
         self._routes: ASGIApp = RawRouter(RAW_ROUTES, BoundedJson(self.api))
-        self._app: ASGIApp = Observed(Guard(self._routes, settings))
+        self.guard = Guard(self._routes, settings)
+        self.observed = Observed(self.guard)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._app(scope, receive, send)
+        await self.observed(scope, receive, send)
 
     def begin_drain(self) -> None:
         """Fail readiness and send followers elsewhere. Other work in flight runs to its end."""
@@ -108,7 +109,8 @@ class Application:
         async with open_services(self._settings, create=False) as services, upkeep(services):
             self._services = services
             if services.root.is_copy:
-                self._app = Observed(Guard(ReadOnlyCopy(self._routes), self._settings))
+                self.guard = Guard(ReadOnlyCopy(self._routes), self._settings)
+                self.observed = Observed(self.guard)
             yield {
                 "context": Context(services, read_status),
                 "links": Links(services.catalogue),

@@ -15,7 +15,6 @@ from framewell_service.index.connection import Connection, connect
 from framewell_service.keys import ROOT_KEY
 from framewell_service.mirror import Mirror
 from framewell_service.objects.directory import ObjectDirectory
-from framewell_service.objects.gathering import Gatherer
 from framewell_service.objects.mending import Mender
 from framewell_service.objects.read_repair import RepairingReader
 from framewell_service.objects.reading import FrameReader
@@ -40,6 +39,7 @@ from framewell_service.timeline.following import Follower
 from framewell_service.timeline.idle import wake
 from framewell_service.timeline.registering import Registrar
 from framewell_service.timeline.rows import frames_in_row
+from framewell_service.timeline.single_frames import SingleFrames
 from framewell_service.timeline.snapshots import Snapshots
 from framewell_service.transfer import Transfer
 
@@ -72,7 +72,6 @@ class Services:
         self.reader = FrameReader(self.transfer, root.generation, check_etags=settings.check_etags)
         self.mender = Mender(store, self.transfer, self.reader)
         self.writer = ObjectWriter(store, self.transfer)
-        self.gatherer = Gatherer(self.writer)
         references = References(store, self.tables, self.catalogue)
         self.urls = ObjectUrls(store, root.secret, settings.url_lifetime)
         self.uploads = Uploads(store, self.transfer, self.reader, self.urls, settings.part_size)
@@ -98,6 +97,7 @@ class Services:
         self.flows = flows
         self.references = references
         self.registrar = Registrar(references, self.mender)
+        self.single_frames = SingleFrames(flows, self.writer, self.mender)
         self.flow_documents = FlowDocuments(flows)
         self.deletion_requests = DeletionRequests(flows)
         self.snapshots = Snapshots(flows)

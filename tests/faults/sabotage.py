@@ -92,6 +92,13 @@ class Sabotaged:
             return partial(self._call, name)
         return getattr(self._inner, name)
 
+    def get_at_once(self, *arguments):
+        """While any fault is in force, every request goes the way that can be held or failed."""
+        return None if self._rules() else self._inner.get_at_once(*arguments)
+
+    def lacks_at_once(self, key):
+        return not self._rules() and self._inner.lacks_at_once(key)
+
     async def begin(self, key, *arguments, **options):
         return Sabotaged(await self._inner.begin(key, *arguments, **options), self._directory, key)
 

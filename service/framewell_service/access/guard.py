@@ -15,7 +15,7 @@ from framewell_service.access.origins import LINK_HEADERS, Headers, Origins, all
 from framewell_service.access.policy import digest, read_policy
 from framewell_service.access.principal import Principal
 from framewell_service.access.projects import check_route
-from framewell_service.access.rules import need_of
+from framewell_service.access.rules import Need, need_of
 from framewell_service.error_reply import error_response
 from framewell_service.errors import Forbidden, ServiceError, Unauthorized
 from framewell_service.settings import Settings
@@ -48,7 +48,7 @@ class Guard:
         headers = dict(scope["headers"])
         need = need_of(scope["method"], scope["path"])
         origin = headers.get(b"origin")
-        from_browser = origin is not None or headers.get(b"user-agent", b"").startswith(b"Mozilla/")
+        from_browser = _is_browser(headers)
         by_link = scope["path"].startswith("/links/")
         if by_link:
             send = _adding(LINK_HEADERS, send)
@@ -73,13 +73,21 @@ class Guard:
                     caller = await self._identify(headers, scope["query_string"]) if need else None
                     state["principal"] = caller and caller.name
                 state["caller"] = caller
-                if need and caller:
-                    need.check(caller)
-                    if caller.classes is not None:
-                        check_route(scope["method"], scope["path"])
+                _check_rights(caller, need, scope["method"], scope["path"])
         except ServiceError as error:
             app = _refusal(error, from_browser)
         await app(scope, receive, send)
+
+    def admit_plain(self, method: str, path: str, headers: Mapping[bytes, bytes]) -> Principal | None:
+        """The same checks, for a request that skips this wrapper. If it raises, the request must not skip."""
+        if _is_browser(headers):
+            raise Forbidden("A browser needs more headers in its reply.")
+        token = self._token_of(headers, b"")
+        caller = None if token is None else self._known(token)
+        if token is not None and caller is None:
+            raise Unauthorized("The token has yet to be verified.")
+        _check_rights(caller, need_of(method, path), method, path)
+        return caller
 
     async def _follow_link(self, scope: Scope) -> Principal | None:
         token, _, name = scope["path"].removeprefix("/links/").partition("/")
@@ -95,6 +103,20 @@ class Guard:
         return maker
 
     async def _identify(self, headers: Mapping[bytes, bytes], query: bytes) -> Principal | None:
+        if (token := self._token_of(headers, query)) is None:
+            return None
+        if caller := self._known(token):
+            return caller
+        if self._issuer is None or token.count(b".") != 2:
+            raise Unauthorized("The token is not one that this service knows. Check it.")
+        return await self._issuer.identify(token)
+
+    def _known(self, token: bytes) -> Principal | None:
+        caller = self._tokens.get(digest(token))
+        return self._issuer.known(token) if not caller and self._issuer and token.count(b".") == 2 else caller
+
+    def _token_of(self, headers: Mapping[bytes, bytes], query: bytes) -> bytes | None:
+        """None where the service has no authentication."""
         if not self._authenticates:
             self._origins.check_host(headers.get(b"host"))
             self._origins.check_page(headers)
@@ -112,12 +134,18 @@ class Guard:
             raise Unauthorized(
                 "This service needs a token. Send `Authorization: Bearer TOKEN`, or set FRAMEWELL_TOKEN."
             )
-        caller = self._tokens.get(digest(token))
-        if caller is None:
-            if self._issuer is None or token.count(b".") != 2:
-                raise Unauthorized("The token is not one that this service knows. Check it.")
-            caller = await self._issuer.identify(token)
-        return caller
+        return token
+
+
+def _is_browser(headers: Mapping[bytes, bytes]) -> bool:
+    return b"origin" in headers or headers.get(b"user-agent", b"").startswith(b"Mozilla/")
+
+
+def _check_rights(caller: Principal | None, need: Need | None, method: str, path: str) -> None:
+    if need and caller:
+        need.check(caller)
+        if caller.classes is not None:
+            check_route(method, path)
 
 
 def _password(credentials: bytes) -> bytes:

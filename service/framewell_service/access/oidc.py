@@ -39,15 +39,19 @@ class Issuer:
         self._fetching: asyncio.Task[None] | None = None
         self._verified: LRUCache[bytes, tuple[Principal, float]] = LRUCache(4096)
 
-    async def identify(self, token: bytes) -> Principal:
+    def known(self, token: bytes) -> Principal | None:
+        """Its bearer, if the token has been verified before and still holds."""
         age = self._clock() - self._fetched
         if age > _TRUST_FOR:
             self._adopt([])
         elif age > _REFRESH_AFTER:
             self._refresh()
         known = self._verified.get(digest(token))
-        if known and time.time() < known[1]:
-            return known[0]
+        return known[0] if known and time.time() < known[1] else None
+
+    async def identify(self, token: bytes) -> Principal:
+        if known := self.known(token):
+            return known
         try:
             claims = await self._claims(token)
         except jwt.ExpiredSignatureError:

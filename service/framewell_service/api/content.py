@@ -13,6 +13,7 @@ INERT: Headers = [
     (b"x-content-type-options", b"nosniff"),
     (b"content-security-policy", b"sandbox; default-src 'none'"),
 ]
+RANGED: Headers = [(b"accept-ranges", b"bytes"), (b"cache-control", b"private, no-cache")]
 PLAYABLE = (b"content-security-policy", b"default-src 'none'; media-src 'self'")
 """For a type that we chose, such as video/mp4. In a sandbox, a browser's own player cannot load it."""
 _is_passive = re.compile(
@@ -69,7 +70,7 @@ async def settle_range(
 ) -> tuple[int, int, int] | None:
     """The status, and which of `size` bytes to send. It adds to `headers`. None if it has answered itself."""
     given = dict(headers)
-    headers += (b"etag", etag), (b"accept-ranges", b"bytes"), (b"cache-control", b"private, no-cache")
+    headers += (b"etag", etag), *RANGED
     headers += [header for header in INERT if header[0] not in given]
     if is_cached(exchange, etag):
         await exchange.reply(304, headers)

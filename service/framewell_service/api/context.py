@@ -9,6 +9,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 from starlette.types import Scope
 
+from framewell_service.access.principal import Principal
 from framewell_service.api import parsing
 from framewell_service.api.reservations import Reservations
 from framewell_service.catalogue.reach import Reach
@@ -45,7 +46,11 @@ class Context:
         self.reservations = Reservations(services.transfer.budget)
         self.plans = Plans(services.settings.max_file_frames)
         self.movies = Movies(self.plans, services.reader)
-        self.of_classes = lru_cache(1024)(self._of_classes)
+        self._limited = lru_cache(1024)(self._of_classes)
+
+    def of_caller(self, caller: Principal | None) -> "Context":
+        """Every route gets its services here, so a token with classes keeps to them in every route."""
+        return self if caller is None or caller.classes is None else self._limited(caller.classes)
 
     def _of_classes(self, classes: frozenset[str]) -> "Context":
         limited = copy.copy(self)
@@ -54,11 +59,9 @@ class Context:
 
 
 def context_of(scope: Scope) -> Context:
-    """Every route gets its services here, so those of a token with classes keep to them in every route."""
     state = scope["state"]
     context: Context = state["context"]
-    caller = state.get("caller")
-    return context if caller is None or caller.classes is None else context.of_classes(caller.classes)
+    return context.of_caller(state.get("caller"))
 
 
 def base_url(scope: Scope) -> str:

@@ -34,8 +34,11 @@ def _mismatch(name: str) -> DigestMismatch:
 
 
 def claimed_digests(scope: Scope, *, required: bool = True) -> Digests:
+    return parse_digests(_header(scope, b"content-digest"), required=required)
+
+
+def parse_digests(header: bytes | None, *, required: bool = True) -> Digests:
     """Those in Content-Digest. Unless `required`, a header that has only other algorithms is passed over."""
-    header = _header(scope, b"content-digest")
     if header is None:
         return {}
     found = [_split_digest(member) for member in header.decode("latin-1").split(",")]
@@ -67,7 +70,11 @@ async def verified(
 
 def check_body(scope: Scope, body: Bytes) -> None:
     """For a body that is whole in memory."""
-    for name, claimed in claimed_digests(scope, required=False).items():
+    check_digests(claimed_digests(scope, required=False), body)
+
+
+def check_digests(digests: Digests, body: Bytes) -> None:
+    for name, claimed in digests.items():
         running: _Hash = _HASHES[name]()  # type: ignore[operator]
         running.update(body)
         if running.digest() != claimed:
@@ -75,14 +82,18 @@ def check_body(scope: Scope, body: Bytes) -> None:
 
 
 def check_url(scope: Scope) -> None:
-    """A timestamp or a timerange with one bit flipped is often still valid, and names other frames."""
     if (claimed := _header(scope, b"url-digest")) is not None:
         target = scope["raw_path"] + b"?" * bool(scope["query_string"]) + scope["query_string"]
-        if claimed != digest_header(url_crc(scope["method"], target)).encode():
-            raise DigestMismatch(
-                "The method, path or query does not match its Url-Digest. Send the request again. "
-                "If that fails too, check that no proxy rewrites it."
-            )
+        check_url_digest(claimed, scope["method"], target)
+
+
+def check_url_digest(claimed: bytes | None, method: str, target: bytes) -> None:
+    """A timestamp or a timerange with one bit flipped is often still valid, and names other frames."""
+    if claimed is not None and claimed != digest_header(url_crc(method, target)).encode():
+        raise DigestMismatch(
+            "The method, path or query does not match its Url-Digest. Send the request again. "
+            "If that fails too, check that no proxy rewrites it."
+        )
 
 
 def reply_digest(body: Bytes) -> str:

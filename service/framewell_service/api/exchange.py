@@ -6,16 +6,15 @@ import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-import msgspec
 from fastapi import APIRouter, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from framewell_service.api.body import Body, json_response
 from framewell_service.api.context import context_of
-from framewell_service.api.digests import check_url, reply_digest
+from framewell_service.api.digests import check_url
 from framewell_service.api.errors import internal_error
 from framewell_service.api.memory import BODY_FOLLOWS, WholeReply
 from framewell_service.error_reply import error_response
@@ -28,6 +27,28 @@ ZERO_COPY = "http.response.zerocopysend"
 _logger = logging.getLogger(__name__)
 
 
+class Reply(NamedTuple):
+    status: int
+    headers: Headers
+    """With Content-Length."""
+    body: Bytes
+
+
+def parse_query(text: bytes) -> dict[str, str]:
+    return dict(parse_qsl(text.decode("latin-1"), keep_blank_values=True)) if text else {}
+
+
+def error_reply(error: Exception, handler: str) -> Reply:
+    """Also logs those that are the service's own fault."""
+    if not isinstance(error, ServiceError):
+        _logger.error("%s failed", handler, exc_info=error)
+        error = internal_error()
+    elif error.status == 500:
+        _logger.error("%s", error)
+    response = error_response(error)
+    return Reply(response.status_code, response.raw_headers, response.body)
+
+
 class Exchange:
     """One request to a raw route, and its reply."""
 
@@ -36,8 +57,7 @@ class Exchange:
         self.context = context_of(scope)
         self.services = self.context.services
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        text = scope["query_string"]
-        self.query = dict(parse_qsl(text.decode("latin-1"), keep_blank_values=True)) if text else {}
+        self.query = parse_query(scope["query_string"])
         self._receive = receive
         self._send = send
         self._started = False
@@ -68,16 +88,6 @@ class Exchange:
         await json_response(content, status, headers)(self.scope, self._receive, reply)
         self._started, self._json = True, reply
 
-    async def reply_small_json(self, status: int, content: Any) -> None:
-        """`reply_json`, for one that is too small to count against the byte budget."""
-        body = msgspec.json.encode(content)
-        headers = [
-            (b"content-digest", reply_digest(body).encode()),
-            (b"content-length", b"%d" % len(body)),
-            (b"content-type", b"application/json"),
-        ]
-        await self.reply(status, headers, body)
-
     async def stream(self, status: int, headers: Headers, chunks: AsyncGenerator[Bytes | FileRange]) -> None:
         """Send `chunks` until they end or the client leaves. If the first fails, the reply is an error."""
         with self.context.streams.holding():
@@ -100,14 +110,10 @@ class Exchange:
         try:
             await handler(self, *arguments)
         except Exception as error:
-            if not isinstance(error, ServiceError):
-                _logger.exception("%s failed", handler.__name__)
-                error = internal_error()
-            elif error.status == 500:
-                _logger.error("%s", error)
+            reply = error_reply(error, handler.__name__)
             # Once a reply has begun, the only way to report an error is to end it early.
             if not self._started:
-                await error_response(error)(self.scope, self._receive, self._send)
+                await self.reply(*reply)
         if self._json:
             await self._json.deliver()
 

@@ -69,6 +69,8 @@ class Replica:
         self._level = (-math.inf, 0)
         """When the last catch-up began, and the position that it reached."""
         self._probe: tuple[float, int, asyncio.Future[bool | None]] | None = None
+        self._proved = (-math.inf, 0)
+        """When the last probe that took no wait began, and the position that it found to be the last."""
         self._rescued_at_floor = 0
 
     @property
@@ -130,6 +132,21 @@ class Replica:
             return is_level
         finally:
             probe.set_result(answer)
+
+    def level_state(self, since: float) -> State | None:
+        """The state, if the log ended at its tip at some moment after `since`, and that takes no wait."""
+        if (state := self._state) is None:
+            return None
+        if self._proved[0] <= since or self._proved[1] != state.tip.position:
+            began = elapsed()
+            if (
+                not self.is_probably_level
+                or self._is_vet_due()
+                or not self.log.ends_at_once(state.tip.position)
+            ):
+                return None
+            self._proved = (began, state.tip.position)
+        return state
 
     async def vet(self) -> None:
         """Now and then, check that the store still has the tip, and that no gap follows it."""

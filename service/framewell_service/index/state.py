@@ -126,6 +126,11 @@ class State(Reader):
     async def read(self, queries: Sequence[Query]) -> list[list[Pair]]:
         return [list(map(split, rows)) for rows in await self.select(queries)]
 
+    def first_at_hand(self, query: Query) -> bytes | None:
+        """The value of the query's first row. Also None if a page would have to be fetched."""
+        found = searching.select(self.tree, self.tail, pages := PagesAtHand(self.layout.cache), query)
+        return split(found[0])[1] if found and not pages.lacking else None
+
     async def select(self, queries: Sequence[Query]) -> list[list[bytes]]:
         pages = PagesAtHand(self.layout.cache)
         if len(queries) <= _SEARCHES_AT_ONCE:

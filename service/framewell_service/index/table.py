@@ -68,6 +68,13 @@ class Table:
                 return answer if await view.confirm() else await query(view)
         return await self.read(query)
 
+    def at_hand(self, since: float) -> State | None:
+        """The rows with all that was committed by the time `since`, if having them takes no wait.
+
+        Read them before the next `await`. Whatever is not found there must be asked for with `read`.
+        """
+        return self._replica.level_state(since)
+
     async def view(self) -> View:
         view = View(self._replica)
         await view.confirm()

@@ -35,6 +35,10 @@ class Transaction(Reader):
         """Add a row whose key is known to be absent."""
         self._step([], [key + b"\0" + value])
 
+    def insert_all(self, rows: Mapping[bytes, bytes]) -> None:
+        if rows:
+            self._step([], [key + b"\0" + value for key, value in rows.items()])
+
     def put(self, key: bytes, value: bytes = b"") -> None:
         self._step([(key, key + b"\x01")], [key + b"\0" + value])
 

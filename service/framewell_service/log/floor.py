@@ -108,6 +108,11 @@ class Floors:
                     await self.refresh()
         raise Unavailable("The store is answering too slowly to be trusted. Try again.")
 
+    @property
+    def at_hand(self) -> Floor | None:
+        """`current`, if that would neither wait nor raise."""
+        return self.known if self._is_fresh() and not self.known.damage else None
+
     def _is_fresh(self) -> bool:
         return self._clock() - self._read_at < self.period / 2
 

@@ -63,6 +63,13 @@ class Log:
         # The floor is read second: an entry may be absent because it was trimmed.
         return not await self.exists(position + 1) and await self._above_floor(position)
 
+    def ends_at_once(self, position: int) -> bool:
+        """`ends_at`, but also false if that would have to wait."""
+        if not self.store.lacks_at_once(self.key(position + 1)):
+            return False
+        floor = self.floors.at_hand
+        return floor is not None and floor.position <= position
+
     async def entry(self, position: int) -> Entry | None:
         return await fetch(self.store, self.key(position), partial(self.parse, position))
 

@@ -201,7 +201,22 @@ class FrameTable:
     def bytes_in(self, ranks: range) -> int:
         return sum(map(self.sizes.__getitem__, self.index_of[ranks.start : ranks.stop]))
 
+    def frame(self, at: int, ts_offset: int, stored: StoredObject) -> Frame:
+        timestamp, dts = self.timestamps[at] + ts_offset, self.dts[at] + ts_offset
+        return Frame(
+            timestamp,
+            self.durations[at],
+            dts,
+            self.flags[at],
+            self.crcs[at],
+            self.offsets[at],
+            self.sizes[at],
+            stored,
+        )
+
     def frames(self, indexes: Sequence[int], ts_offset: int, stored: StoredObject) -> list[Frame]:
+        if len(indexes) == 1:
+            return [self.frame(indexes[0], ts_offset, stored)]
         columns = (self.timestamps, self.durations, self.dts, self.flags, self.crcs, self.offsets, self.sizes)
         picked: list[Any]
         if isinstance(indexes, range):

@@ -28,6 +28,8 @@ class FileTransport:
         self._transport = transport
         self._dropped: int | None = None
         self._held: list[bytes] | None = None
+        self.is_borrowed = self.wants_closing = False
+        """A request that uvicorn knows nothing of is under way, so its wish to close must wait."""
         self.is_closing = transport.is_closing
         # Over TLS the bytes can go only through the transport.
         self.sends_files = sys.platform == "linux" and transport.get_extra_info("sslcontext") is None
@@ -44,8 +46,11 @@ class FileTransport:
             self._held.append(data)
 
     def close(self) -> None:
-        self._release()
-        self._transport.close()
+        if self.is_borrowed:
+            self.wants_closing = True
+        else:
+            self._release()
+            self._transport.close()
 
     def hold(self) -> None:
         """Keep a reply's head for `send_body`. One system call for both also wakes the client only once."""

@@ -1,8 +1,8 @@
 """One client's connection: an asyncio protocol in front of uvicorn's, which it uses only as a protocol.
 
 It adds what uvicorn lacks: limits on a request head's size and on a connection's idle time, TAMS error bodies
-for what is not HTTP, and the fast paths of `request_body` and `file_reply`. uvicorn is given one request at a
-time, with no body, and `with_connection` puts the body back on the way to the application.
+for what is not HTTP, and the fast paths of `request_body`, `file_reply` and `shortcut`. uvicorn is given one
+request at a time, with no body, and `with_connection` puts the body back on the way to the application.
 """
 
 import asyncio
@@ -14,29 +14,45 @@ from typing import Any, cast
 
 import httptools
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.server import ServerState
 
 from framewell_service.api.body import INFLOW
-from framewell_service.api.exchange import ZERO_COPY, Headers
+from framewell_service.api.exchange import ZERO_COPY, Headers, Reply
 from framewell_service.api.memory import BODY_FOLLOWS
 from framewell_service.error_reply import error_response
 from framewell_service.errors import BadRequest, ServiceError, TooLarge, Unavailable
 from framewell_service.log.floor import elapsed
 from framewell_service.serving.file_reply import FileTransport
 from framewell_service.serving.request_body import RequestBody
+from framewell_service.serving.shortcut import Shortcut
 
 MAX_HEAD = 64 << 10
 _MOST_QUEUED = 2
+_LARGEST_PLAIN = 200 << 10
+_FRAMING = (b"content-length", b"transfer-encoding")
+_STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}".encode() for status in HTTPStatus}
 
 
 @dataclass(slots=True)
 class _Request:
-    head: bytes
-    """As uvicorn is given it, without `framing`."""
-    framing: Headers
-    """Content-Length or Transfer-Encoding."""
-    expects_continue: bool
+    method: bytes
+    target: bytes
+    version: str
+    headers: Headers
     body: RequestBody
     arrived: float
+    is_plain: bool
+    """It is for the shortcut, once all of it has come."""
+    is_traced: bool | None = None
+
+
+def _head(method: bytes, target: bytes, version: str, headers: Headers) -> bytes:
+    start = b"%s %s HTTP/%s" % (method, target, version.encode())
+    return b"\r\n".join([start, *map(b": ".join, headers), b"\r\n"])
+
+
+def _reply_head(status: int, headers: Headers) -> bytes:
+    return b"\r\n".join([_STATUS_LINES[status], *map(b": ".join, headers), b"\r\n"])
 
 
 def with_connection(app: ASGIApp) -> ASGIApp:
@@ -56,7 +72,7 @@ class Connection(asyncio.Protocol):
     _parser: httptools.HttpRequestParser
     _incoming: RequestBody | None = None
     _head_size = _unsent = 0
-    _replying = False
+    _replying = _has_timer = _awaits_body = False
     # None means "since the last check", which spares the hot path a look at the clock.
     _received_at: float | None = None
     _sent_at: float | None = None
@@ -65,17 +81,22 @@ class Connection(asyncio.Protocol):
     def __init__(
         self,
         make_http: Callable[[dict[str, Any]], asyncio.Protocol],
+        shortcut: Shortcut,
+        server: ServerState,
         peers: set["Connection"],
         admitted: bool,
     ) -> None:
         """`make_http` makes uvicorn's protocol, given state for each scope. `peers` has all that are open."""
         self._make_http = make_http
+        self._shortcut = shortcut
+        self._server = server
         self._peers = peers
         self._admitted = admitted
         self._requests: deque[_Request] = deque()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._loop = asyncio.get_running_loop()
         self._files = FileTransport(self._transport)
         self._new_parser()
         self._http = self._make_http({"connection": self})
@@ -113,7 +134,7 @@ class Connection(asyncio.Protocol):
             )
         except httptools.HttpParserUpgrade as upgrade:
             # Java's client and `curl --http2` offer one. The parser then skips the body, so it starts again.
-            head = self._head(self._headers)
+            head = self._head_so_far()
             self._new_parser()
             return self.data_received(head + data[upgrade.args[0] :])
         if self._head_size > MAX_HEAD:
@@ -121,7 +142,9 @@ class Connection(asyncio.Protocol):
         elif not self._transport.is_closing():
             if self._incoming:
                 self._incoming.bypass_parser_if_large()
-            if len(self._requests) > _MOST_QUEUED or (self._incoming and self._incoming.is_full):
+            if len(self._requests) > _MOST_QUEUED or (
+                self._incoming and self._incoming.is_full and not self._awaits_body
+            ):
                 self._transport.pause_reading()
 
     def _new_parser(self) -> None:
@@ -151,29 +174,32 @@ class Connection(asyncio.Protocol):
 
     def on_headers_complete(self) -> None:
         # So far the count includes any body that came with the head.
-        if self._head_size > MAX_HEAD and len(self._head(self._headers)) > MAX_HEAD:
+        if self._head_size > MAX_HEAD and len(self._head_so_far()) > MAX_HEAD:
             self._refuse_head()
         elif not self._admitted:
             # Only now, or the client would see a reset and no reply.
             self._refuse(Unavailable("The service has too many connections. Try again shortly."))
-        if self._parser.get_method() == b"CONNECT" or not httptools.parse_url(self._url).path.isascii():
+        parser, target, headers = self._parser, self._url, self._headers
+        method, version = parser.get_method(), parser.get_http_version()
+        if method == b"CONNECT" or not httptools.parse_url(target).path.isascii():
             raise ValueError("uvicorn would refuse this in plain text.")
-        if self._parser.should_upgrade() or self._transport.is_closing():
+        if parser.should_upgrade() or self._transport.is_closing():
             return
-        kept, framing, length, expects = [], [], 0, False
-        for header in self._headers:
-            if header[0] == b"content-length":
-                length = int(header[1])
-            elif header[0] != b"transfer-encoding":
-                expects |= header[0] == b"expect"
-                kept.append(header)
-                continue
-            framing.append(header)
+        named = dict(headers)
+        length = int(named.get(b"content-length", 0))
+        is_plain = (
+            self._shortcut.may_answer(method, target)
+            and length <= _LARGEST_PLAIN
+            and b"expect" not in named
+            and b"transfer-encoding" not in named
+            and version == "1.1"
+            and parser.should_keep_alive()
+        )
         self._head_size = 0
         self._incoming = RequestBody(self._transport, length, self._note_body_progress)
-        self._requests.append(_Request(self._head(kept), framing, expects, self._incoming, elapsed()))
+        self._requests.append(_Request(method, target, version, headers, self._incoming, elapsed(), is_plain))
         if len(self._requests) == 1:
-            self._http.data_received(self._requests[0].head)
+            self._begin()
 
     def on_body(self, chunk: bytes) -> None:
         self._head_size = 0
@@ -183,25 +209,79 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         if self._incoming:
             self._incoming.end()
+            if self._awaits_body:
+                self._take_shortcut_soon()
             self._incoming = None
 
-    def _head(self, headers: Headers) -> bytes:
-        parser = self._parser
-        start = b"%s %s HTTP/%s" % (parser.get_method(), self._url, parser.get_http_version().encode())
-        return b"\r\n".join([start, *map(b": ".join, headers), b"\r\n"])
+    def _head_so_far(self) -> bytes:
+        return _head(self._parser.get_method(), self._url, self._parser.get_http_version(), self._headers)
+
+    def _begin(self) -> None:
+        """Start on the oldest request."""
+        request = self._requests[0]
+        if request.is_plain:
+            request.is_traced = self._shortcut.is_traced()
+        if not request.is_plain or request.is_traced or self._transport.get_write_buffer_size():
+            return self._give_to_uvicorn()
+        if self._has_timer:
+            # Any data ends uvicorn's wait for the next request, after which it would close the connection.
+            self._http.data_received(b"")
+            self._has_timer = False
+        self._files.is_borrowed = True
+        self._awaits_body = request.body is self._incoming
+        if not self._awaits_body:
+            self._take_shortcut_soon()
+
+    def _give_to_uvicorn(self) -> None:
+        request, self._has_timer = self._requests[0], True
+        self._files.is_borrowed = self._awaits_body = False
+        kept = [header for header in request.headers if header[0] not in _FRAMING]
+        self._http.data_received(_head(request.method, request.target, request.version, kept))
+
+    def _take_shortcut_soon(self) -> None:
+        # After the other connections have been read, so that their requests share one probe of a log.
+        self._awaits_body = False
+        self._loop.call_soon(self._take_shortcut)
+
+    def _take_shortcut(self) -> None:
+        request = self._requests[0]
+        if self._transport.is_closing() or (body := request.body.whole()) is None:
+            return
+        answer = self._shortcut.answer(request.method, request.target, request.headers, body, request.arrived)
+        if answer is None:
+            self._give_to_uvicorn()
+        elif isinstance(answer, Reply):
+            self._send(answer)
+        else:
+            self._server.tasks.add(task := self._loop.create_task(self._send_when_ready(answer)))
+            task.add_done_callback(self._server.tasks.discard)
+
+    async def _send_when_ready(self, reply: Awaitable[Reply]) -> None:
+        self._send(await reply)
+
+    def _send(self, reply: Reply) -> None:
+        self._files.is_borrowed = False
+        if not self._transport.is_closing():
+            headers = self._server.default_headers + reply.headers
+            if self._files.wants_closing:
+                headers.append((b"connection", b"close"))
+            self._transport.writelines([_reply_head(reply.status, headers), reply.body])
+        self._next_request()
 
     async def serve(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         """Run `app` for the request that uvicorn was last given."""
         request = self._requests[0]
-        scope["headers"] += request.framing
-        scope["arrived"], is_holding = request.arrived, False
+        scope["headers"] += [header for header in request.headers if header[0] in _FRAMING]
+        scope["arrived"], scope["is_traced"] = request.arrived, request.is_traced
+        expects_continue, is_holding = any(name == b"expect" for name, _ in request.headers), False
         scope[INFLOW] = request.body
         if self._files.sends_files:
             scope.setdefault("extensions", {})[ZERO_COPY] = {}
 
         async def continue_and_receive() -> Message:
-            if request.expects_continue:
-                request.expects_continue = False
+            nonlocal expects_continue
+            if expects_continue:
+                expects_continue = False
                 await receive()  # uvicorn answers `100 Continue` on its first.
             return await request.body.receive()
 
@@ -224,19 +304,23 @@ class Connection(asyncio.Protocol):
         finally:
             request.body.abandon()
             # Not at once: if the reply was cut short, uvicorn has yet to close the connection.
-            asyncio.get_running_loop().call_soon(self._next_request)
+            self._loop.call_soon(self._next_request)
 
     def _next_request(self) -> None:
         self._requests.popleft()
         self._replying, self._busy_at = False, None
-        if not self._transport.is_closing():
+        if self._files.wants_closing:
+            self._transport.close()
+        elif not self._transport.is_closing():
             if len(self._requests) <= _MOST_QUEUED:
                 self._transport.resume_reading()
             if self._requests:
-                self._http.data_received(self._requests[0].head)
+                self._begin()
 
     def close_if_stalled(self, now: float, limit: float) -> None:
         """Called every so often, which spares each request a timer. A dripped head counts as idle."""
+        if self._awaits_body and not self._transport.is_closing():
+            self._give_to_uvicorn()  # The ordinary way has the limits on slow senders.
         unsent = self._transport.get_write_buffer_size()
         if self._received_at is None:
             self._received_at = now
@@ -261,6 +345,5 @@ class Connection(asyncio.Protocol):
         # In the middle of another reply, these bytes would be taken for part of its body.
         if not self._replying and not self._transport.is_closing():
             reply = error_response(error, {"connection": "close"}, status=status)
-            start = f"HTTP/1.1 {reply.status_code} {HTTPStatus(reply.status_code).phrase}".encode()
-            self._transport.write(b"\r\n".join([start, *map(b": ".join, reply.raw_headers), b"", reply.body]))
+            self._transport.writelines([_reply_head(reply.status_code, reply.raw_headers), reply.body])
         self._transport.close()

@@ -43,6 +43,10 @@ class RequestBody:
         is_open = self._has_begun and not self._abandoned and not self._transport.is_closing()
         return is_open and self._fd is not None and self.left > 0 and not self._chunks
 
+    def whole(self) -> bytes | None:
+        """None until all of it has come. It can still be received afterwards."""
+        return b"".join(self._chunks) if self._ended and not self._abandoned else None
+
     def bypass_parser_if_large(self) -> None:
         """A body of known length needs no parsing, and without TLS it can be read from the socket itself."""
         if self.left >= _SMALLEST_UNPARSED and not self.bypasses_parser:

@@ -30,6 +30,7 @@ from framewell_service.errors import CannotStart
 from framewell_service.serving.configuration import Tls
 from framewell_service.serving.private_redis import shut_down_orphan
 from framewell_service.serving.protocol import Connection, with_connection
+from framewell_service.serving.shortcut import Shortcut
 from framewell_service.settings import Settings
 from framewell_service.telemetry import configure_logging
 
@@ -75,6 +76,8 @@ async def _serve(job: Job, channel: socket.socket, check_first: bool) -> None:
 
 
 class _Server(uvicorn.Server):
+    _shortcut: Shortcut
+
     def __init__(self, job: Job, channel: socket.socket) -> None:
         self._job = job
         self._channel = channel
@@ -110,6 +113,8 @@ class _Server(uvicorn.Server):
         # What exists by now lives for ever, and the collector need not walk it again and again.
         gc.freeze()
         if self.started:
+            context = self.lifespan.state["context"]
+            self._shortcut = Shortcut(context, self._app.guard, self._app.observed)
             self._channel.sendall(READY)
 
     async def main_loop(self) -> None:
@@ -168,7 +173,9 @@ class _Server(uvicorn.Server):
             client.set_inheritable(False)
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             await asyncio.get_running_loop().connect_accepted_socket(
-                lambda: Connection(self._make_http, self._connections, admitted),
+                lambda: Connection(
+                    self._make_http, self._shortcut, self.server_state, self._connections, admitted
+                ),
                 client,
                 ssl=self._tls,
                 ssl_handshake_timeout=self._job.settings.idle_timeout if self._tls else None,

@@ -217,6 +217,18 @@ class FolderStore(Store):
                 raise _refusal(error) from error
         return await self._in_thread(self._read, key, offset, length, True)
 
+    def get_at_once(self, key: str, offset: int, length: int) -> bytes | None:
+        try:
+            return self._read(key, offset, length, False) if self._mount.local else None
+        except (OSError, Missing, Changed, Unavailable):
+            return None
+
+    def lacks_at_once(self, key: str) -> bool:
+        try:
+            return self._mount.local and self._stat(key) is None
+        except Unavailable:
+            return False
+
     def open_range(self, key: str, offset: int, length: int) -> FileRange | None:
         if self._mount.local:
             with suppress(OSError), ExitStack() as unless_returned:  # `get` will tell what is wrong.

@@ -136,6 +136,17 @@ class ObservedStore(Store):
         _bytes["read"] += length
         return chunks
 
+    def get_at_once(self, key: str, offset: int, length: int) -> bytes | None:
+        if (data := self._inner.get_at_once(key, offset, length)) is not None:
+            _requests["get", "ok"] += 1
+            _bytes["read"] += length
+        return data
+
+    def lacks_at_once(self, key: str) -> bool:
+        if lacks := self._inner.lacks_at_once(key):
+            _requests["stat", "ok"] += 1
+        return lacks
+
     def open_range(self, key: str, offset: int, length: int) -> FileRange | None:
         if opened := self._inner.open_range(key, offset, length):
             _requests["get", "ok"] += 1

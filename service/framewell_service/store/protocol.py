@@ -197,6 +197,14 @@ class Store(Protocol):
         """`get`, in the pieces that the bytes arrived in, which saves the copy that joins them."""
         return [await self.get(key, offset, length, etag)]
 
+    def get_at_once(self, key: str, offset: int, length: int) -> bytes | None:
+        """None if it would have to wait, or for any fault. `get` will tell which."""
+        return None
+
+    def lacks_at_once(self, key: str) -> bool:
+        """True only if the key is absent, and that could be learnt without waiting."""
+        return False
+
     def open_range(self, key: str, offset: int, length: int) -> FileRange | None:
         """None unless the range is at hand in a file. The caller closes the descriptor."""
         return None

@@ -61,12 +61,12 @@ class Observed:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
         self._providers = providers = start_providers()
-        self._requests = providers.requests if providers else RequestMetrics()
+        self.requests = providers.requests if providers else RequestMetrics()
         self._worker_metrics = providers.worker_metrics if providers else None
         self._traced_share = providers.traced_share if providers else 0.0
         self._tracer = providers.tracers.get_tracer("framewell") if providers and providers.tracers else None
-        self._logs_requests = ACCESS_LOG.isEnabledFor(logging.INFO)
-        self._is_off = providers is None and not self._logs_requests
+        self.logs_requests = ACCESS_LOG.isEnabledFor(logging.INFO)
+        self._is_off = providers is None and not self.logs_requests
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         if scope["type"] != "http":
@@ -78,10 +78,16 @@ class Observed:
         for name, _ in scope["headers"]:
             if name == b"traceparent":
                 return self._trace(scope, traffic)
-        return self._trace(scope, traffic) if random() < self._traced_share else self._time(scope, traffic)
+        if (is_traced := scope.get("is_traced")) is None:
+            is_traced = self.draw_trace()
+        return self._trace(scope, traffic) if is_traced else self._time(scope, traffic)
+
+    def draw_trace(self) -> bool:
+        """Whether to trace a request that brings no trace. Whoever asks puts the answer in its scope."""
+        return random() < self._traced_share
 
     async def _time(self, scope: Scope, traffic: _Traffic) -> None:
-        requests = self._requests
+        requests = self.requests
         requests.active += 1
         began = perf_counter()
         try:
@@ -95,7 +101,7 @@ class Observed:
             requests.active -= 1
             method, route = _labels(scope)
             requests.record(method, route, traffic.status, seconds, traffic.received, traffic.sent)
-            if self._logs_requests:
+            if self.logs_requests:
                 _log_request(scope, traffic, seconds)
 
     async def _trace(self, scope: Scope, traffic: _Traffic) -> None:

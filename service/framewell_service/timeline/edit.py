@@ -34,16 +34,18 @@ async def edit_segments(
 
     arrived = [msgspec.structs.replace(segment, position=transaction.position) for segment in placed]
     used: set[str] = set()
+    new: dict[bytes, bytes] = {}
     for segment in [*kept, *arrived]:
-        transaction.insert(rows.segment_key(segment.start), rows.encode(segment))
+        new[rows.segment_key(segment.start)] = rows.encode(segment)
         for name in segment.objects:
-            transaction.insert(rows.use_key(name, segment.start))
-        used |= segment.objects
+            new[rows.use_key(name, segment.start)] = b""
+            used.add(name)
         totals.frames += segment.count
         totals.size += segment.size
         totals.horizon = max(totals.horizon, segment.end)
     for name in used & objects.keys():
-        transaction.insert(record_key(name), rows.encode(objects[name]))
+        new[record_key(name)] = rows.encode(objects[name])
+    transaction.insert_all(new)
 
     if names := sorted(loosened - used):
         uses = await transaction.read([uses_of(name, 1) for name in names])

@@ -28,6 +28,7 @@ from framewell_service.errors import BadRequest, Damaged, FlowNotFound, ReadOnly
 from framewell_service.index import Query, Reader, Table, Tables, Transaction, View
 from framewell_service.index.frozen import FrozenTable
 from framewell_service.index.rows import Pair
+from framewell_service.index.state import State
 from framewell_service.keys import is_flow_log, new_incarnation
 from framewell_service.timeline import rows
 from framewell_service.timeline.flow import Document, Flow, check_writable, read_document, read_head
@@ -104,13 +105,27 @@ class Flows:
         elif not self.reach.admits(now.document):
             raise FlowNotFound(head.flow_id)
 
-    async def open(
-        self, flow_id: str, incarnation: str | None = None, *, look_up_since: float | None = None
-    ) -> Flow:
+    async def open(self, flow_id: str, incarnation: str | None = None) -> Flow:
         """`incarnation`, from a record of the catalogue's, saves asking it."""
         if incarnation and flow_id not in self._known:
             self._known[flow_id] = self.tables.open(incarnation)
-        return await self.read(flow_id, _itself, look_up_since=look_up_since)
+        return await self.read(flow_id, _itself)
+
+    def at_hand(self, flow_id: str, since: float) -> Flow | None:
+        """`open`, for a request that arrived by the time `since`, if it takes no wait and is not refused."""
+        if found := self.rows_at_hand(flow_id, since):
+            table, state, head = found
+            return Flow(table.log.name, table, table.view_from(state.tip.position), head)
+        return None
+
+    def rows_at_hand(self, flow_id: str, since: float) -> tuple[Table, State, rows.Head] | None:
+        """See `Table.at_hand`."""
+        table = self._known.get(flow_id)
+        if table and (state := table.at_hand(since)) and (value := state.tail.value_of(rows.HEAD)):
+            head = rows.decode_head(value)
+            if head.deleted is None and head.flow_id == flow_id and self.reach.includes(head.classes or ()):
+                return table, state, head
+        return None
 
     async def open_new(self, flow_id: str) -> Flow:
         """A flow that this request has just created. Nothing was acknowledged before, so no probe is due."""

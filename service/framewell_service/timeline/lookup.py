@@ -7,11 +7,12 @@ from typing import Literal
 from framewell.model.rate import frame_near, frame_start_ns
 from framewell.model.time import MAX_NS, MIN_NS
 from framewell_service.index.rows import Pair
+from framewell_service.index.state import State
 from framewell_service.objects.record import Frame
 from framewell_service.timeline import rows
 from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.segment import Segment
-from framewell_service.timeline.timeline import END_OF_TIME
+from framewell_service.timeline.timeline import END_OF_TIME, frame_at_hand
 
 Match = Literal["exact", "before", "after", "nearest"]
 
@@ -53,6 +54,12 @@ async def resolve(flow: Flow, time: int, candidate: list[Pair], match: Match | N
             # The frame meant was dropped, and the one before it must not stand in.
             return None
     return None if match else frame
+
+
+def at_hand(state: State, rate: Fraction | None, time: int) -> Frame | None:
+    """`resolve`, where that takes no wait and no look at the grid. Otherwise None."""
+    frame = frame_at_hand(state, time)
+    return frame if frame and (frame.timestamp == time or _grid_point(time, rate) is None) else None
 
 
 async def nth(flow: Flow, indexes: Sequence[int]) -> list[Frame | None]:

@@ -12,7 +12,7 @@ from framewell_service.errors import Conflict, Unavailable
 from framewell_service.index import Transaction
 from framewell_service.objects.allocation import check_deadline
 from framewell_service.objects.mending import Mender
-from framewell_service.objects.record import Frame, StoredObject, Timing
+from framewell_service.objects.record import Frame, StoredObject
 from framewell_service.objects.rows import record_key
 from framewell_service.timeline.edit import edit_segments
 from framewell_service.timeline.flow import Flow, check_init_object
@@ -20,6 +20,7 @@ from framewell_service.timeline.segment import Segment, Window
 from framewell_service.timeline.timeline import Timeline
 
 _NEIGHBOURS = 64
+_MOST_BETWEEN = 512
 
 Admit = Callable[[Transaction], Awaitable[Mapping[str, StoredObject]]]
 """Checks that a segment's objects may be used, and returns those that the flow has no record of."""
@@ -165,17 +166,38 @@ def place_new(flow: Flow, stored: StoredObject, *, whole: bool) -> Placement:
     return Placement(flow, [(Window.onto(stored, stored.start, stored.end), admit)], whole=whole)
 
 
-def place_one(flow: Flow, stored: StoredObject, timing: Timing) -> tuple[Window, Placement]:
+def place_one(flow: Flow, window: Window) -> Placement:
     """Place one frame of such an object. Other requests may be placing the rest."""
-    check_init_object(flow.head, stored)
+    check_init_object(flow.head, stored := window.object)
 
     async def admit(transaction: Transaction) -> Mapping[str, StoredObject]:
         check_deadline(stored.name)
-        is_there = len(stored.table) > 1 and await transaction.get(record_key(stored.name))
+        is_there = len(window.table) > 1 and await transaction.get(record_key(stored.name))
         return {} if is_there else {stored.name: stored}
 
-    window = Window.onto(stored, timing.timestamp, timing.end)
-    return window, Placement(flow, [(window, admit)], whole=True)
+    return Placement(flow, [(window, admit)], whole=True)
+
+
+async def place_if_free(flow: Flow, windows: Sequence[Window]) -> bool:
+    """Place windows on one such object, given in time order, unless an old segment may be in their way."""
+    check_init_object(flow.head, stored := windows[0].object)
+    segments = [window.segment for window in windows]
+    starts, ends = [segment.start for segment in segments], [segment.end for segment in segments]
+
+    async def change(transaction: Transaction) -> bool:
+        check_deadline(stored.name)
+        timeline = Timeline(transaction)
+        totals = await timeline.totals()
+        if starts[0] < totals.horizon:
+            found = await anext(timeline.segments(starts[0], ends[-1], page=_MOST_BETWEEN), ())
+            if len(found) >= _MOST_BETWEEN or any(
+                bisect_right(ends, old.start) < bisect_left(starts, old.end) for old in found
+            ):
+                return False
+        await edit_segments(transaction, totals, placed=segments, objects={stored.name: stored})
+        return True
+
+    return await flow.change(change)
 
 
 async def place_in_gaps(

@@ -1,5 +1,6 @@
 """Segments: windows on objects, placed on a flow's timeline."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
@@ -114,6 +115,14 @@ class Window(NamedTuple):
         segment = Segment(start, end, stored.name, ts_offset, ranks.start, len(ranks), size, len(table))
         return Window(segment, stored, table, ranks)
 
+    @staticmethod
+    def onto_frame(stored: StoredObject, rank: int) -> "Window":
+        """A new segment that shows one frame of the object, at its own time."""
+        table = stored.table
+        start, end, size = table.starts[rank], table.end_of(rank), table.sizes[table.index_of[rank]]
+        segment = Segment(start, end, stored.name, 0, rank, 1, size, len(table))
+        return Window(segment, stored, table, range(rank, rank + 1))
+
     def on_grid(self, rate: Fraction) -> "Window":
         """A new segment's window, with each edge that is next to a grid point moved onto it."""
         segment = self.segment
@@ -143,12 +152,26 @@ class Window(NamedTuple):
         segment = self.segment
         indexes = self.table.index_of[self.ranks.start : self.ranks.stop]
         frames = self.table.frames(indexes, segment.ts_offset, self.object)
-        first, last = frames[0], frames[-1]
+        self._shorten(frames[0], frames[-1])
+        return frames
+
+    def covering(self, time: int) -> Frame | None:
+        segment, table = self.segment, self.table
+        rank = bisect_right(table.starts, time - segment.ts_offset) - 1
+        if not (segment.start <= time < segment.end and rank in self.ranks):
+            return None
+        frame = table.frame(table.index_of[rank], segment.ts_offset, self.object)
+        if frame.end <= time:
+            return None
+        self._shorten(frame, frame)
+        return frame
+
+    def _shorten(self, first: Frame, last: Frame) -> None:
+        segment = self.segment
         if first.timestamp < segment.start:
             first.timestamp, first.duration = segment.start, first.end - segment.start
         if last.end > segment.end:
             last.duration = segment.end - last.timestamp
-        return frames
 
     def slices(self, length: int) -> Iterator["Window"]:
         for at in range(0, len(self.ranks), length):

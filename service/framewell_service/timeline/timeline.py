@@ -8,6 +8,7 @@ from cachetools import LRUCache
 from framewell.model.time import MAX_NS, MIN_NS, TimeRange
 from framewell_service.index import Query, Reader, Transaction
 from framewell_service.index.page_cache import is_passing
+from framewell_service.index.state import State
 from framewell_service.objects.record import Frame, StoredObject
 from framewell_service.objects.rows import decode_record, record_key
 from framewell_service.timeline import rows
@@ -26,6 +27,24 @@ def _weight(stored: StoredObject, encoded: int) -> int:
 
 # A name is never used again and its record never changes, so one cache serves every flow.
 _objects: LRUCache[str, tuple[StoredObject, int]] = LRUCache(48 << 20, lambda kept: _weight(*kept))
+
+
+def _decoded(name: str, value: bytes, *, is_kept: bool) -> StoredObject:
+    stored = decode_record(value)
+    if is_kept and len(value) < _objects.maxsize // 4:
+        _objects[name] = (stored, len(value))
+    return stored
+
+
+def frame_at_hand(state: State, time: int) -> Frame | None:
+    """The frame that covers `time`. Also None if a page would have to be fetched."""
+    if not (MIN_NS <= time <= MAX_NS and (value := state.first_at_hand(rows.starting_before(time + 1, 1)))):
+        return None
+    segment = rows.decode_segment(value)
+    if kept := _objects.get(name := segment.object):
+        return Window.of(segment, kept[0]).covering(time)
+    value = state.first_at_hand(Query.exact(record_key(name)))
+    return Window.of(segment, _decoded(name, value, is_kept=True)).covering(time) if value else None
 
 
 class Newest(NamedTuple):
@@ -106,11 +125,9 @@ class Timeline:
             values = await self._records([record_key(name) for name in unknown])
             for name, value in zip(unknown, values, strict=True):
                 if value is not None:
-                    found[name] = decode_record(value)
                     # A transaction may hold a record that never commits.
                     is_kept = not (isinstance(self.reader, Transaction) or is_passing.get())
-                    if is_kept and len(value) < _objects.maxsize // 4:
-                        _objects[name] = (found[name], len(value))
+                    found[name] = _decoded(name, value, is_kept=is_kept)
         return found
 
     async def _records(self, keys: list[bytes]) -> list[bytes | None]:
@@ -133,7 +150,7 @@ class Timeline:
         """The frame that covers `time`, given the last segment that starts by then."""
         if segment and segment.start <= time < segment.end:
             for window in await self.open([segment]):
-                return next(iter(window.within(time, time + 1).frames()), None)
+                return window.covering(time)
         return None
 
     async def windows(

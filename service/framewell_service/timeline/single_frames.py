@@ -1,0 +1,152 @@
+"""Writing small frames that come one a request.
+
+A lone frame never waits. Those that reach a flow while one of its objects is on its way to the store go
+together next: they share a look at the flow, an object and a commit. Each has its own segment and outcome.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from framewell.model.stream_format import HAS_DTS, KEYFRAME, MEDIA_TYPE
+from framewell_service.errors import BadRequest, ServiceError
+from framewell_service.index.background import start_task
+from framewell_service.objects.mending import Mender
+from framewell_service.objects.record import Frame, StoredObject, Timing
+from framewell_service.objects.writing import ObjectWriter
+from framewell_service.timeline.flow import Flow
+from framewell_service.timeline.flows import Flows
+from framewell_service.timeline.placing import place_if_free, place_one
+from framewell_service.timeline.segment import Window
+from framewell_service.timeline.timing import timing_at
+
+T = TypeVar("T")
+
+_LONGEST_WAIT = 0.02
+_MOST_FRAMES = 64
+_MOST_BYTES = 4 << 20
+
+
+class Sent(NamedTuple):
+    timing: Timing
+    """As the request has it, before `timing_at`."""
+    crc: int
+    data: bytes
+    arrived: float
+
+
+class Written(NamedTuple):
+    frame: Frame
+    is_new: bool
+
+
+@dataclass(slots=True)
+class _Batch:
+    outcomes: "asyncio.Task[list[Written | ServiceError | None]]" = field(init=False)
+    frames: list[Sent] = field(default_factory=list)
+    size: int = 0
+    may_leave: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class SingleFrames:
+    def __init__(self, flows: Flows, writer: ObjectWriter, mender: Mender) -> None:
+        self._flows = flows
+        self._writer = writer
+        self._mender = mender
+        self._is_remote = flows.tables.store.traits.remote
+        self._storing: dict[str, int] = {}
+        """How many objects that could have been shared each flow has on their way to the store."""
+        self._waiting: dict[str, _Batch] = {}
+
+    async def write(self, flow_id: str, sent: Sent) -> Written:
+        # Decoders take an object's frames for an unbroken run, which frames that come in any order are not.
+        if flow_id not in self._storing or sent.timing.flags & (KEYFRAME | HAS_DTS) != KEYFRAME:
+            return await self._write_alone(flow_id, sent)
+        batch = self._waiting.get(flow_id)
+        if batch is None or len(batch.frames) == _MOST_FRAMES or batch.size + len(sent.data) > _MOST_BYTES:
+            if batch:
+                batch.may_leave.set()
+            batch = self._waiting[flow_id] = _Batch()
+            batch.outcomes = start_task(self._write_together(flow_id, batch))
+        at = len(batch.frames)
+        batch.frames.append(sent)
+        batch.size += len(sent.data)
+        outcome = (await asyncio.shield(batch.outcomes))[at]
+        if isinstance(outcome, ServiceError):
+            raise outcome
+        return outcome or await self._write_alone(flow_id, sent)
+
+    async def place(self, flow: Flow, window: Window) -> Written:
+        """Place the one frame of a window on an object that has just been stored."""
+        placed = await place_one(flow, window).finish(self._mender)
+        return Written(window.frames()[0], True) if placed.written else Written(placed.repeats[0], False)
+
+    async def _write_alone(self, flow_id: str, sent: Sent) -> Written:
+        async def store(flow: Flow) -> tuple[Flow, Window]:
+            container, timing = flow.writable_container(), timing_at(flow.head.rate, *sent.timing)
+            stored = await self._store(flow, container, [(timing, sent.crc, sent.data)])
+            return flow, Window.onto_frame(stored, 0)
+
+        return await self.place(*await self._with_flow(flow_id, sent.arrived, store))
+
+    async def _write_together(self, flow_id: str, batch: _Batch) -> list[Written | ServiceError | None]:
+        """None for a frame that cannot share the object."""
+        # One stalled request to the store must not hold up all that follow it.
+        timer = asyncio.get_running_loop().call_later(_LONGEST_WAIT, batch.may_leave.set)
+        await batch.may_leave.wait()
+        timer.cancel()
+        if self._waiting.get(flow_id) is batch:
+            del self._waiting[flow_id]
+        arrived = max(sent.arrived for sent in batch.frames)
+        flow, windows = await self._with_flow(flow_id, arrived, partial(self._store_together, batch.frames))
+        outcomes: dict[int, Written | ServiceError]
+        if not windows or await place_if_free(flow, list(windows.values())):
+            outcomes = {at: Written(window.frames()[0], True) for at, window in windows.items()}
+        else:
+            judged = await asyncio.gather(*(self._judge(flow, window) for window in windows.values()))
+            outcomes = dict(zip(windows, judged, strict=True))
+        return [outcomes.get(at) for at in range(len(batch.frames))]
+
+    async def _judge(self, flow: Flow, window: Window) -> Written | ServiceError:
+        try:
+            return await self.place(flow, window)
+        except ServiceError as refusal:
+            return refusal
+
+    async def _store_together(self, frames: Sequence[Sent], flow: Flow) -> tuple[Flow, dict[int, Window]]:
+        """The windows are in time order, by their frame's place. An object's frames cannot overlap."""
+        timings: dict[int, Timing] = {}
+        if flow.writable_container() == MEDIA_TYPE:
+            last = None
+            for at in sorted(range(len(frames)), key=lambda at: frames[at].timing):
+                with suppress(BadRequest):
+                    timing = timing_at(flow.head.rate, *frames[at].timing)
+                    if last is None or last.end <= timing.timestamp:
+                        timings[at] = last = timing
+        if not timings:
+            return flow, {}
+        pack = [(timing, frames[at].crc, frames[at].data) for at, timing in timings.items()]
+        stored = await self._store(flow, MEDIA_TYPE, pack)
+        return flow, {at: Window.onto_frame(stored, rank) for rank, at in enumerate(timings)}
+
+    async def _with_flow(self, flow_id: str, arrived: float, work: Callable[[Flow], Awaitable[T]]) -> T:
+        flows = self._flows
+        if self._is_remote:
+            return await flows.beside_proof(flow_id, work, by_head_alone=True, look_up_since=arrived)
+        return await work(flows.at_hand(flow_id, arrived) or await flows.open(flow_id))
+
+    async def _store(self, flow: Flow, container: str, pack: list[tuple[Timing, int, bytes]]) -> StoredObject:
+        if container != MEDIA_TYPE:
+            return await self._writer.store_frames(flow.incarnation, container, pack)
+        flow_id = flow.id
+        self._storing[flow_id] = self._storing.get(flow_id, 0) + 1
+        try:
+            return await self._writer.store_frames(flow.incarnation, container, pack)
+        finally:
+            if left := self._storing.pop(flow_id) - 1:
+                self._storing[flow_id] = left
+            elif batch := self._waiting.get(flow_id):
+                batch.may_leave.set()
