@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -32,7 +32,14 @@ _TRIES = 30
 
 _tracer = trace.get_tracer("framewell")
 _meter = metrics.get_meter("framewell")
-_commits = _meter.create_counter("framewell.commits", "{entry}", "Attempts to append to a log, by outcome")
+# A plain tally that the exporter reads, since a counter's `add` costs as much as a small file's write.
+_commits: Counter[str] = Counter()
+_meter.create_observable_counter(
+    "framewell.commits",
+    [lambda _: [metrics.Observation(n, {"outcome": outcome}) for outcome, n in _commits.copy().items()]],
+    "{entry}",
+    "Attempts to append to a log, by outcome",
+)
 _duration = _meter.create_histogram(
     "framewell.commit.duration",
     "s",
@@ -157,7 +164,7 @@ class Committer:
             previous=tip.commit,
         )
         won = await self._marker.append(self._replica.log, entry)
-        _commits.add(1, {"outcome": "committed" if won else "lost_race"})
+        _commits["committed" if won else "lost_race"] += 1
         if won:
             await self._replica.committed(entry, self._turn)
             self._on_position(entry.position)

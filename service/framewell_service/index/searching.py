@@ -39,11 +39,14 @@ def select(tree: Sequence[PageRef], tail: Changes, pages: PagesAtHand, query: Qu
             if ref.level and (children := pages.children(ref)):
                 wanted = collect(children, wanted)
             elif not ref.level and (rows := pages.rows(ref)):
-                rows = rows[bisect_left(rows, start) : bisect_left(rows, end)]
-                rows = rows[::-1] if reverse else rows
+                low, high = bisect_left(rows, start), bisect_left(rows, end)
                 if tail.drops_any(ref.start, ref.end):
-                    rows = list(islice(filterfalse(tail.is_dropped, rows), wanted))
-                found = rows[:wanted]
+                    rows = rows[low:high][::-1] if reverse else rows[low:high]
+                    found = list(islice(filterfalse(tail.is_dropped, rows), wanted))
+                elif reverse:
+                    found = rows[max(low, high - wanted) : high][::-1]
+                else:
+                    found = rows[low : min(high, low + wanted)]
                 stored.extend(found)
                 wanted -= len(found)
             else:

@@ -23,10 +23,12 @@ from framewell_service.log.search import last_where
 from framewell_service.outage_lock import OutageLock
 from framewell_service.store import Store
 
+_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
 
 def elapsed() -> float:
     """A steady clock that keeps counting while the machine sleeps."""
-    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+    return time.clock_gettime(_CLOCK)
 
 
 class Damage(msgspec.Struct, frozen=True):

@@ -32,9 +32,8 @@ class LogDamaged(Damaged):
 
 def encode(record: object, commit: str = "", version: int = VERSION) -> bytes:
     packed = msgspec.msgpack.encode(record)
-    # Setting up zlib's full window takes longer than compressing a small entry.
-    window, memory = (10, 1) if len(packed) < 1024 else (zlib.MAX_WBITS, zlib.DEF_MEM_LEVEL)
-    deflate = zlib.compressobj(1, zlib.DEFLATED, window, memory)
+    # Compressing a small entry saves little, and is slow for that. zlib still adds its checksum.
+    deflate = zlib.compressobj(0, zlib.DEFLATED, 10, 1) if len(packed) < 1024 else zlib.compressobj(1)
     return HEADER.pack(_MAGIC, version, commit.encode()) + deflate.compress(packed) + deflate.flush()
 
 

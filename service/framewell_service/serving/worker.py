@@ -112,6 +112,8 @@ class _Server(uvicorn.Server):
         await super().startup(sockets)
         # What exists by now lives for ever, and the collector need not walk it again and again.
         gc.freeze()
+        # At the default of 700, the objects of a few requests in flight would start a collection.
+        gc.set_threshold(5000, 4, 4)
         if self.started:
             context = self.lifespan.state["context"]
             self._shortcut = Shortcut(context, self._app.guard, self._app.observed)
