@@ -1,4 +1,4 @@
-"""`python -m tests.api.marking_shortcuts ...`: `serve`, with a header on each reply that took the shortcut."""
+"""`python -m tests.api.marking_shortcuts ...`: `serve`, which marks each reply that took the shortcut."""
 
 from framewell_service.commands.serve import serve
 from framewell_service.serving.protocol import Connection

@@ -19,7 +19,7 @@ from framewell_service.tams.shapes import UUID_PATTERN
 from framewell_service.telemetry import Observed
 
 _split_target = re.compile(
-    rb"(/flows/(%s)/frames/([-0-9:]+))(?:\?([-\w:=&]+))?" % UUID_PATTERN.strip("^$").encode()
+    rb"(/flows/(%s)/frames/([-0-9:]+))(?:\?([-\w:=&%%]+))?" % UUID_PATTERN.strip("^$").encode()
 ).fullmatch
 _PLAIN_HEADERS = frozenset(
     b"accept accept-encoding accept-language authorization connection content-digest content-length "
