@@ -69,3 +69,11 @@ def test_a_store_that_fails_them_all_leaves_the_flow_usable(one, meanwhile):
         for reply in [meanwhile(one.put, *frame) for frame in frames_of(range(8))]:
             refused(reply.result(), 503)
     assert put_together(one, frames_of(range(3))) == [201] * 3
+
+
+@pytest.mark.parametrize("there", [[20], [2, 20]], ids=["into a gap", "around a frame"])
+def test_they_may_come_before_frames_that_are_there(one, there):
+    for time, data in frames_of(there):
+        ok(one.put(time, data), 201)
+    assert put_together(one, frames_of([0, 1, 3, 4])) == [201] * 4
+    assert one.read() == numbered(sorted([0, 1, 3, 4, *there]))

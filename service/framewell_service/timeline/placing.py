@@ -189,7 +189,7 @@ async def place_if_free(flow: Flow, windows: Sequence[Window]) -> bool:
         timeline = Timeline(transaction)
         totals = await timeline.totals()
         if starts[0] < totals.horizon:
-            found = await anext(timeline.segments(starts[0], ends[-1], page=_MOST_BETWEEN), ())
+            found = await anext(timeline.segments(starts[0], ends[-1], page=_MOST_BETWEEN), None) or []
             if len(found) >= _MOST_BETWEEN or any(
                 bisect_right(ends, old.start) < bisect_left(starts, old.end) for old in found
             ):
