@@ -20,7 +20,7 @@ from framewell.media.containers.pcm import is_plain_samples
 from framewell.model.time import SECOND
 from framewell_service.errors import BadRequest, Unavailable
 from framewell_service.files.selection import Selection
-from framewell_service.index.background import start_task
+from framewell_service.index.background import SharedTasks
 from framewell_service.remuxing.tracks import RemuxedFlow, remux_all
 from framewell_service.settings import MIB
 from framewell_service.timeline import rows
@@ -59,7 +59,7 @@ class Plans:
             _KEPT_BYTES, lambda kept: min(kept.plan.memory + 4096, _KEPT_BYTES)
         )
         self._in_use: WeakSet[Plan] = WeakSet()
-        self._checking: dict[Hashable, asyncio.Task[Any]] = {}
+        self._checking, self._making = SharedTasks[Any](), SharedTasks[Plan]()
         self._turns = asyncio.Semaphore(_MADE_AT_ONCE)
 
     async def get(self, selection: Selection, name: Hashable, make: Callable[[], Awaitable[P]]) -> P:
@@ -77,12 +77,9 @@ class Plans:
         if (kept := self._kept.get(key)) and kept.totals == totals:
             plan = kept.plan
             return plan
-        if (task := self._checking.get(asked := (key, *totals))) is None:
-            if len(self._checking) >= _MOST_WAITING:
-                raise _too_many()
-            task = self._checking[asked] = start_task(self._current(selection, key, totals, make))
-            task.add_done_callback(lambda _: self._checking.pop(asked))
-        plan = await asyncio.shield(task)
+        if (asked := (key, *totals)) not in self._checking and len(self._checking) >= _MOST_WAITING:
+            raise _too_many()
+        plan = await self._checking.run(asked, lambda: self._current(selection, key, totals, make))
         return plan
 
     async def _current(
@@ -95,12 +92,10 @@ class Plans:
         # Taken first: if the frames change while the plan is made, the next request makes it again.
         fingerprint = await self._fingerprint(selection)
         if not ((kept := self._kept.get(key)) and kept.fingerprint == fingerprint):
+            self._kept.pop(key, None)
             # A flow that is being recorded has new totals every few seconds, and the same plan.
-            if (task := self._checking.get(asked := (key, fingerprint))) is None:
-                self._kept.pop(key, None)
-                task = self._checking[asked] = start_task(self._make(selection, make))
-                task.add_done_callback(lambda _: self._checking.pop(asked))
-            kept = _Kept(await asyncio.shield(task), totals, fingerprint)
+            plan = await self._making.run((key, fingerprint), lambda: self._make(selection, make))
+            kept = _Kept(plan, totals, fingerprint)
         self._kept[key] = _Kept(kept.plan, totals, fingerprint)
         return kept.plan
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
-from typing import Any, TypeVar
+from collections.abc import Callable, Coroutine, Hashable
+from typing import Any, Generic, TypeVar
 
 from framewell_service.errors import ServiceError
 
@@ -17,6 +17,30 @@ def start_task(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
     task = asyncio.create_task(work)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
     return task
+
+
+class SharedTasks(Generic[T]):
+    """Callers that want the same thing at once share one task, which goes on if they all leave."""
+
+    def __init__(self) -> None:
+        self._running: dict[Hashable, asyncio.Task[T]] = {}
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._running
+
+    async def run(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Nothing is kept once the task ends, so after a failure the next caller tries again."""
+        if (task := self._running.get(key)) is None:
+            task = self._running[key] = start_task(work())
+            task.add_done_callback(lambda _: self._running.pop(key))
+        return await asyncio.shield(task)
+
+    def cancel(self) -> None:
+        for task in self._running.values():
+            task.cancel()
 
 
 class Background:

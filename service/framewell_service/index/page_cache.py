@@ -8,7 +8,7 @@ from typing import cast
 
 from cachetools import LRUCache
 
-from framewell_service.index.background import start_task
+from framewell_service.index.background import SharedTasks
 from framewell_service.log import Log, PageRef
 from framewell_service.log.page import Page
 
@@ -35,7 +35,7 @@ def _memory(page: Page) -> int:
 class PageCache:
     def __init__(self, size: int) -> None:
         self._pages: LRUCache[str, Page] = LRUCache(size, _memory)
-        self._reading: dict[str, asyncio.Task[Page]] = {}
+        self._reading = SharedTasks[Page]()
         self._turns = asyncio.Semaphore(_READS_AT_ONCE)
 
     def get(self, ref: PageRef) -> Page | None:
@@ -49,16 +49,11 @@ class PageCache:
         """Readers that want one page together share one request."""
         if (page := self.get(ref)) is not None:
             return page
-        if (task := self._reading.get(ref.name)) is None:
-            task = self._reading[ref.name] = start_task(self._read(log, ref))
-        return await asyncio.shield(task)
+        return await self._reading.run(ref.name, lambda: self._read(log, ref))
 
     async def _read(self, log: Log, ref: PageRef) -> Page:
-        try:
-            async with self._turns:
-                page = await log.pages.read(ref)
-        finally:
-            del self._reading[ref.name]
+        async with self._turns:
+            page = await log.pages.read(ref)
         if ref.level or not is_passing.get():
             self.keep(ref, page)
         return page

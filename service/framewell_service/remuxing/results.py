@@ -15,7 +15,7 @@ from cachetools import LRUCache, TTLCache
 from framewell.model.remuxed import Remuxed
 from framewell.model.stream_format import HAS_CRC
 from framewell_service.errors import Damaged, Gone, StoreFull, Unavailable, Undecodable
-from framewell_service.index.background import start_task
+from framewell_service.index.background import SharedTasks
 from framewell_service.keys import object_key
 from framewell_service.objects.reading import FrameReader
 from framewell_service.objects.record import Frame, StoredObject
@@ -91,7 +91,7 @@ class Results:
         )
         self._refusals: TTLCache[str, str] = TTLCache(1024, _REFUSAL_SECONDS)
         self._suspects: LRUCache[str, bool] = LRUCache(1024)
-        self._loading: dict[tuple[str, str], asyncio.Task[Result]] = {}
+        self._loading = SharedTasks[Result]()
 
     async def of(self, source: StoredObject, prefix: StoredObject | None, what: str) -> Result:
         """`prefix` has the parameters that `source` lacks. `what` begins the message of `Undecodable`."""
@@ -100,11 +100,9 @@ class Results:
             return known.result
         if refusal := self._refusals.get(source.name):
             raise Undecodable(refusal)
-        if (key := (source.name, prefix.name if prefix else "")) not in self._loading:
-            self._loading[key] = start_task(self._load(source, prefix, what))
-            self._loading[key].add_done_callback(lambda _: self._loading.pop(key))
+        key = source.name, prefix.name if prefix else ""
         # A request that times out leaves its work done, so that its repeat gets further.
-        return await asyncio.shield(self._loading[key])
+        return await self._loading.run(key, lambda: self._load(source, prefix, what))
 
     async def track(self, name: RemuxName) -> tuple[Result, Track]:
         """By the name alone, as a signed URL gives it."""
@@ -147,8 +145,7 @@ class Results:
             self._discard(name.source)
 
     def close(self) -> None:
-        for task in self._loading.values():
-            task.cancel()
+        self._loading.cancel()
 
     def _discard(self, source: str) -> None:
         self._known.pop(source, None)

@@ -49,6 +49,12 @@ class _Gone(FlowNotFound):
         self.deleted = deleted
 
 
+def _flow(table: Table, view: View, head: rows.Head) -> Flow:
+    if isinstance(table, FrozenTable):
+        head = rows.SnapshotHead(*msgspec.structs.astuple(head))
+    return Flow(table.log.name, table, view, head)
+
+
 async def _itself(flow: Flow, _: list[list[Pair]]) -> Flow:
     return flow
 
@@ -131,13 +137,12 @@ class Flows:
         """A flow that this request has just created. Nothing was acknowledged before, so no probe is due."""
         table = self._known.get(flow_id) or await self._find(flow_id)
         view = table.view_from(1)
-        return Flow(table.log.name, table, view, await read_head(view, flow_id))
+        return _flow(table, view, await read_head(view, flow_id))
 
     async def open_pinned(self, pin: Pin) -> Flow:
         """A snapshot's flow, for a caller that has just read its pin, and has checked that it may."""
         view = (table := await self._in_snapshots.open(pin)).view_from(0)
-        head = rows.SnapshotHead(*msgspec.structs.astuple(await read_head(view, pin.id)))
-        return Flow(table.log.name, table, view, head)
+        return _flow(table, view, await read_head(view, pin.id))
 
     async def read(
         self,
@@ -158,13 +163,13 @@ class Flows:
                 raise _Gone(flow_id, deleted=bool(value))
             if head.flow_id != flow_id:  # A repair found two logs with this id, and gave this one another.
                 raise _Gone(flow_id, deleted=True)
-            if isinstance(table, FrozenTable):
-                head = rows.SnapshotHead(*msgspec.structs.astuple(head))
-                if self.reach.is_limited:
+            flow = _flow(table, view, head)
+            if self.reach.is_limited:
+                if flow.is_in_snapshot:
                     await self._check_reach_in_snapshot(table.log.name, view, head)
-            elif self.reach.is_limited:
-                await self._check_reach(view, head)
-            return await query(Flow(table.log.name, table, view, head), found)
+                else:
+                    await self._check_reach(view, head)
+            return await query(flow, found)
 
         while True:
             table = self._known.get(flow_id) or await self._find(flow_id)
