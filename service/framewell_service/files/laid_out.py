@@ -14,6 +14,7 @@ from framewell.model.pieces import Pieces, Stored
 from framewell_service.errors import Gone
 from framewell_service.files.reading import Piece
 from framewell_service.files.tables import Listed
+from framewell_service.index.page_cache import passing_through
 from framewell_service.objects.reading import FrameReader
 from framewell_service.objects.record import Frame, StoredObject
 from framewell_service.timeline.timeline import Timeline
@@ -119,9 +120,10 @@ class LaidOut:
                 wanted.setdefault(stored.frame, {}).update(
                     (run, index.name(run)) for run in index.runs(stored)
                 )
-        records = await asyncio.gather(
-            *(self.streams[track][0].objects(set(names.values())) for track, names in wanted.items())
-        )
+        with passing_through(True):
+            records = await asyncio.gather(
+                *(self.streams[track][0].objects(set(names.values())) for track, names in wanted.items())
+            )
         runs = {}
         for (track, names), objects in zip(wanted.items(), records, strict=True):
             for run, name in names.items():

@@ -21,6 +21,7 @@ from framewell.model.time import SECOND
 from framewell_service.errors import BadRequest, Unavailable
 from framewell_service.files.selection import Selection
 from framewell_service.index.background import SharedTasks
+from framewell_service.index.page_cache import passing_through
 from framewell_service.remuxing.tracks import RemuxedFlow, remux_all
 from framewell_service.settings import MIB
 from framewell_service.timeline import rows
@@ -72,7 +73,7 @@ class Plans:
             *tracks,
             xxh3_128(msgspec.json.encode([d.get("tags") for d in documents])).digest(),
         )
-        totals = [await flow.view.get(rows.TOTALS) for flow, _ in selection.tracks]
+        totals = await asyncio.gather(*(flow.view.get(rows.TOTALS) for flow, _ in selection.tracks))
         plan: P
         if (kept := self._kept.get(key)) and kept.totals == totals:
             plan = kept.plan
@@ -90,7 +91,7 @@ class Plans:
         make: Callable[[], Awaitable[Plan]],
     ) -> Any:
         # Taken first: if the frames change while the plan is made, the next request makes it again.
-        fingerprint = await self._fingerprint(selection)
+        fingerprint = await self._fingerprint(selection, is_repeat=key in self._kept)
         if not ((kept := self._kept.get(key)) and kept.fingerprint == fingerprint):
             self._kept.pop(key, None)
             # A flow that is being recorded has new totals every few seconds, and the same plan.
@@ -111,12 +112,17 @@ class Plans:
             self._in_use.add(plan := await make())
             return plan
 
-    async def _fingerprint(self, selection: Selection) -> bytes:
-        found = await asyncio.gather(*(self._of_track(*track, selection) for track in selection.tracks))
+    async def _fingerprint(self, selection: Selection, *, is_repeat: bool) -> bytes:
+        """A long range's rows are cached only once it has to be checked again, as while its flow grows."""
+        found = await asyncio.gather(
+            *(self._of_track(*one, selection, is_repeat) for one in selection.tracks)
+        )
         self._check_length(sum(frames for _, frames in found))
         return b"".join(digest for digest, _ in found)
 
-    async def _of_track(self, flow: Flow, document: Document, selection: Selection) -> tuple[bytes, int]:
+    async def _of_track(
+        self, flow: Flow, document: Document, selection: Selection, is_repeat: bool
+    ) -> tuple[bytes, int]:
         """A digest of its segments in the range, and about how many frames a file of them has."""
         start, end = selection.start, min(selection.end, flow.newest.end) if flow.newest else selection.end
         digest, frames = xxh3_128(), 0
@@ -134,7 +140,8 @@ class Plans:
             digest.update(b"".join([value for _, value in page]))
             self._check_length(frames := frames + sum(map(count, segments)))
             last = segments[-1].end
-            page = await flow.view.scan(within.after(page[-1][0])) if len(page) == _ROWS_AT_ONCE else []
+            with passing_through(not is_repeat):
+                page = await flow.view.scan(within.after(page[-1][0])) if len(page) == _ROWS_AT_ONCE else []
         tags = document.get("tags") or {}
         if document["format"].endswith(":audio") and (
             _tags.JOINED in tags or is_plain_samples(str(tags.get(_tags.CODEC)))

@@ -36,11 +36,12 @@ class File(Protocol):
 
 
 async def read_file(
-    reader: FrameReader, budget: Budget, file: File, start: int, end: int
+    reader: FrameReader, budget: Budget, file: File, start: int, end: int, *, is_remote: bool
 ) -> AsyncGenerator[Bytes]:
-    """It reads further ahead the more bytes the client has had to wait for.
+    """From a remote store, it reads further ahead the more bytes the client has had to wait for.
 
-    A player that seeks takes little. And from the page cache, bytes are sent fastest just after their CRC.
+    A player that seeks takes little. In a folder the kernel reads ahead, and bytes are sent fastest just
+    after their CRC, while the processor's cache has them.
     """
     lists, lease = file.pieces(start, end), Lease(budget)
     ahead: deque[tuple[asyncio.Task[list[Bytes]], int]] = deque()
@@ -66,7 +67,7 @@ async def read_file(
                 chunks, at = _stream(reader, pieces[at]), at + 1
             else:
                 break
-            asked, is_slow = time.monotonic(), None
+            asked, is_slow = time.monotonic(), None if is_remote else False
             async with aclosing(chunks):
                 async for chunk in chunks:
                     is_slow = time.monotonic() - asked > _SLOW_SECONDS if is_slow is None else is_slow
@@ -127,12 +128,13 @@ async def _stream(reader: FrameReader, piece: Piece) -> AsyncGenerator[Bytes]:
     if isinstance(piece, bytes):
         yield piece
         return
-    waiting, at = memoryview(b""), 0
+    last, at, end = memoryview(b""), 0, piece.offset + piece.size
     async with aclosing(reader.chunks(piece.frame)) as chunks:
         async for chunk in chunks:
-            if part := memoryview(chunk)[max(piece.offset - at, 0) : max(piece.offset + piece.size - at, 0)]:
-                if waiting:
-                    yield waiting
-                waiting = part
+            part = memoryview(chunk)[max(piece.offset - at, 0) : max(end - at, 0)]
             at += len(chunk)
-    yield waiting
+            if part and at < end:
+                yield part
+            elif part:
+                last = part
+    yield last

@@ -1,6 +1,7 @@
 """The frames of a long stretch, as arrays. This is the one place where a file's frames are listed."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncGenerator, Sequence
 from typing import NamedTuple
 
@@ -10,11 +11,13 @@ from cachetools import LRUCache
 from framewell.media.muxing.track import FRAME, Rows
 from framewell.model.stream_format import HAS_DTS, KEYFRAME
 from framewell_service.files.headers import read_header
+from framewell_service.index.background import start_task
 from framewell_service.index.page_cache import passing_through
 from framewell_service.objects.reading import FrameReader
 from framewell_service.objects.record import Frame, StoredObject
 from framewell_service.timeline.decoding import decode_order
 from framewell_service.timeline.flow import Document
+from framewell_service.timeline.rows import starting_within
 from framewell_service.timeline.segment import Segment
 from framewell_service.timeline.timeline import Timeline
 
@@ -22,9 +25,10 @@ Placed = tuple[Segment, StoredObject]
 
 _SEGMENTS_AT_ONCE = 1024
 _SEGMENTS_CACHED = 4096
-"""The rest of a longer range passes the caches by, or it would push all else out of them."""
-_ROWS_AT_ONCE = 1 << 17
-_TABLE_ROWS = 1 << 15
+"""A longer range passes the caches by, or it would push all else out of them."""
+_ROWS_AT_ONCE = 1 << 15
+_BATCHES_AHEAD = 2
+_TABLE_ROWS = 1 << 14
 _HEADERS_AT_ONCE = 32
 _COLUMNS = {
     "pts": "<i8",
@@ -47,15 +51,36 @@ class Listed(NamedTuple):
 
 
 async def placed_objects(timeline: Timeline, start: int, end: int) -> AsyncGenerator[list[Placed]]:
-    """The segments that overlap a stretch, each with its object's record."""
-    count = 0
-    async for page in timeline.segments(start, end, page=_SEGMENTS_AT_ONCE):
-        parts = -(-sum(segment.rows for segment in page) // _ROWS_AT_ONCE) or 1
-        for part in range(parts):
-            segments = page[len(page) * part // parts : len(page) * (part + 1) // parts]
-            with passing_through((count := count + len(segments)) > _SEGMENTS_CACHED):
-                objects = await timeline.objects({segment.object for segment in segments})
-            yield [(segment, objects[segment.object]) for segment in segments if segment.object in objects]
+    """The segments that overlap a stretch, each with its object's record. Records are fetched ahead."""
+    is_long = (
+        len(await timeline.reader.scan(starting_within(start, end, _SEGMENTS_CACHED))) == _SEGMENTS_CACHED
+    )
+
+    async def placed(segments: list[Segment]) -> list[Placed]:
+        with passing_through(is_long):
+            objects = await timeline.objects({segment.object for segment in segments})
+        return [(segment, objects[segment.object]) for segment in segments if segment.object in objects]
+
+    async def next_page() -> list[Segment] | None:
+        with passing_through(is_long):
+            return await anext(pages, None)
+
+    pages = timeline.segments(start, end, page=_SEGMENTS_AT_ONCE)
+    ahead: deque[asyncio.Task[list[Placed]]] = deque()
+    try:
+        while page := await next_page():
+            parts = -(-sum(segment.rows for segment in page) // _ROWS_AT_ONCE) or 1
+            for part in range(parts):
+                ahead.append(
+                    start_task(placed(page[len(page) * part // parts : len(page) * (part + 1) // parts]))
+                )
+                if len(ahead) > _BATCHES_AHEAD:
+                    yield await ahead.popleft()
+        while ahead:
+            yield await ahead.popleft()
+    finally:
+        for task in ahead:
+            task.cancel()
 
 
 async def frame_tables(
@@ -142,7 +167,7 @@ async def _one_by_one(
             if first_decoded in (None, frame.timestamp):
                 first_decoded = None
                 frames.append(frame)
-        if len(frames) >= _TABLE_ROWS // 8:
+        if len(frames) >= _TABLE_ROWS // 4:
             yield as_table(frames)
             frames = []
             await asyncio.sleep(0)

@@ -27,10 +27,8 @@ class StoredTrack:
         self._loop = asyncio.get_running_loop()
 
     async def warm_up(self, start: int, end: int) -> None:
-        """Fetch side by side what the muxer will ask for in turn: both ends of the range, and a header."""
-        first, _ = await asyncio.gather(*(self._first_frames(start, end, back) for back in (False, True)))
-        if first:
-            await self._headers.of([first[0].object])
+        """Fetch side by side what the muxer will ask for in turn: both ends of the range."""
+        await asyncio.gather(*(self._first_frames(start, end, back) for back in (False, True)))
 
     def times(self, start: int, end: int, *, reverse: bool = False) -> Iterator[tuple[int, int]]:
         while frames := self._wait(self._first_frames(start, end, reverse)):

@@ -6,9 +6,10 @@ import secrets
 from contextlib import aclosing, suppress
 
 from framewell_service.errors import StoreFull
+from framewell_service.index.background import start_task
 from framewell_service.index.folding import fold, write_pages
 from framewell_service.index.state import Layout, State
-from framewell_service.log import Entry, TableRoot, Tip, format1
+from framewell_service.log import BelowFloor, Entry, Log, TableRoot, Tip, format1
 from framewell_service.log.hint import Hint
 from framewell_service.log.search import last_where
 
@@ -20,19 +21,27 @@ _LONGEST_TAIL_ENTRIES = 4096
 _ENTRIES_BETWEEN_LOOKS = 64
 
 
-async def rebuild(layout: Layout, hint: Hint, known_root: int = 0) -> State:
+async def rebuild(layout: Layout, hint: Hint) -> State:
     """The state at the log's end, once the store has been searched for entries beyond that end."""
     log = layout.log
-    known = max(hint.root.number, known_root, (await log.floors.current()).root)
-    if hint.is_idle and known == hint.root.number:
-        state = await load_root(layout, known)
-        async with aclosing(log.replay(state.tip.position, width=2)) as entries:
-            if await anext(entries, None) is None:
-                return state
+    if hint.is_idle:
+        state, is_last = await asyncio.gather(
+            load_root(layout, hint.root.number), _is_last(log, hint.root.tip)
+        )
+        if is_last and state.root == hint.root:
+            return state
+    known = max(hint.root.number, (await log.floors.current()).root)
     state = await replay(await load_root(layout, await log.roots.newest(known)), width=4)
     look_to = max(state.root.tip.position + LOOK_PAST_ROOT, state.tip.position + LOOK_PAST_END)
     await log.check_no_gap(state.tip.position, look_to)
     return state
+
+
+async def _is_last(log: Log, tip: Tip) -> bool:
+    with suppress(BelowFloor):
+        async with aclosing(log.replay(tip.position, width=2)) as entries:
+            return await anext(entries, None) is None
+    return False
 
 
 async def load_at(layout: Layout, position: int) -> State:
@@ -55,8 +64,13 @@ async def load_at(layout: Layout, position: int) -> State:
 async def load_root(layout: Layout, number: int) -> State:
     """The state at that root, or at the floor if that is later."""
     log = layout.log
-    floor = await log.floors.current()
-    root = await log.roots.read(max(number, floor.root))
+    # The floor has seldom passed it, so the root is read meanwhile.
+    reading = start_task(log.roots.read(likely := max(number, log.floors.known.root)))
+    try:
+        floor = await log.floors.current()
+        root = await (reading if floor.root <= likely else log.roots.read(floor.root))
+    finally:
+        reading.cancel()
     if root.ref.tip.position >= floor.position:
         return State(layout, root)
     state = State(layout, TableRoot(root.ref._replace(tree=secrets.token_hex(8)), floor.time))

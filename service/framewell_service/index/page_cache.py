@@ -12,13 +12,14 @@ from framewell_service.index.background import SharedTasks
 from framewell_service.log import Log, PageRef
 from framewell_service.log.page import Page
 
-_READS_AT_ONCE = 32
+_READS_AT_ONCE = 64
+_PASSING_SHARE = 16
 is_passing = ContextVar("is_passing", default=False)
 
 
 @contextmanager
 def passing_through(passing: bool) -> Iterator[None]:
-    """What is read meanwhile is not kept. For a scan that is longer than the caches."""
+    """What is read meanwhile pushes nothing out of the caches. For a reader that will not come back."""
     token = is_passing.set(passing)
     try:
         yield
@@ -34,16 +35,19 @@ def _memory(page: Page) -> int:
 
 class PageCache:
     def __init__(self, size: int) -> None:
-        self._pages: LRUCache[str, Page] = LRUCache(size, _memory)
+        self._pages: LRUCache[str, Page] = LRUCache(size - size // _PASSING_SHARE, _memory)
+        self._passing: LRUCache[str, Page] = LRUCache(size // _PASSING_SHARE, _memory)
+        """A reader that passes through still needs each page for a moment."""
         self._reading = SharedTasks[Page]()
         self._turns = asyncio.Semaphore(_READS_AT_ONCE)
 
     def get(self, ref: PageRef) -> Page | None:
-        return self._pages.get(ref.name)
+        return self._pages.get(ref.name) or self._passing.get(ref.name)
 
     def keep(self, ref: PageRef, page: Page) -> None:
-        if _memory(page) <= self._pages.maxsize // 4:
-            self._pages[ref.name] = page
+        pages = self._passing if is_passing.get() and not ref.level else self._pages
+        if _memory(page) <= pages.maxsize // 4:
+            pages[ref.name] = page
 
     async def load(self, log: Log, ref: PageRef) -> Page:
         """Readers that want one page together share one request."""
@@ -54,8 +58,7 @@ class PageCache:
     async def _read(self, log: Log, ref: PageRef) -> Page:
         async with self._turns:
             page = await log.pages.read(ref)
-        if ref.level or not is_passing.get():
-            self.keep(ref, page)
+        self.keep(ref, page)
         return page
 
 

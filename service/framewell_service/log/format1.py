@@ -1,5 +1,6 @@
 """Reading the records that format 1 has in place of roots and pages. Nothing writes them any more."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
@@ -50,11 +51,11 @@ async def checkpoints(store: Store, log: str, position: int, until: float) -> As
             absent.add(key)
         return None
 
-    while True:
+    # Most logs have none at all, and one round trip can tell that.
+    checkpoint = next(filter(None, await asyncio.gather(*map(step, _CHECKPOINT_SPANS))), None)
+    while checkpoint:
+        yield checkpoint
+        position = checkpoint.position
         for span in _CHECKPOINT_SPANS:
             if checkpoint := await step(span):
-                yield checkpoint
-                position = checkpoint.position
                 break
-        else:
-            return

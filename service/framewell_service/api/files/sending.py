@@ -31,6 +31,6 @@ async def send_file(exchange: Exchange, file: File, headers: Headers) -> None:
     if exchange.scope["method"] == "HEAD":
         await exchange.reply(status, headers)
     else:
-        await exchange.stream(
-            status, headers, read_file(services.reader, services.transfer.budget, file, start, end)
-        )
+        budget, is_remote = services.transfer.budget, services.store.traits.remote
+        chunks = read_file(services.reader, budget, file, start, end, is_remote=is_remote)
+        await exchange.stream(status, headers, chunks)

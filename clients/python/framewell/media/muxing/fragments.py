@@ -12,7 +12,7 @@ from framewell.media.containers.segment import NOT_SYNC, SYNC, fragment_head
 from framewell.media.muxing import moov
 from framewell.media.muxing.layout import Layout, Source
 from framewell.media.muxing.pacing import silent_frame
-from framewell.media.muxing.sample_table import LONGEST_STEP, a_chunk_each, merged, rising, to_ticks
+from framewell.media.muxing.sample_table import LONGEST_STEP, a_chunk_each, bytes_of, merged, rising, to_ticks
 from framewell.media.muxing.samples import NONE, SAMPLE, as_samples
 from framewell.media.muxing.track import Column, Rows
 from framewell.model.time import SECOND
@@ -32,10 +32,10 @@ def _timescale(stored: Description) -> int:
 def initialisation(stored: Description) -> bytes:
     empty = [box(kind, bytes(8)) for kind in (b"stts", b"stsc", b"stco")] + [box(b"stsz", bytes(12))]
     kind = b"vide" if stored.is_video else b"soun"
-    trak = moov.Trak(kind, stored.entry, _timescale(stored), stored.geometry, index=empty)
+    trak = moov.Trak(kind, stored.entry, _timescale(stored), stored.geometry, index=[*empty])
     extends = box(b"mvex", box(b"trex", struct.pack(">III12x", 0, 1, 1)))
     brands = box(b"ftyp", b"iso6", bytes(4), b"iso6mp41")
-    return b"".join((brands, *moov.movie_box([trak], False, 0, extends)))
+    return brands + bytes_of(moov.movie_box([trak], False, 0, extends))
 
 
 def plan_pictures(frames: Rows, stored: Description, codec: str, shift: int) -> Layout:

@@ -7,7 +7,7 @@ import numpy as np
 from xxhash import xxh3_128
 
 from framewell.media.containers import bitstream
-from framewell.media.muxing.sample_table import Parts
+from framewell.media.muxing.sample_table import Parts, bytes_of
 from framewell.media.muxing.samples import NONE
 from framewell.media.muxing.track import Rows
 from framewell.model.buffers import KIB, Chunk
@@ -16,6 +16,8 @@ from framewell.model.pieces import Pieces, Stored
 VERSION = 1
 """Raise it when the same frames would give other bytes."""
 _LONGEST_LITERAL = 256 * KIB
+_KEPT = np.dtype([("source", "i8"), ("literal", "i4"), ("track", "u2")])
+"""Of a chunk's fields, those that reading needs."""
 
 
 class Rewritten(NamedTuple):
@@ -47,29 +49,30 @@ class Source(NamedTuple):
 class Layout:
     def __init__(self, head: Parts, chunks: Rows, sources: Sequence[Source], tail: bytes = b"") -> None:
         """`chunks` are in the file's order."""
-        self._head = Pieces[int](head)
-        self._chunks, self._sources, self._tail = chunks, sources, tail
-        self._ends = self._head.size + np.cumsum(chunks["size"])
-        self._tail_start = self._head.size + int(chunks["size"].sum())
+        self._head, self._sources, self._tail = Pieces(head), sources, tail
+        self._chunks = chunks[list(_KEPT.names or ())].astype(_KEPT)
+        self._edges = np.concatenate(([self._head.size], chunks["size"]))
+        """Where each chunk begins in the file, and where the last ends."""
+        np.cumsum(self._edges, out=self._edges)
+        self._tail_start = int(self._edges[-1])
         self.size = self._tail_start + len(tail)
-        self.memory = self._head.size + chunks.nbytes + self._ends.nbytes
+        self.memory = self._chunks.nbytes + self._edges.nbytes
+        self.memory += sum(len(part) if isinstance(part, bytes) else part.frame.memory for part in head)
         digest = xxh3_128(chunks.data)
         for part in (*head, *(each for source in sources for each in (source.checksum, *source.literals))):
-            digest.update(part)
+            digest.update(bytes_of([part]))
         self.digest = f"{VERSION}-{digest.hexdigest()}"
         """It changes if any byte does."""
 
     def extent_in_stream(self, track: int, start: int, end: int) -> tuple[int, int] | None:
         """The range of a track's stream that a range of the file draws on."""
-        first, last = np.searchsorted(self._ends, (start, end - 1), "right")
+        first, last = np.searchsorted(self._edges[1:], (start, end - 1), "right")
         chunks = self._chunks[first : last + 1]
         own = first + np.flatnonzero((chunks["track"] == track) & (chunks["source"] != NONE))
         edges = [
             piece.stored if isinstance(piece, Rewritten) else piece
             for at in (own[[0, -1]] if len(own) else ())
-            for piece in self.pieces(
-                max(start, int(self._ends[at] - self._chunks["size"][at])), min(end, int(self._ends[at]))
-            )
+            for piece in self.pieces(max(start, int(self._edges[at])), min(end, int(self._edges[at + 1])))
             if not isinstance(piece, bytes)
         ]
         return (edges[0].offset, edges[-1].offset + edges[-1].size) if edges else None
@@ -77,11 +80,11 @@ class Layout:
     def pieces(self, start: int, end: int) -> Iterator[Piece]:
         """Those of a range, cut to fit. No literal one is long."""
         for at in range(start, min(end, self._head.size), _LONGEST_LITERAL):
-            parts = self._head.within(at, min(at + _LONGEST_LITERAL, end))
-            yield b"".join(part for part in parts if isinstance(part, bytes))
-        for number in range(int(np.searchsorted(self._ends, start, "right")), len(self._chunks)):
-            source, size, _, _, literal, track = self._chunks[number].item()
-            begins = int(self._ends[number]) - size
+            yield bytes_of(self._head.within(at, min(at + _LONGEST_LITERAL, end)))
+        for number in range(int(np.searchsorted(self._edges[1:], start, "right")), len(self._chunks)):
+            source, literal, track = self._chunks[number].item()
+            begins = int(self._edges[number])
+            size = int(self._edges[number + 1]) - begins
             if begins >= end:
                 break
             low, high = max(start - begins, 0), min(end - begins, size)

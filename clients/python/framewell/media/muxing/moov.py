@@ -71,7 +71,7 @@ def movie_box(traks: list[Trak], is_quicktime: bool, created: int, *more: bytes)
     edits = [edit_entries(trak.edits, scale, trak.timescale) for trak in traks]
     lengths = [sum(length for length, _ in entries) for entries in edits]
     ending = struct.pack(">IH10x36s24xI", 1 << 16, 1 << 8, _UPRIGHT, len(traks) + 1)
-    parts = [_timed(b"mvhd", 0, created, scale.to_bytes(4), max(lengths), ending)]
+    parts: Parts = [_timed(b"mvhd", 0, created, scale.to_bytes(4), max(lengths), ending)]
     for number, (trak, entries, length) in enumerate(zip(traks, edits, lengths, strict=True), 1):
         alike = [other for other in traks if other.kind == trak.kind]
         chosen = [other for other in alike if other.disposition & IS_DEFAULT] or alike[:1]

@@ -53,7 +53,7 @@ class Movie:
 class _Muxed:
     trak: Trak
     table: SampleTable
-    chunks: Rows
+    chunks: list[Rows]
     source: Source
     samples: TrackSamples | None = None
 
@@ -89,9 +89,10 @@ def plan_movie(
     if container.muxer == "wav":
         (only,), sound = tracks, samples.description
         metadata = wave_metadata(file_tags, parts[lead], sound.sample_rate, origin, metadata)
-        size = int(only.chunks["size"].sum())
+        chunks = np.concatenate(only.chunks)
+        size = int(chunks["size"].sum())
         head = wave_header(parts[lead].codec, sound, size, metadata)
-        layout = Layout([head], only.chunks, [only.source], bytes(size % 2))
+        layout = Layout([head], chunks, [only.source], bytes(size % 2))
     else:
         metadata.pop(TIME_REFERENCE, None)  # it is of the source's first sample
         if chapters := chapters_of(file_tags, origin, end):
@@ -167,21 +168,17 @@ def _timecode_track(file_tags: Mapping[str, Any], lead: Excerpt[Track], origin: 
 def _interleaved(
     tracks: list[_Muxed], metadata: dict[str, str], chapters: list[Chapter], is_quicktime: bool
 ) -> Layout:
-    for number, track in enumerate(tracks):
-        track.chunks["track"] = number
+    for track in tracks:
         track.trak.duration, track.trak.edits = track.table.duration, track.table.edits()
-    chunks = np.concatenate([track.chunks for track in tracks])
-    # Players read the timecode and the chapters as they open a file, so those lie next to the index.
-    is_media = np.array([track.samples is not None for track in tracks])[chunks["track"]]
-    chunks = chunks[np.lexsort((chunks["turn"], is_media))]
+    chunks = _take_chunks(tracks)
     starts, size = np.cumsum(chunks["size"]) - chunks["size"], int(chunks["size"].sum())
     traks, created = [track.trak for track in tracks], _seconds_since_1904(metadata)
     described = user_data(metadata, chapters, is_quicktime)
 
     def head(length: int) -> Parts:
         for number, track in enumerate(tracks):
-            offsets = length + starts[chunks["track"] == number]
-            track.trak.index = track.table.boxes(track.chunks["count"], offsets)
+            own = chunks["track"] == number
+            track.trak.index = track.table.boxes(chunks["count"][own], length + starts[own])
             if roll := _ROLL.get(track.source.codec):
                 track.trak.index += [
                     box(b"sgpd", struct.pack(">I4sIIh", 1 << 24, b"roll", 2, 1, roll)),
@@ -191,6 +188,22 @@ def _interleaved(
         return [moov.file_type(is_quicktime, traks), *movie, struct.pack(">I4sQ", 1, b"mdat", 16 + size)]
 
     return Layout(head(sum(map(len, head(0)))), chunks, [track.source for track in tracks])
+
+
+def _take_chunks(tracks: list[_Muxed]) -> Rows:
+    """In the file's order. A day's have megabytes, so the tracks give theirs up."""
+    for number, track in enumerate(tracks):
+        for part in track.chunks:
+            part["track"] = number
+    chunks = np.concatenate([part for track in tracks for part in track.chunks])
+    for track in tracks:
+        track.chunks.clear()
+    # Players read the timecode and the chapters as they open a file, so those lie next to the index.
+    is_media = np.array([track.samples is not None for track in tracks])[chunks["track"]]
+    order = np.lexsort((chunks["turn"], is_media))
+    for name in chunks.dtype.names or ():
+        chunks[name] = chunks[name][order]
+    return chunks
 
 
 def _named(metadata: Mapping[str, str], name: str) -> str:

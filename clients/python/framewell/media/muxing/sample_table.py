@@ -5,11 +5,13 @@ import struct
 import numpy as np
 
 from framewell.media.containers.edit_lists import Edit, Run
+from framewell.media.muxing.narrow import Entries
 from framewell.media.muxing.samples import CHUNK_NS, NONE
 from framewell.media.muxing.track import Column, Rows, run_starts
+from framewell.model.pieces import Stored
 from framewell.model.time import SECOND
 
-Parts = list[bytes]
+Parts = list[bytes | Stored[Entries]]
 """Bytes that are never joined: the index of a day has tens of megabytes."""
 
 CHUNK = np.dtype(
@@ -17,6 +19,11 @@ CHUNK = np.dtype(
 )
 """Samples of one track that lie together in the file. `source` and `literal` are as in `SAMPLE`."""
 LONGEST_STEP = (1 << 31) - 1
+_ENTRIES_IN_A_PART = 1 << 13
+
+
+def bytes_of(parts: Parts) -> bytes:
+    return b"".join(one if isinstance(one, bytes) else one.frame.read(one.offset, one.size) for one in parts)
 
 
 def long_box(kind: bytes, *contents: bytes | Parts) -> Parts:
@@ -24,8 +31,11 @@ def long_box(kind: bytes, *contents: bytes | Parts) -> Parts:
     return [struct.pack(">I4s", 8 + sum(map(len, parts)), kind), *parts]
 
 
-def _words(*columns: np.ndarray) -> bytes:
-    return np.stack(columns, axis=1).astype(">u4").tobytes()
+def _words(*columns: np.ndarray, word: str = ">u4") -> Parts:
+    """In short parts, so that one large number widens few others."""
+    starts = range(0, len(columns[0]), _ENTRIES_IN_A_PART)
+    parts = (Entries([column[at : at + _ENTRIES_IN_A_PART] for column in columns], word) for at in starts)
+    return [Stored(part, 0, part.size) for part in parts]
 
 
 def _counted(kind: bytes, entries: Parts, entry_size: int) -> Parts:
@@ -59,12 +69,12 @@ class _RunLengths:
             counts = np.diff(firsts, append=len(values))
             counts[0] += self._count - 1
             closed = slice(0 if counts[0] else 1, -1)
-            self._entries.append(_words(counts[closed], values[firsts][closed]))
+            self._entries += _words(counts[closed], values[firsts][closed])
             self._count, self._value = int(counts[-1]), int(values[-1])
 
     @property
     def is_all_zero(self) -> bool:
-        return not self._value and not any(self._entries)
+        return not self._value and not self._entries
 
     def box(self, kind: bytes) -> Parts:
         return _counted(kind, [*self._entries, struct.pack(">II", self._count, self._value)], 8)
@@ -86,6 +96,8 @@ class SampleTable:
         self.count = self.duration = 0
         self._steps, self._delays = _RunLengths(), _RunLengths()
         self._sizes: Parts = []
+        self._first_keyframes = 0
+        """Counted until another kind of sample comes. Sound has no other, and so needs no list of them."""
         self._keyframes: Parts = []
         self._chunks: list[Rows] = []
         self._runs: list[Run] = []
@@ -103,8 +115,11 @@ class SampleTable:
                 self._runs.append(Run(-int(self._ticks(samples["pts"][:1])[0])))
             self.count = self.duration = self.count + int(samples["size"].sum()) // self._width
             return
-        self._sizes.append(_words(samples["size"]))
-        self._keyframes.append(_words(np.flatnonzero(samples["keyframe"]) + self.count + 1))
+        self._sizes += _words(samples["size"])
+        if not self._keyframes and samples["keyframe"].all():
+            self._first_keyframes += len(samples)
+        else:
+            self._keyframes += _words(np.flatnonzero(samples["keyframe"]) + self.count + 1) or [b""]
         pts, dts = self._ticks(samples["pts"]), self._ticks(samples["dts"])
         ends = np.maximum(self._ticks(samples["pts"] + samples["duration"]), pts + 1)
         if not self._runs:
@@ -160,12 +175,14 @@ class SampleTable:
         chunks["turn"] = np.maximum.accumulate(turns)
         chunks["count"] = samples["size"] // self._width if self._width else 1
         self._turn = int(chunks["turn"][-1])
-        self._chunks.append(merged(chunks))
+        # The last may go on in the next samples, so it is merged again with those.
+        chunks = merged(np.concatenate([self._chunks.pop(), chunks]) if self._chunks else chunks)
+        self._chunks += [chunks[:-1], chunks[-1:]]
 
-    def finish(self) -> Rows:
-        """The track's chunks."""
+    def finish(self) -> list[Rows]:
+        """The track's chunks, in parts."""
         self._steps.add(np.array([self._last_length]))
-        chunks, self._chunks = merged(np.concatenate(self._chunks)), []
+        chunks, self._chunks = self._chunks, []
         return chunks
 
     def edits(self) -> list[Edit]:
@@ -180,14 +197,14 @@ class SampleTable:
             parts = _counted(b"stts", [struct.pack(">II", self.count, 1)], 8)
         else:
             parts = self._steps.box(b"stts")
-            if sum(map(len, self._keyframes)) < 4 * self.count:
-                parts += _counted(b"stss", self._keyframes, 4)
+            if self._keyframes:
+                parts += _counted(b"stss", _words(np.arange(self._first_keyframes) + 1) + self._keyframes, 4)
             if not self._delays.is_all_zero:
                 parts += self._delays.box(b"ctts")
         firsts = run_starts(counts[1:] == counts[:-1])
-        parts += _counted(b"stsc", [_words(firsts + 1, counts[firsts], np.ones_like(firsts))], 12)
+        parts += _counted(b"stsc", _words(firsts + 1, counts[firsts], np.ones_like(firsts)), 12)
         parts += long_box(b"stsz", struct.pack(">III", 0, self._width, self.count), self._sizes)
-        return parts + _counted(b"co64", [offsets.astype(">u8").tobytes()], 8)
+        return parts + _counted(b"co64", _words(offsets, word=">u8"), 8)
 
 
 def a_chunk_each(samples: Rows) -> Rows:
