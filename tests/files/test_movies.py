@@ -6,6 +6,7 @@ import subprocess
 import httpx
 import numpy
 import pytest
+from cachetools import LRUCache
 
 from framewell import Client, TimeRange
 from framewell.media._stored_headers import headers
@@ -18,9 +19,12 @@ from framewell.media.muxing.wav import wave_header
 from framewell.model.crc import crc32c
 from framewell.writing import upload
 from framewell_service.files import tables
+from framewell_service.files.selection import open_with_tracks
 from framewell_service.services import open_offline
 from framewell_service.settings import Settings
+from framewell_service.timeline import timeline as timelines
 from framewell_service.timeline.decoding import decode_order
+from framewell_service.timeline.flows import write_document
 from tests.files.conftest import frames, url_of
 from tests.media.clips import ffmpeg, hashes, probe, sound
 from tests.servers import require
@@ -182,6 +186,45 @@ def test_a_damaged_frame_is_never_served(start_service, source):
         path.write_bytes(data)
         reply = httpx.get(url_of(flow, "file.mov", frames(0, 1)))
     assert (reply.status_code, reply.json()["type"]) == (500, "Damaged")
+
+
+def test_a_header_names_the_tracks_that_are_left_out(ingested, http):
+    cued, plain = ingested("sample_scte35.ts"), ingested("long.mp4")
+    assert http.get(url_of(cued, "file.mp4")).headers["tracks-left-out"] == cued.tracks()[2].id
+    (video, sound), second = plain.tracks(), ingested("h264.mp4").tracks()[0]
+    members = [{"id": track.id, "role": f"role {n}"} for n, track in enumerate((video, sound, second))]
+    two_pictures = plain.client.create_flow(format=plain.format, flow_collection=members)
+    assert http.head(url_of(two_pictures, "hls/index.m3u8")).headers["tracks-left-out"] == second.id
+    for flow, name in ((two_pictures, "file.mp4"), (plain, "hls/index.m3u8")):
+        assert "tracks-left-out" not in http.get(url_of(flow, name)).raise_for_status().headers
+
+
+async def test_the_tracks_are_the_flow_s_own_while_the_catalogue_is_behind(ingested, service):
+    flow = ingested("long.mp4")
+    video, _ = flow.tracks()
+    async with open_offline(Settings(store=service.store.url)) as services:
+        opened = await services.flows.open(flow.id)
+        document = await opened.document()
+        document["flow_collection"] = document["flow_collection"][:1]
+
+        async def change_only_its_own_log(transaction):
+            write_document(transaction, document, opened.head, False)
+
+        await opened.table.commit(change_only_its_own_log)
+        assert len((await services.catalogue.flow(flow.id)).document["flow_collection"]) == 2
+        found = await open_with_tracks(services.flows, services.remuxed, flow.id)
+    assert [one.id for one, _ in found] == [flow.id, video.id]
+
+
+async def test_a_long_range_is_listed_past_the_caches(ingested, service, monkeypatch):
+    track = ingested("long.mp4").tracks()[0]
+    monkeypatch.setattr(timelines, "_objects", LRUCache(1 << 20))
+    monkeypatch.setattr(tables, "_SEGMENTS_CACHED", 4)
+    async with open_offline(Settings(store=service.store.url), may_write=False) as services:
+        timeline = (await services.flows.open(track.id)).timeline
+        listed = [one async for some in tables.placed_objects(timeline, 0, 1 << 60) for one in some]
+    assert len(listed) > 4
+    assert not timelines._objects
 
 
 def test_refusals_name_the_cure(ingested, client, http):

@@ -7,10 +7,12 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from ssl import SSLContext
 
@@ -80,6 +82,24 @@ def peaks_resident(pid: int) -> list[int]:
         raise CannotRun("Peak memory is read from /proc, which needs Linux.")
     status = "".join(Path(f"/proc/{process.pid}/status").read_text() for process in family(pid))
     return [int(peak) * 1024 for peak in re.findall(r"VmHWM:\s*(\d+) kB", status)]
+
+
+@contextmanager
+def sampling_proportional(pid: int) -> Iterator[list[int]]:
+    """A family's proportional set size, five times a second. It counts a page that they share only once."""
+    members, samples, stop = family(pid), list[int](), threading.Event()
+
+    def sample() -> None:
+        while not stop.wait(0.2 if samples else 0):
+            samples.append(sum(member.memory_full_info().pss for member in members))
+
+    with ThreadPoolExecutor(1) as pool:
+        sampling = pool.submit(sample)
+        try:
+            yield samples
+        finally:
+            stop.set()
+        sampling.result()
 
 
 class Process:

@@ -16,7 +16,7 @@ from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_le
 from framewell_loadtest.compare.sides import expect
 from framewell_loadtest.footage import Corrupt
 from framewell_loadtest.rig import S3_LIKE, Bucket, Rig
-from framewell_loadtest.rig.process import peaks_resident
+from framewell_loadtest.rig.process import peaks_resident, sampling_proportional
 
 _SEEKS = 8
 _PLAYERS = 50
@@ -111,11 +111,12 @@ def _players(rig: Rig, small: bool) -> Trial:
 
     def ours() -> Measure:
         idle = sum(peaks_resident(service.pid))
-        with Stopwatch(service) as watch:
+        with Stopwatch(service) as watch, sampling_proportional(service.pid) as proportional:
             in_threads(_PLAYERS, play, range(_PLAYERS))
         peaks = peaks_resident(service.pid)
         note = (
             f"{idle / 1e6:.0f} MB before, and {max(peaks) / 1e6:.0f} MB in the largest process. "
+            f"Their summed PSS peaked at {max(proportional) / 1e6:.0f} MB. "
             f"{recording.frames:,} frames; {watch.seconds:.0f} s in all."
         )
         return watch.measure(sum(peaks) / 1e6, note=note)
