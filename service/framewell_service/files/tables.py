@@ -27,7 +27,7 @@ _SEGMENTS_AT_ONCE = 1024
 _SEGMENTS_CACHED = 4096
 """A longer range passes the caches by, or it would push all else out of them."""
 _ROWS_AT_ONCE = 1 << 15
-_BATCHES_AHEAD = 2
+_BATCHES_AHEAD, _BATCHES_AHEAD_IF_CACHED = 2, 8
 _TABLE_ROWS = 1 << 14
 _HEADERS_AT_ONCE = 32
 _COLUMNS = {
@@ -74,7 +74,7 @@ async def placed_objects(timeline: Timeline, start: int, end: int) -> AsyncGener
                 ahead.append(
                     start_task(placed(page[len(page) * part // parts : len(page) * (part + 1) // parts]))
                 )
-                if len(ahead) > _BATCHES_AHEAD:
+                if len(ahead) > (_BATCHES_AHEAD if is_long else _BATCHES_AHEAD_IF_CACHED):
                     yield await ahead.popleft()
         while ahead:
             yield await ahead.popleft()

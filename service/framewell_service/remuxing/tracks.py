@@ -1,5 +1,6 @@
 """A stock flow's tracks, each as a flow that can be read like an ingested one."""
 
+import asyncio
 import contextlib
 import dataclasses
 from collections.abc import Sequence
@@ -27,6 +28,7 @@ from framewell_service.timeline.timeline import Timeline
 Opened = list[tuple[Flow, Document]]
 """A flow, and then the tracks that it collects, or else its `holder_of`."""
 
+_TRACKS_AT_ONCE = 16
 _KINDS = {"v": "video", "a": "audio"}
 _IDS_IN_A_MAPPING = (
     ("mp2ts_container", "pid"),
@@ -127,8 +129,11 @@ class RemuxedTracks:
                 own = _mapped(own, document, {})
             return [*own, *((one, theirs) for one, theirs in others if _kind(theirs) == "data")]
         found: Opened = []
-        for one in others:
-            found += await self.tracks([one])
+        for at in range(0, len(others), _TRACKS_AT_ONCE):
+            for some in await asyncio.gather(
+                *(self.tracks([one]) for one in others[at : at + _TRACKS_AT_ONCE])
+            ):
+                found += some
         return found or [(flow, document)]
 
     async def _of(self, flow: Flow, document: Document) -> list[tuple[RemuxedFlow, Document]]:
