@@ -17,8 +17,11 @@ from framewell.media.export.movie import open_movie
 from framewell.media.ingest import batch, ingest_media
 from framewell.media.muxing.wav import wave_header
 from framewell.model.crc import crc32c
+from framewell.model.pieces import Stored
 from framewell.writing import upload
+from framewell_service.errors import Damaged
 from framewell_service.files import tables
+from framewell_service.files.reading import read_file
 from framewell_service.files.selection import open_with_tracks
 from framewell_service.services import open_offline
 from framewell_service.settings import Settings
@@ -186,6 +189,34 @@ def test_a_damaged_frame_is_never_served(start_service, source):
         path.write_bytes(data)
         reply = httpx.get(url_of(flow, "file.mov", frames(0, 1)))
     assert (reply.status_code, reply.json()["type"]) == (500, "Damaged")
+
+
+@pytest.mark.parametrize("wanted", [10, 3 << 20])
+async def test_part_of_a_large_frame_is_not_finished_until_all_of_it_has_passed_its_crc(
+    wanted, start_service
+):
+    service = start_service()
+    with Client(service.url) as client:
+        flow = client.create_flow()
+        flow.put("0:0", bytes(4 << 20))
+    [path] = service.directory.rglob("*.object.*")
+    with path.open("r+b") as file:
+        file.seek(-1, 2)
+        file.write(b"!")
+    async with open_offline(Settings(store=service.store.url), may_write=False) as services:
+        [frame] = await (await services.flows.open(flow.id)).timeline.first_frames(0, 1, 1)
+
+        class OnePiece:
+            async def pieces(self, start, end):
+                yield [Stored(frame, start, end - start)]
+
+        sent = 0
+        with pytest.raises(Damaged):
+            async for chunk in read_file(
+                services.reader, services.transfer.budget, OnePiece(), 0, wanted, is_remote=False
+            ):
+                sent += len(chunk)
+    assert sent < wanted
 
 
 def test_a_header_names_the_tracks_that_are_left_out(ingested, http):

@@ -35,6 +35,15 @@ async def test_ranges_come_in_order_with_memory_to_spare_or_none(transfer):
         transfer.budget.give(taken)
 
 
+@pytest.mark.parametrize("store_location", ["folder"], indirect=True)
+async def test_a_file_that_is_cut_short_while_it_is_open_fails_the_read(transfer, store_location):
+    async with aclosing(transfer.read(KEY, 0, 3 * MIB)) as chunks:
+        assert DATA.startswith(await anext(chunks))
+        os.truncate(f"{store_location.url}/{KEY}", 2 * MIB)
+        with pytest.raises(Changed):
+            await whole(chunks)
+
+
 async def test_a_read_never_ends_short_in_silence(transfer):
     with pytest.raises(Changed):
         await whole(transfer.read(KEY, 0, len(DATA) + 1))

@@ -24,6 +24,7 @@ from framewell_service.transfer.budget import WINDOW
 
 Headers = list[tuple[bytes, bytes]]
 ZERO_COPY = "http.response.zerocopysend"
+_BYTES_PER_TURN = 2 << 20
 _logger = logging.getLogger(__name__)
 
 
@@ -61,6 +62,7 @@ class Exchange:
         self._receive = receive
         self._send = send
         self._started = False
+        self._since_turn = 0
         self._json: WholeReply | None = None
 
     @property
@@ -125,7 +127,11 @@ class Exchange:
         else:
             await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
         # A fast client and a cached file never wait, and would otherwise starve every other request.
-        await asyncio.sleep(0)
+        size = chunk.size if isinstance(chunk, FileRange) else len(chunk)
+        self._since_turn += size
+        if size <= WINDOW or self._since_turn >= _BYTES_PER_TURN:
+            self._since_turn = 0
+            await asyncio.sleep(0)
 
     async def _until_disconnect(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":

@@ -15,6 +15,8 @@ from framewell_service.transfer.stall import StallAlarm
 GetRange = Callable[[int, int], Coroutine[Any, Any, Sequence[Bytes]]]
 
 _WIDE_CHUNK = MIB
+_HOT_CHUNK = 640 << 10
+"""So small that it stays in the processor's cache from its read, through its CRC, to its send."""
 _BYTES_PER_TURN = 4 * MIB
 _SMALLEST_RANGE = 2 * MIB
 # A stalled reader pins the chunk in its socket's buffer, the one held back for the CRC, and the next.
@@ -38,13 +40,33 @@ async def read_local(
     store: Store, budget: Budget, key: str, offset: int, length: int, etag: str
 ) -> AsyncGenerator[Bytes]:
     """The kernel does the reading ahead."""
-    end = offset + length
+    at, end = offset, offset + length
     with chunk_size(budget, length) as step:
-        for start in range(offset, end, step):
-            if start > offset and not (start - offset) % _BYTES_PER_TURN:
+        while at < end:
+            if at > offset:
                 # Neither a cached read nor a send to a fast client ever waits, and others need their turn.
                 await asyncio.sleep(0)
-            yield await store.get(key, start, min(step, end - start), etag)
+            stop = min(at + _BYTES_PER_TURN, end)
+            if length > _WIDE_CHUNK and (opened := store.open_range(key, at, stop - at)):
+                # Of even sizes, since a short last chunk costs as much to pass on as a long one.
+                size = -(-opened.size // -(-opened.size // min(step, _HOT_CHUNK)))
+                try:
+                    while at < stop and (chunk := _read_cached(opened.fd, at, min(stop - at, size))):
+                        at += len(chunk)
+                        yield chunk
+                finally:
+                    os.close(opened.fd)
+            for start in range(at, stop, step):
+                yield await store.get(key, start, min(step, stop - start), etag)
+            at = stop
+
+
+def _read_cached(fd: int, offset: int, length: int) -> bytes:
+    """Empty on any fault, which `Store.get` then names."""
+    try:
+        return os.pread(fd, length, offset)
+    except OSError:
+        return b""
 
 
 async def read_or_open_local(
