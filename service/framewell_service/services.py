@@ -54,13 +54,14 @@ class Services:
         *,
         may_write: bool = True,
         is_catalogue_behind: bool = False,
+        bulk: bool = False,
     ) -> None:
-        """With no Redis, tables are read from the store alone."""
+        """With no Redis, tables are read from the store alone. See `Transfer` for `bulk`."""
         self.settings = settings
         self.store = store
         self.root = root
         self.redis = redis
-        self.transfer = Transfer(store, settings)
+        self.transfer = Transfer(store, settings, bulk=bulk)
         self.pool = Pool(
             Limits(
                 settings.decoders, settings.decoder_queue, settings.decoder_memory, settings.decoder_timeout
@@ -173,6 +174,6 @@ async def open_offline(
     async with contextlib.AsyncExitStack() as stack:
         store = await open_store(settings, create=False)
         stack.push_async_callback(store.close)
-        services = Services(settings, store, await read_root(store), redis, may_write=may_write)
+        services = Services(settings, store, await read_root(store), redis, may_write=may_write, bulk=True)
         stack.push_async_callback(services.close)
         yield services

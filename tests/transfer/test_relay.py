@@ -10,7 +10,7 @@ from framewell_service.settings import MIB, Settings
 from framewell_service.store import Changed, Missing, open_store
 from framewell_service.store.s3 import wire
 from framewell_service.store.s3.stream import SocketStream
-from framewell_service.transfer import relay, stall
+from framewell_service.transfer import Transfer, relay, stall
 from tests.servers import eventually
 from tests.store.meddler import Meddler, hang, lose_reply, refuse
 from tests.transfer.conftest import Watched, whole
@@ -107,3 +107,13 @@ async def test_a_stalled_reader_gives_up_its_connection_and_can_go_on(transfer, 
         await eventually(lambda: closed, "the connection to be closed")
         assert first + await whole(chunks) == DATA
     assert store.reads[0][0] == len(first)
+
+
+async def test_a_bulk_copy_nearby_takes_one_read_and_few_parts(store, meddler, monkeypatch):
+    monkeypatch.setattr(relay, "_MAX_WAIT_SECONDS", 0)
+    monkeypatch.setattr(relay, "_MAX_BULK_WAIT_SECONDS", 60)
+    transfer = Transfer(store, Settings(max_bytes_in_flight="64MiB", cache_size=0), bulk=True)
+    meddler.requests.clear()
+    await transfer.upload("ab/object.2", transfer.read(KEY, 0, len(DATA)), len(DATA), "video/mp4")
+    assert sorted(request.method for request in meddler.requests) == ["GET", "POST", "POST", "PUT", "PUT"]
+    assert await store.get("ab/object.2") == DATA

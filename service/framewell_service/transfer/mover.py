@@ -11,11 +11,13 @@ from framewell_service.transfer.cache import RangeCache
 from framewell_service.transfer.download import Downloader, GetRange, read_local, read_or_open_local
 from framewell_service.transfer.relay import relay
 from framewell_service.transfer.shared import SharedRanges
-from framewell_service.transfer.upload import Uploader
+from framewell_service.transfer.upload import Uploader, bulk_part_size, part_size
 
 
 class Transfer:
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: Store, settings: Settings, *, bulk: bool = False) -> None:
+        """With `bulk`, many objects move and nobody waits for any one, so cost counts before delay."""
+        self._bulk = bulk
         self.budget = Budget(settings.max_bytes_in_flight)
         self._store = store
         self._settings = settings
@@ -40,8 +42,19 @@ class Transfer:
         sender's checksum and the store's cost one pass between them.
         `source` is where `chunks` come from. Bytes may then pass them by, and only `crc` sees those.
         """
+        # Far away it takes many connections to fill the link. Nearby, each part only costs both ends.
+        is_near = self._bulk and size > self._settings.part_size and self._store.streams_well
+        step = self._store.traits.stripe or (bulk_part_size if is_near else part_size)(size, self._settings)
         uploader = Uploader(
-            self._store, self._settings, self.budget, key, size, content_type, exclusive, crc or RunningCrc()
+            self._store,
+            self._settings,
+            self.budget,
+            key,
+            size,
+            step,
+            content_type,
+            exclusive,
+            crc or RunningCrc(),
         )
         stat = await uploader.run(chunks, source)
         self._cache.forget(key)
@@ -63,7 +76,7 @@ class Transfer:
 
         if length > self._settings.part_size and not self._keeps(length, cached) and self._store.streams_well:
             open_stream = partial(self._store.stream, key, offset, length, etag)
-            return relay(open_stream, in_ranges, self.budget, offset, length)
+            return relay(open_stream, in_ranges, self.budget, offset, length, bulk=self._bulk)
         return in_ranges(offset, length)
 
     def read_or_open(

@@ -18,14 +18,14 @@ from framewell_service.transfer.stall import StallAlarm
 T = TypeVar("T")
 
 _SLOWEST_BYTES_PER_SECOND = 150e6
-_MAX_WAIT_SECONDS = 0.1
+_MAX_WAIT_SECONDS, _MAX_BULK_WAIT_SECONDS = 0.1, 2.0
 
 
 class _WaitAllowance:
-    """Raises TimeoutError once the store falls _MAX_WAIT_SECONDS behind the slowest acceptable rate."""
+    """Raises TimeoutError once the store falls `most` seconds behind the slowest acceptable rate."""
 
-    def __init__(self) -> None:
-        self._seconds = _MAX_WAIT_SECONDS
+    def __init__(self, most: float) -> None:
+        self._seconds = self._most = most
 
     async def wait_for(self, step: Awaitable[T]) -> T:
         began = time.monotonic()
@@ -35,7 +35,7 @@ class _WaitAllowance:
         return result
 
     def received(self, size: int) -> None:
-        self._seconds = min(self._seconds + size / _SLOWEST_BYTES_PER_SECOND, _MAX_WAIT_SECONDS)
+        self._seconds = min(self._seconds + size / _SLOWEST_BYTES_PER_SECOND, self._most)
 
 
 async def relay(
@@ -44,9 +44,11 @@ async def relay(
     budget: Budget,
     offset: int,
     length: int,
+    *,
+    bulk: bool = False,
 ) -> AsyncGenerator[Bytes]:
     """If memory is short, the store is slow or fails, or the client stalls, `in_ranges` reads the rest."""
-    end, allowance = offset + length, _WaitAllowance()
+    end, allowance = offset + length, _WaitAllowance(_MAX_BULK_WAIT_SECONDS if bulk else _MAX_WAIT_SECONDS)
     with chunk_size(budget, length) as allowed, suppress(Unavailable, TimeoutError):
         if allowed > WINDOW:
             stream = await allowance.wait_for(open_stream())

@@ -42,6 +42,12 @@ def part_size(size: int, settings: Settings) -> int:
     return max(shared, _SMALLEST_PART, -(-size // _MOST_PARTS))
 
 
+def bulk_part_size(size: int, settings: Settings) -> int:
+    """As few equal parts as leave room in the budget for the other uploads."""
+    count = -(-size // max(settings.max_bytes_in_flight // 7, settings.part_size))
+    return max(-(-size // count), part_size(size, settings))
+
+
 class Uploader:
     def __init__(
         self,
@@ -50,6 +56,7 @@ class Uploader:
         budget: Budget,
         key: str,
         size: int,
+        part_size: int,
         content_type: str,
         exclusive: bool,
         crc: RunningCrc,
@@ -61,7 +68,7 @@ class Uploader:
         self._size = size
         self._content_type = content_type
         self._exclusive = exclusive
-        self._part_size = store.traits.stripe or part_size(size, settings)
+        self._part_size = part_size
         self._concurrency = settings.concurrency if store.traits.remote else 2
         self._lease = Lease(budget)
         self._alarm = StallAlarm(self._unload)

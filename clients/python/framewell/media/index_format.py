@@ -12,9 +12,9 @@ import numpy as np
 
 from framewell.media.muxing.track import FRAME, Rows
 from framewell.media.muxing.wire import Failure
+from framewell.model.snapshot import INDEX_VERSION
 
-VERSION = 1
-"""Part of the name of every kept copy. Raise it with any change to what the messages hold."""
+VERSION = INDEX_VERSION
 MEDIA_TYPE = "application/x-framewell-index"
 MOST_FLOWS = 128
 """In a request by ids, whose URL then stays within the 8 KiB that proxies allow."""

@@ -40,7 +40,7 @@ def _digest(script: str) -> str:
     return hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
 
 
-class Connection:
+class RedisConnection:
     """Holds one socket to each primary that it uses, and one more for all subscriptions."""
 
     def __init__(self, url: RedisUrl) -> None:
@@ -144,10 +144,10 @@ def _cure(failure: Exception) -> str:
     return "Check --redis, that Redis is running, and whether it needs TLS (rediss://)."
 
 
-async def connect(url: str) -> Connection:
+async def connect(url: str) -> RedisConnection:
     """Runs a script on every primary first, so that a wrong URL or a missing permission stops the start."""
     parsed = parse_url(url)
-    connection = Connection(parsed)
+    connection = RedisConnection(parsed)
     try:
         for key in await connection._topology.key_for_each_primary():
             # Keys of two slots reveal a cluster's node, which as a single server would fail some flows.

@@ -111,7 +111,7 @@ async def open_target(source: Services, url: str, *, may_create: bool = True) ->
             raise _mirror_gone(url) from None
         stack.push_async_callback(store.close)
         target = Target(
-            Services(settings, store, await ensure_copy_root(store, source.root), None),
+            Services(settings, store, await ensure_copy_root(store, source.root), None, bulk=True),
             source,
             await read_state(store),
         )

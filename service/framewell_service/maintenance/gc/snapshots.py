@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from framewell.media.index_format import VERSION
+from framewell.model.snapshot import INDEX_VERSION
 from framewell_service.catalogue import Incarnation
 from framewell_service.catalogue.snapshots import (
     Pin,
@@ -53,7 +53,9 @@ class EndedSnapshots:
         async for snapshot, end in ends(view):
             if end.time <= self._horizons.cutoff:
                 parts = range(await count_parts(view, snapshot))
-                await self._deleter.log_files((index_key(snapshot, VERSION, n) for n in parts), count=False)
+                await self._deleter.log_files(
+                    (index_key(snapshot, INDEX_VERSION, n) for n in parts), count=False
+                )
                 async for page in pins_of_snapshot(view, snapshot):
                     for pins in batches(page, _PINS_AT_ONCE):
                         await all_of(self._drop(pin, end.time) for pin in pins)

@@ -1,4 +1,4 @@
-"""What aioboto3 does for us: it finds the credentials and the bucket, and it lists."""
+"""What aiobotocore does for us: it finds the credentials and the bucket, and it lists."""
 
 import asyncio
 import re
@@ -6,14 +6,15 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from datetime import datetime
+from functools import cache
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-import aioboto3
 import aiobotocore.session
 import aiohttp
 from aiobotocore.config import AioConfig
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
+from botocore.loaders import create_loader
 from botocore.utils import get_environ_proxies, parse_timestamp
 
 from framewell_service.errors import CannotStart, Unavailable
@@ -22,6 +23,8 @@ from framewell_service.store.s3.sigv4 import Endpoint, Keys
 
 _FAILURES = (BotoCoreError, ClientError, aiohttp.ClientError, OSError)
 _FIND_TIMEOUT = 15
+_models = cache(create_loader)
+"""A copy opens two stores, and one reading of botocore's description of S3 serves both."""
 _SIGNING_REGION = re.compile(r"/\d{8}/([^/]*)/s3/aws4_request")
 _CHECK_KEYS = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
 CURES = {
@@ -108,7 +111,7 @@ class Account:
         try:
             core = aiobotocore.session.AioSession(profile=self._profile)
             core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
-            session = aioboto3.Session(botocore_session=core)
+            core.register_component("data_loader", _models(core.get_config_variable("data_path")))
             self._credentials = await core.get_credentials()
             if self._credentials is None:
                 raise CannotStart(f"There are no credentials for {self.url}. {_CHECK_KEYS}")
@@ -119,7 +122,7 @@ class Account:
                 raise CannotStart(
                     f"Cannot read certificates from {bundle}. Correct AWS_CA_BUNDLE."
                 ) from error
-            client = session.client("s3", config=config, **(_place_of(core) if self._profile else {}))
+            client = core.create_client("s3", config=config, **(_place_of(core) if self._profile else {}))
             self._client = await self._exits.enter_async_context(client)
             await self.keys()
         except (BotoCoreError, ValueError, Unavailable) as error:
