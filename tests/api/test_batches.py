@@ -2,12 +2,15 @@
 
 import base64
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
-from framewell import Client
+from framewell import Client, Conflict
+from framewell.media.ingest import batch as ingesting
 from framewell.model.crc import crc32c
+from tests.servers import wait_until
 
 
 def track(*objects, **fields):
@@ -58,3 +61,21 @@ def test_a_frame_that_lies_outside_its_object_is_refused(service):
     bad["segments"][0]["frames"][0]["size"] = 9
     reply = post(service, bad)
     assert (reply.status_code, "the object has 5 bytes" in reply.json()["summary"]) == (400, True)
+
+
+@pytest.mark.parametrize("is_one_taken", [False, True])
+def test_files_that_wait_share_a_request_and_each_gets_its_own_answer(service, monkeypatch, is_one_taken):
+    files, batches, sizes = [track(*[b"a"] * count) for count in (1, 2, 3)], ingesting.Batches(), []
+    if is_one_taken:
+        assert post(service, files[1]).status_code == 201
+    send = ingesting._post
+    monkeypatch.setattr(ingesting, "_post", lambda to, flows: sizes.append(len(flows)) or send(to, flows))
+    monkeypatch.setattr(ingesting, "_REQUESTS_AT_ONCE", 0)
+    with Client(service.url) as client, ThreadPoolExecutor() as threads:
+        answers = [threads.submit(batches.post, client, [file], 10) for file in files]
+        wait_until(lambda: len(batches._waiting) == 3, "all to wait for a turn")
+        with batches._changed:
+            ingesting._REQUESTS_AT_ONCE = 1
+            batches._changed.notify_all()
+        got = [type(one.exception()) if one.exception() else one.result()[0]["frames"] for one in answers]
+    assert (got, sizes) == (([1, Conflict, 3], [3, 1, 1, 1]) if is_one_taken else ([1, 2, 3], [3]))

@@ -18,7 +18,7 @@ def test_each_track_has_the_rates_of_its_segments(client, stored, clip, monkeypa
             start, end = TimeRange.parse(segment["timerange"]).bounds_ns()
             sizes.append(len(httpx.get(segment["get_urls"][0]["url"]).content) * 8 / 1000)
             lengths.append((end - start) / SECOND)
-        assert len(sizes) == 2
+        assert len(sizes) == (1 if track.format.endswith(":audio") else 2)  # a short movie's sound is whole
         assert track.metadata["avg_bit_rate"] == int(sum(sizes) / sum(lengths))
         assert track.metadata["max_bit_rate"] == int(max(a / b for a, b in zip(sizes, lengths, strict=True)))
 

@@ -30,12 +30,14 @@ def parse_table(table: list[FrameRow], rate: Fraction | None, object_size: int, 
     if not table:
         raise BadRequest("frames is empty. Give a row for each frame, or leave it out.")
     rows: list[Row] = []
+    durations: dict[str | None, int] = {None: 0}
     for at, row in enumerate(table):
         flags = KEYFRAME * row.keyframe | DISCARD * row.discard | GRADUAL * row.gradual
         flags |= HAS_DURATION * (row.duration is not None) | HAS_DTS * (row.dts is not None)
         try:
             timestamp = parse_ns(row.timestamp)
-            duration = 0 if row.duration is None else parse_ns(row.duration)
+            if (duration := durations.get(row.duration)) is None:
+                duration = durations[row.duration] = parse_ns(row.duration or "")
             dts = 0 if row.dts is None else parse_ns(row.dts)
             if row.duration is None and ts_offset:
                 # The grid is the flow's, and the table is in the object's time.

@@ -1,5 +1,6 @@
 """Working on many files side by side, under one progress bar."""
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import wait
@@ -16,9 +17,8 @@ Task = Callable[[], object]
 Lane = tuple[int, Iterable[Task]]
 """How many threads take turns at some tasks."""
 
-_SMALL_BYTES = 16 * MIB
 # Small files wait for round trips. Large ones keep a disk busy alone, and each takes much memory.
-_SMALL_THREADS, _LARGE_THREADS = 6, 2
+_THREADS_UP_TO = {2 * MIB: 12, 16 * MIB: 5, math.inf: 2}
 _TICK_SECONDS = 1
 
 
@@ -34,15 +34,14 @@ def stops_everything(error: BaseException) -> bool:
 
 def by_size(work: Callable[[T], object], items: Iterable[tuple[T, int]]) -> list[Lane]:
     """Lanes for items with their sizes."""
-    small: list[T] = []
-    large: list[T] = []
+    lanes: dict[float, list[T]] = {limit: [] for limit in _THREADS_UP_TO}
     for item, size in items:
-        (small if size <= _SMALL_BYTES else large).append(item)
+        next(some for limit, some in lanes.items() if size <= limit).append(item)
 
     def tasks(some: list[T]) -> Iterator[Task]:
         return (partial(work, item) for item in some)
 
-    return [(min(_SMALL_THREADS, len(small)), tasks(small)), (min(_LARGE_THREADS, len(large)), tasks(large))]
+    return [(min(_THREADS_UP_TO[limit], len(some)), tasks(some)) for limit, some in lanes.items()]
 
 
 class Workers:

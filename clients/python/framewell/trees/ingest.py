@@ -35,6 +35,7 @@ from framewell.files.original import find_original
 from framewell.files.tags import add_tags, has_placeholders, name_text, tags_for
 from framewell.files.workers import Workers, by_size, stops_everything
 from framewell.media import _tags
+from framewell.media.ingest.batch import Batches
 from framewell.media.ingest.job import Ingested, Job
 from framewell.model.crc import crc32c
 from framewell.model.projects import ID_TAKEN, next_id, only_classes
@@ -80,6 +81,7 @@ class TreeIngest:
         self._run = max(index.run_of(datetime.now(UTC)), self.previous_run + 1)
         self._durable: deque[Entry] = deque()
         self._as_bytes: list[Found] = []
+        self._batches = Batches()
         return self.tree
 
     def _find_or_create(self, id: str, tags: dict[str, str]) -> Flow:
@@ -247,7 +249,9 @@ class TreeIngest:
             try:
                 with self._workers.counting(file.size) as advance:
                     all_tags = {**tags, **member_tag(self.tree.id, id)}
-                    job = Job(self.client, None, None, label, all_tags, False, advance, self.note)
+                    job = Job(
+                        self.client, None, None, label, all_tags, False, advance, self.note, self._batches
+                    )
                     result = job.store_file(path, original=self.original, id=id)
             except Exception as error:  # A damaged movie can fail in any way, and its bytes are still wanted.
                 if stops_everything(error) or isinstance(error, PermissionError):

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ _OPTIONS = {
     "strict": "unofficial",  # or Dolby Vision is left out
 }
 _MP4_TAGS = ("avc1", "avc3", "hvc1", "hev1", "dvh1")
+_NAMED_BY_HEADER = ("h264", "hevc", "aac")
+"""Some others, such as MP2 and MP3, are told apart only by a frame."""
 _SELF_DESCRIBING = IN_MP4 | {"prores", "dnxhd", "jpeg2000", "mjpeg", "dvvideo", "ffv1"}
 _UNSPECIFIED, _FULL_RANGE = 2, 2
 
@@ -102,6 +105,9 @@ def make_header(
     for muxer, same_tag in product(muxers, (False, True) if expected else (False,)):
         try:
             data = _mux(muxer, source, first, config, same_tag)
+            header = data[: max(each.end for each in boxes(data) if each.kind == b"moov")]
+            if codec in _NAMED_BY_HEADER and not expected and stated_by(header)[0] == codec:
+                break
             with open_mp4(data) as check:
                 same = [codec_of(stream) for stream in check.streams] == [codec]
                 if same and (not expected or _first_picture(check.streams[0], first) == expected):
@@ -115,7 +121,6 @@ def make_header(
         at = timescale_at(body)
         return body[: at.start] + timescale.to_bytes(4) + body[at.stop :]
 
-    header = data[: next(each.end for each in boxes(data) if each.kind == b"moov")]
     header = rewrite(header, (b"moov", b"udta"), lambda _: None)
     if source.type == "video":
         wanted = [*_colour_boxes(source.codec_context), *source_boxes]
@@ -173,6 +178,14 @@ def _mux(
 
 def open_mp4(data: bytes) -> InputContainer:
     return open_input(io.BytesIO(data), format="mp4")
+
+
+@lru_cache(32)
+def stated_by(header: bytes) -> tuple[str | None, bytes]:
+    """Its codec and extradata. To open one is a tenth of a short clip's work, and a card's are all alike."""
+    with open_mp4(header) as stored:
+        [stream] = stored.streams
+        return codec_of(stream), getattr(stream.codec_context, "extradata", None) or b""
 
 
 def is_quicktime(header: bytes) -> bool:

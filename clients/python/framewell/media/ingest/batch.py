@@ -3,7 +3,10 @@
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +21,19 @@ from framewell import (
     TimeRange,
     TooLarge,
 )
+from framewell.media.ingest.demux import SHORT_FILE
 from framewell.media.ingest.destination import users_tags
 from framewell.media.ingest.placement import Segment
 from framewell.media.ingest.plan import Delivery
 from framewell.model import stream_format
-from framewell.model.buffers import MIB
 from framewell.model.crc import crc32c
 from framewell.model.time import Timestamp
 from framewell.writing.upload import NewObject, describe
 
-LARGEST_FILE = 4 * MIB
-_MOST_SEGMENTS = 64
+LARGEST_FILE = SHORT_FILE
+_MOST_SEGMENTS, _MOST_FLOWS = 64, 32
+_REQUESTS_AT_ONCE = 2
+_REFUSALS = (BadRequest, Conflict, Forbidden, NotFound, TooLarge)
 _splitting = threading.RLock()
 
 
@@ -40,8 +45,73 @@ def turn_to_split(path: Path) -> Iterator[None]:
         yield
 
 
+@dataclass(eq=False)
+class _File:
+    flows: list[dict[str, Any]]
+    size: int
+    made: Future[list[Any]] = field(default_factory=Future)
+
+
+class Batches:
+    """Files that have to wait for a turn go in one request, and so share an entry of the catalogue's."""
+
+    def __init__(self) -> None:
+        self._waiting: list[_File] = []
+        self._requests = 0
+        self._changed = threading.Condition()
+
+    def post(self, client: Client, flows: list[dict[str, Any]], size: int) -> list[Any]:
+        file = _File(flows, size)
+        if group := self._wait_for_turn(file):
+            self._send(client, group)
+        with suppress(_Shared):
+            return file.made.result()
+        return _post(client, flows)
+
+    def _wait_for_turn(self, file: _File) -> list[_File]:
+        """The files for this thread to send. Empty if another thread has taken `file`."""
+        with self._changed:
+            self._waiting.append(file)
+            self._changed.wait_for(lambda: file not in self._waiting or self._requests < _REQUESTS_AT_ONCE)
+            if file not in self._waiting:
+                return []
+            self._waiting.remove(file)
+            group, flows, size = [file], len(file.flows), file.size
+            for other in self._waiting:
+                flows, size = flows + len(other.flows), size + other.size
+                if flows > _MOST_FLOWS or size > LARGEST_FILE:
+                    break
+                group.append(other)
+            del self._waiting[: len(group) - 1]
+            self._requests += 1
+            return group
+
+    def _send(self, client: Client, group: list[_File]) -> None:
+        try:
+            made = iter(_post(client, [flow for file in group for flow in file.flows]))
+            for file in group:
+                file.made.set_result(list(islice(made, len(file.flows))))
+        except BaseException as error:
+            is_shared = len(group) > 1 and isinstance(error, _REFUSALS)
+            for file in group:
+                file.made.set_exception(_Shared() if is_shared else error)
+        finally:
+            with self._changed:
+                self._requests -= 1
+                self._changed.notify_all()
+
+
+class _Shared(Exception):
+    """A request was refused, perhaps for another file's sake."""
+
+
+def _post(client: Client, flows: list[dict[str, Any]]) -> list[Any]:
+    made: list[Any] = client._service.call("POST", "/flow-batches", json=flows)
+    return made
+
+
 def store_batch(
-    client: Client, deliveries: Sequence[Delivery], tags: Mapping[str, Mapping[str, str]]
+    client: Client, batches: Batches, deliveries: Sequence[Delivery], tags: Mapping[str, Mapping[str, str]]
 ) -> dict[Flow, FlowSummary] | None:
     """None if the usual way has to do it: that resumes flows that exist, and says what is wrong."""
     documents: dict[str, dict[str, Any]] = {}
@@ -61,8 +131,8 @@ def store_batch(
         for id, document in documents.items()
     ]
     try:
-        made = client._service.call("POST", "/flow-batches", json=batch)
-    except (BadRequest, Conflict, Forbidden, NotFound, TooLarge):
+        made = batches.post(client, batch, sum(delivery.segment.size for delivery in deliveries))
+    except _REFUSALS:
         return None
     sizes = (sum(len(data) for one in segments[id] for _, data in one.frames) for id in documents)
     return {

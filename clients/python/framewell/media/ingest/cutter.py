@@ -35,6 +35,7 @@ class Cutter:
 
     def __init__(self, length: int, longest_hole: int) -> None:
         self.length, self._longest_hole = length, longest_hole
+        self._longest_gap = max(longest_hole, length // 4)
         self._open: Cut | None = None
         self._closed: Cut | None = None
         """A complete segment, held until the next one's first shown picture gives it an end time."""
@@ -91,7 +92,7 @@ class Cutter:
             return False
         if sample.pts <= self._latest:  # the next edit of an edit list
             return True
-        gap = sample.dts - last.dts - last.duration > max(self._longest_hole, self.length // 4)
+        gap = sample.dts - last.dts - last.duration > self._longest_gap
         return self._shows and (gap or sample.pts - first.pts >= self.length or self._bytes >= _FULL_BYTES)
 
     def _release(self) -> list[Cut]:

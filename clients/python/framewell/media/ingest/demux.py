@@ -33,10 +33,14 @@ from framewell.media.ingest.odd_packets import OddPackets
 from framewell.media.ingest.pipe import TAIL_BYTES, Pipe
 from framewell.media.ingest.track import Track, name_of
 from framewell.media.ingest.truncation import TransportTail, last_decodes
+from framewell.model.buffers import MIB
 from framewell.model.words import counted
 
 # Just under two seconds and one, so that GOPs of about a second are cut alike at every rate.
 _FILE_SECONDS, _LIVE_SECONDS = 1.9, 0.75
+SHORT_FILE = 4 * MIB
+_SHORT_FILES_SOUND_SECONDS = 10
+"""Two seconds of it are too few bytes to be worth an object. Playlists are cut by the pictures."""
 _KLV_HEADER = 26
 _GIF_TAIL = 256
 _DTS_CORE = bytes.fromhex("7ffe8001")
@@ -96,6 +100,9 @@ class Demuxer:
                 )
                 if side_data.has_alpha(stream):
                     self._alphas[stream.index] = Track(stream, seconds, transport, lossy=lossy, is_alpha=True)
+        if self.path and self._size() <= SHORT_FILE and any(t.kind == "video" for t in self.tracks.values()):
+            for track in (track for track in self.tracks.values() if track.kind == "audio"):
+                track.cutter.length = _SHORT_FILES_SOUND_SECONDS * track.timescale
         # An MP4 file's times are sums of durations. A recorder's clock must see each packet as it arrives.
         unwatched = is_movie or isinstance(origin, Connection)
         watched = [] if unwatched else [track.stream for track in self.tracks.values()]

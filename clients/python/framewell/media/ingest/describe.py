@@ -9,7 +9,7 @@ from framewell._catalogue import format_urn
 from framewell.media import _tags
 from framewell.media.containers.boxes import SAMPLE_DESCRIPTION, VIDEO_ENTRY_BOXES, find
 from framewell.media.containers.codecs import is_pcm, media_type, pcm_bits
-from framewell.media.containers.header import is_quicktime, open_mp4
+from framewell.media.containers.header import is_quicktime, stated_by
 from framewell.media.containers.orientation import Orientation
 from framewell.media.containers.pyav import fraction, valid_text
 from framewell.media.containers.subtitles import subtitle_template
@@ -56,8 +56,7 @@ def describe(track: Track, rate: Fraction | None) -> dict[str, Any]:
         if template := subtitle_template(stream):
             tags[_tags.TEMPLATE] = template
         return fields | {"essence_parameters": {}}
-    with open_mp4(track.header) as stored:
-        extradata = stored.streams[0].codec_context.extradata or b""
+    _, extradata = stated_by(track.header)
     if extradata:
         tags[_tags.EXTRADATA] = base64.b64encode(extradata).decode()
     if text := _codec_string(track, extradata):

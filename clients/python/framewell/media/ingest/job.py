@@ -104,6 +104,8 @@ class Job:
     dry_run: bool
     progress: Callable[[int], object]
     note: Callable[[str], object]
+    batches: batch.Batches = field(default_factory=batch.Batches)
+    """Jobs that run side by side may share it."""
 
     def store_file(
         self, path: Path, *, original: bool, verify: bool = False, id: str | None = None
@@ -141,7 +143,9 @@ class Job:
                 if splitter:
                     deliveries = _with_original(deliveries, splitter, path, facts, demuxer.problems)
                 whole = list(deliveries) if is_batch else []
-            summaries = batch.store_batch(self.client, whole, {id: self.tags}) if whole else None
+            summaries = (
+                batch.store_batch(self.client, self.batches, whole, {id: self.tags}) if whole else None
+            )
             if summaries:
                 destination.flows = {flow.id: flow for flow in summaries}
             else:

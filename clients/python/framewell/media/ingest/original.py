@@ -10,6 +10,7 @@ from tqdm import tqdm
 from xxhash import xxh64
 
 from framewell import TimeRange, Timestamp
+from framewell.media.ingest.demux import SHORT_FILE
 from framewell.media.ingest.placement import Segment
 from framewell.media.ingest.plan import Delivery
 from framewell.model import original
@@ -25,7 +26,6 @@ _PACKET_HEADER = 64
 _MOST_WAITING, _MOST_WAITING_BYTES = 100_000, 2048 * MIB
 _PART_LITERALS, _PART_PIECES = MIB, 4096
 _LONGEST_SKIP = 64 * MIB
-_READ_WHOLE = 4 * MIB
 
 _Found = tuple[int, int, int, int, int, int]
 """The offset in the file, the size, the offset in the frame, and the fields of a `TrackFrame`."""
@@ -39,7 +39,7 @@ class _HashedFile:
         self._hash, self._hashed = xxh64(), 0
         self.size = os.fstat(file.fileno()).st_size
         self._holds_all = False
-        is_short = self.size <= _READ_WHOLE
+        is_short = self.size <= SHORT_FILE
         self.buffer = bytearray(self.size if is_short else 0)
         self._holds_all = is_short and self.load(0, self.size) == (0, self.size)
 

@@ -265,14 +265,18 @@ class Track:
             times = sorted(sample.pts for sample in samples)
             if len(times) > 3:
                 step = median_low(later - earlier for earlier, later in pairwise(times)) or 1
-                usual = sorted(_USUAL_RATES, key=lambda rate: self._misfit(times, rate))
-                rates = [r for r in rates + usual if abs(self.timescale / r - step) <= self._slack]
+
+                def fits(rate: Fraction) -> bool:
+                    return abs(self.timescale / rate - step) <= self._slack
+
+                rates = list(filter(fits, rates)) or sorted(
+                    filter(fits, _USUAL_RATES), key=lambda rate: self._misfit(times, rate)
+                )
             self._rate = rates[0] if rates else None
             self.variable = not rates
         return self._rate
 
     def _misfit(self, times: list[int], rate: Fraction) -> float:
-        # In integers: with fractions, this took a third of the time to ingest a short clip.
         frame, scale = self.timescale * rate.denominator, rate.numerator
         rests = ((time - times[0]) * scale % frame for time in times)
         return max(min(rest, frame - rest) for rest in rests) / frame
