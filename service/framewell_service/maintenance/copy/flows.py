@@ -45,7 +45,7 @@ class FlowCopier(LogCopier):
                 except Damaged:
                     lacking.append(f"{self.source.name}/{stored.name}")
 
-        await for_each((row for row in adds if row.startswith(RECORDS)), copy, _OBJECTS_AT_ONCE)
+        await for_each([row for row in adds if row.startswith(RECORDS)], copy, _OBJECTS_AT_ONCE)
         await self._notes.add(LACKING, lacking)
 
     async def before_changes(self, entries: Sequence[Entry] | None) -> None:

@@ -2,8 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from weakref import WeakValueDictionary
 
 from framewell.model.crc import RunningCrc
@@ -18,7 +18,7 @@ from framewell_service.objects.record import StoredObject
 from framewell_service.root import check_still_there
 from framewell_service.services import Services
 from framewell_service.settings import MIB
-from framewell_service.store import Bytes, Changed, Exists, Missing
+from framewell_service.store import Body, Bytes, Changed, Exists, Missing
 
 _AT_ONCE = {MIB: 48, 8 * MIB: 8, math.inf: 3}
 """How many objects of up to each size move at once. The largest go in parallel parts."""
@@ -74,6 +74,9 @@ class ObjectCopier:
         for failures in range(_READS + 1):
             await self._target.confirm()
             try:
+                if stored.size <= MIB and stored.crc32c is not None and failures < _READS:
+                    await self._send_whole(stored, content_type, exclusive=exclusive)
+                    return None
                 as_it_is = await self._crc_despite_damage(stored) if failures == _READS else None
                 async with aclosing(self._checked(stored, crc := RunningCrc(), as_it_is)) as chunks:
                     await transfer.upload(
@@ -89,6 +92,18 @@ class ObjectCopier:
             except _WrongBytes:
                 continue
         return "fails its CRC"
+
+    async def _send_whole(self, stored: StoredObject, content_type: str, *, exclusive: bool) -> None:
+        """A mirror of cameras copies hundreds of small objects a second, and streaming one costs more."""
+        source, key = self._source, object_key(stored.name)
+        with self._reading():
+            body = Body(
+                await source.transfer.fetch(key, 0, stored.size, source.reader.etag_of(stored), cached=False)
+            )
+        if body.crc32c != stored.crc32c:
+            raise _WrongBytes
+        self._on_bytes(body.size)
+        await self._target.store.put_body(key, body, content_type, exclusive=exclusive)
 
     async def _crc_despite_damage(self, stored: StoredObject) -> int:
         """Of the object as it now is. Raises `_WrongBytes` unless each frame in use passes its own CRC."""
@@ -141,12 +156,17 @@ class ObjectCopier:
     async def _read(self, stored: StoredObject) -> AsyncGenerator[Bytes]:
         source, key = self._source, object_key(stored.name)
         reading = source.transfer.read(key, 0, stored.size, source.reader.etag_of(stored), cached=False)
-        try:
+        with self._reading():
             async with aclosing(reading) as chunks:
                 async for chunk in chunks:
                     yield chunk
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
         except Unavailable as error:
-            if source.store.traits.remote:
+            if self._source.store.traits.remote:
                 raise
             # A bad sector must not stop the rest from being copied.
             raise Damaged(str(error)) from None

@@ -10,6 +10,9 @@ T = TypeVar("T")
 async def for_each(
     items: Iterable[T] | AsyncIterable[T], step: Callable[[T], Awaitable[object]], at_once: int
 ) -> None:
+    if isinstance(items, list) and len(items) == 1:
+        await step(items[0])  # As with most entries' objects. A task and its group would cost more.
+        return
     turns = asyncio.Semaphore(at_once)
 
     async def run(item: T) -> None:
