@@ -11,7 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from framewell import Client, FlowNotFound
+from framewell.media.containers.segment import Sample
 from framewell.media.ingest import ingest_media, original
+from framewell.model.crc import crc32c
 from framewell.model.original import ORIGINAL_OF, Description, Part, TrackFrame, encode, original_id
 from framewell.model.pieces import Pieces, Stored
 from framewell_service.keys import object_key
@@ -61,6 +63,32 @@ def test_a_file_comes_back_byte_for_byte_and_shares_its_frames(framewell, client
     [flow] = client.flows(label=label)
     held = sum(one.summary().bytes for one in [*flow.tracks(), client.flow(original_id(flow.id))])
     assert held < (most or 2.01) * source.stat().st_size
+
+
+@pytest.mark.parametrize("differs_at", [None, 0, 300_000, -1])
+def test_a_large_frame_is_taken_to_lie_in_the_file_only_if_every_byte_does(tmp_path, differs_at):
+    data = bytearray(random.Random(2).randbytes(600_000))
+    (path := tmp_path / "file").write_bytes(bytes(5_000_020) + data)
+    if differs_at is not None:
+        data[differs_at] ^= 1
+    sample = Sample(0, 0, 1, True, False, memoryview(data), (5_000_000, len(data)))
+    with path.open("rb", buffering=0) as file:
+        original.Splitter(path, file, str(uuid.uuid4())).prove(sample)
+    expected = (5_000_020, crc32c(data)) if differs_at is None else (5_000_000, None)
+    assert (sample.packet[0], sample.proven_crc) == expected
+
+
+def test_an_ingest_goes_on_from_one_that_cut_its_segments_elsewhere(service, client, clip, monkeypatch):
+    """As that of an earlier release did."""
+    source, label = clip("h264.mp4"), uuid.uuid4().hex
+    with monkeypatch.context() as earlier:
+        earlier.setattr("framewell.media.ingest.demux._SHORT_MOVIES_SOUND_SECONDS", 1)
+        sound = ingest_media(client, source, label=label, original=False).flow.tracks()[1]
+    count = sound.frame_count()
+    sound.delete("[1:500000000_")
+    assert 0 < sound.frame_count() < count
+    flow = ingest_media(client, source, label=label, verify=True).flow
+    assert (sound.frame_count(), get(service, flow).content) == (count, source.read_bytes())
 
 
 def test_any_range_is_served_from_many_parts_on_every_store(any_service, clip, monkeypatch):

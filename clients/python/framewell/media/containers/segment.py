@@ -33,6 +33,8 @@ class Sample:
     """The position in the input that FFmpeg gave its packet, or -1, and the packet's size."""
     gradual: bool = False
     """As in `FrameRow`."""
+    proven_crc: int | None = None
+    """Its CRC, once its bytes have been found in the input at the position in `packet`."""
 
 
 def _with_checksum(header: bytes) -> bytes:

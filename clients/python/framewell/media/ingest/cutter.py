@@ -7,7 +7,6 @@ from operator import attrgetter
 from framewell.media.containers.segment import Sample
 from framewell.model.buffers import MIB
 
-_FULL_BYTES = 16 * MIB
 # Beyond these a GOP is cut in two, so that a feed with no keyframes cannot fill the memory.
 _MOST_BYTES = 128 * MIB
 _MOST_SAMPLES = 4000
@@ -35,6 +34,8 @@ class Cutter:
 
     def __init__(self, length: int, longest_hole: int) -> None:
         self.length, self._longest_hole = length, longest_hole
+        self.full_bytes = 16 * MIB
+        """A segment of this size ends at the next keyframe, however short it is."""
         self._longest_gap = max(longest_hole, length // 4)
         self._open: Cut | None = None
         self._closed: Cut | None = None
@@ -93,7 +94,9 @@ class Cutter:
         if sample.pts <= self._latest:  # the next edit of an edit list
             return True
         gap = sample.dts - last.dts - last.duration > self._longest_gap
-        return self._shows and (gap or sample.pts - first.pts >= self.length or self._bytes >= _FULL_BYTES)
+        return self._shows and (
+            gap or sample.pts - first.pts >= self.length or self._bytes >= self.full_bytes
+        )
 
     def _release(self) -> list[Cut]:
         cut, self._closed = self._closed, None

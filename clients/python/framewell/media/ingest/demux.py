@@ -39,8 +39,7 @@ from framewell.model.words import counted
 # Just under two seconds and one, so that GOPs of about a second are cut alike at every rate.
 _FILE_SECONDS, _LIVE_SECONDS = 1.9, 0.75
 SHORT_FILE = 4 * MIB
-_SHORT_FILES_SOUND_SECONDS = 10
-"""Two seconds of it are too few bytes to be worth an object. Playlists are cut by the pictures."""
+_SHORT_MOVIES_SOUND_SECONDS, _FILES_PICTURE_BYTES = 10, 32 * MIB
 _KLV_HEADER = 26
 _GIF_TAIL = 256
 _DTS_CORE = bytes.fromhex("7ffe8001")
@@ -100,9 +99,8 @@ class Demuxer:
                 )
                 if side_data.has_alpha(stream):
                     self._alphas[stream.index] = Track(stream, seconds, transport, lossy=lossy, is_alpha=True)
-        if self.path and self._size() <= SHORT_FILE and any(t.kind == "video" for t in self.tracks.values()):
-            for track in (track for track in self.tracks.values() if track.kind == "audio"):
-                track.cutter.length = _SHORT_FILES_SOUND_SECONDS * track.timescale
+        if self.path:
+            self._cut_less_often()
         # An MP4 file's times are sums of durations. A recorder's clock must see each packet as it arrives.
         unwatched = is_movie or isinstance(origin, Connection)
         watched = [] if unwatched else [track.stream for track in self.tracks.values()]
@@ -121,6 +119,16 @@ class Demuxer:
         """With each alpha after its video."""
         pairs = ((track, self._alphas.get(index)) for index, track in self.tracks.items())
         return [track for pair in pairs for track in pair if track]
+
+    def _cut_less_often(self) -> None:
+        """Each object costs the service several milliseconds, and nobody waits for a file's next one."""
+        tracks = self.tracks.values()
+        is_short_movie = self._size() <= SHORT_FILE and any(track.kind == "video" for track in tracks)
+        for track in tracks:
+            if track.kind == "video":
+                track.cutter.full_bytes = _FILES_PICTURE_BYTES
+            elif track.kind == "audio" and is_short_movie:  # its playlists are cut by the pictures
+                track.cutter.length = _SHORT_MOVIES_SOUND_SECONDS * track.timescale
 
     def _leave_out(self, stream: Stream, reason: str) -> None:
         essence = stream.type in ("video", "audio") and not _is_cover(stream)

@@ -141,6 +141,8 @@ class Job:
                 splitter = Splitter(path, file, id) if original else None
                 deliveries: Iterable[Delivery] = plan.deliveries(self.progress)
                 if splitter:
+                    for track in () if is_short else demuxer.tracks.values():
+                        track.on_sample = splitter.prove
                     deliveries = _with_original(deliveries, splitter, path, facts, demuxer.problems)
                 whole = list(deliveries) if is_batch else []
             summaries = (

@@ -10,11 +10,13 @@ from tqdm import tqdm
 from xxhash import xxh64
 
 from framewell import TimeRange, Timestamp
+from framewell.media.containers.segment import Sample
 from framewell.media.ingest.demux import SHORT_FILE
 from framewell.media.ingest.placement import Segment
 from framewell.media.ingest.plan import Delivery
 from framewell.model import original
-from framewell.model.buffers import MIB, Chunk
+from framewell.model.buffers import KIB, MIB, Chunk
+from framewell.model.crc import crc32c
 from framewell.model.original import ORIGINAL_OF, Description, Part, TrackFrame
 from framewell.model.pieces import Stored
 
@@ -26,6 +28,7 @@ _PACKET_HEADER = 64
 _MOST_WAITING, _MOST_WAITING_BYTES = 100_000, 2048 * MIB
 _PART_LITERALS, _PART_PIECES = MIB, 4096
 _LONGEST_SKIP = 64 * MIB
+_SMALLEST_PROVEN, _SLICE = 64 * KIB, 256 * KIB
 
 _Found = tuple[int, int, int, int, int, int]
 """The offset in the file, the size, the offset in the frame, and the fields of a `TrackFrame`."""
@@ -101,19 +104,36 @@ class Splitter:
             )
         return f"Original: kept, for {size} beside the frames."
 
+    def prove(self, sample: Sample) -> None:
+        """Compare a large frame with the file while both are in the processor's cache."""
+        data, (position, size), crc = sample.data, sample.packet, 0
+        if len(data) < _SMALLEST_PROVEN or position < 0:
+            return
+        first, last = self._file.load(position, _PACKET_HEADER + _SMALLEST)
+        if (start := self._file.buffer.find(data[:_SMALLEST], first, last)) < 0:
+            return
+        position += start - first
+        for at in range(0, len(data), _SLICE):
+            piece = data[at : at + _SLICE]
+            first, last = self._file.load(position + at, len(piece))
+            if not self._file.buffer.startswith(piece, first, last):
+                return
+            crc = crc32c(piece, crc)
+        sample.packet, sample.proven_crc = (position, size), crc
+
     def add(self, delivery: Delivery) -> Iterator[Delivery]:
         segment = delivery.segment
         self._frames[delivery.flow_id] = self._frames.get(delivery.flow_id, 0) + len(segment.frames)
         track = list(self._frames).index(delivery.flow_id)
         packets = zip(segment.packets, segment.frames, strict=False)
         last_position = end = -1
-        for (position, size, crc), (ns, data) in sorted(packets, key=lambda packet: packet[0][0]):
+        for (position, size, crc, is_proven), (ns, data) in sorted(packets, key=lambda packet: packet[0][0]):
             if len(data) < _SMALLEST:
                 continue
             self._frame_bytes += len(data)
             # The frames that share a block of Matroska share its position too.
             start = end if position in (last_position, -1) else position
-            if start >= 0 and (found := self._find(data, start, size)):
+            if found := [(position, len(data), 0)] if is_proven else self._find(data, start, size):
                 for offset, length, within in found:
                     heapq.heappush(self._waiting, (offset, length, within, track, ns, crc))
                     self._waiting_bytes += length
@@ -141,6 +161,8 @@ class Splitter:
 
         A position is only a hint. Nothing counts as found until its bytes have been compared.
         """
+        if position < 0:
+            return []
         after, end = self._file.load(position, size + _PACKET_HEADER)
         if self._file.buffer.startswith(data, after, end):
             return [(position, len(data), 0)]

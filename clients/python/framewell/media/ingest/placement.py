@@ -25,8 +25,8 @@ class Segment:
     ts_offset: Timestamp
     frames: list[tuple[int, Chunk]]
     """Those that it puts on the timeline, with their times in nanoseconds, in time order."""
-    packets: Sequence[tuple[int, int, int]] = ()
-    """For each of those, its `Sample.packet` and its CRC."""
+    packets: Sequence[tuple[int, int, int, bool]] = ()
+    """For each of those, its `Sample.packet`, its CRC, and whether it is known to lie there."""
 
     @property
     def duration(self) -> Timestamp:
@@ -84,7 +84,8 @@ class Placement:
         rows, offset, ns = [], len(first), self.ns
         shown: list[tuple[int, int, Sample]] = []
         for sample in samples:
-            start, size, crc = ns(sample.pts), len(sample.data), crc32c(sample.data)
+            start, size = ns(sample.pts), len(sample.data)
+            crc = crc32c(sample.data) if sample.proven_crc is None else sample.proven_crc
             rows.append(
                 Row(
                     format_ns(start - ts_offset),
@@ -108,7 +109,7 @@ class Placement:
             TimeRange.from_ns(ns(cut.start), ns(cut.end)),
             Timestamp.from_ns(ts_offset),
             [(start, sample.data) for start, _, sample in shown],
-            [(*sample.packet, crc) for _, crc, sample in shown],
+            [(*sample.packet, crc, sample.proven_crc is not None) for _, crc, sample in shown],
         )
 
     def _lone_packet(self, cut: Cut) -> Segment:

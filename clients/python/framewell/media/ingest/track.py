@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from itertools import pairwise
 from statistics import median_low
@@ -93,6 +93,8 @@ class Track:
         """The ticks at the start that are decoded and not heard."""
         self.packets = self.before_keyframe = self.wrong_codec = 0
         self.last_packet: Any = None
+        self.on_sample: Callable[[Sample], None] | None = None
+        """Sees each sample that is a packet's own bytes, as soon as they have been read."""
         self.variable = False
         self._irregular = 0
         self._rate: Fraction | None = None
@@ -158,6 +160,8 @@ class Track:
             return [Cut(b"", [self._last], shown, shown + 1)]
         self._last = Sample(shown, decoded, min(duration, 1 << 31), keyframe, packet.is_discard, data)
         self._last.packet = (-1 if packet.pos is None else packet.pos, packet.size)
+        if self.on_sample and isinstance(data, memoryview):
+            self.on_sample(self._last)
         self._following = decoded + self._last.duration
         if self.kind == "audio":
             self._last.discard |= self._is_unheard(packet, self._last)
