@@ -1,6 +1,7 @@
 """POST /flow-batches."""
 
 import base64
+import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -56,6 +57,21 @@ def test_a_flow_that_cannot_be_made_leaves_the_others_unmade(service, fault, sta
     assert httpx.get(f"{service.url}/flows/{good['flow']['id']}", timeout=60).status_code == 404
 
 
+@pytest.mark.parametrize(
+    ("rest", "status"),
+    [(b"\nhead\nheadbc", 201), (b"\nhead\nheadb", 400), (b"\nhead\nheadbcd", 400), (b"", 400)],
+)
+def test_objects_may_follow_the_json_as_they_are(service, rest, status):
+    one = track(b"\n", b"bc")
+    for segment in one["segments"]:
+        segment["size"] = len(base64.b64decode(segment.pop("data")))
+    body, headers = json.dumps([one]).encode() + rest, {"content-type": "application/octet-stream"}
+    reply = httpx.post(f"{service.url}/flow-batches", content=body, headers=headers, timeout=60)
+    second = httpx.get(f"{service.url}/flows/{one['flow']['id']}/frames/1:0", timeout=60)
+    assert (reply.status_code, second.content == b"bc") == (status, status == 201)
+    assert status == 201 or "The sizes add up to 11 bytes" in reply.text
+
+
 def test_a_frame_that_lies_outside_its_object_is_refused(service):
     bad = track(b"a")
     bad["segments"][0]["frames"][0]["size"] = 9
@@ -69,10 +85,10 @@ def test_files_that_wait_share_a_request_and_each_gets_its_own_answer(service, m
     if is_one_taken:
         assert post(service, files[1]).status_code == 201
     send = ingesting._post
-    monkeypatch.setattr(ingesting, "_post", lambda to, flows: sizes.append(len(flows)) or send(to, flows))
+    monkeypatch.setattr(ingesting, "_post", lambda to, group: sizes.append(len(group)) or send(to, group))
     monkeypatch.setattr(ingesting, "_REQUESTS_AT_ONCE", 0)
     with Client(service.url) as client, ThreadPoolExecutor() as threads:
-        answers = [threads.submit(batches.post, client, [file], 10) for file in files]
+        answers = [threads.submit(batches.post, client, [file], b"") for file in files]
         wait_until(lambda: len(batches._waiting) == 3, "all to wait for a turn")
         with batches._changed:
             ingesting._REQUESTS_AT_ONCE = 1

@@ -127,6 +127,11 @@ def check_batch(name: str, length: int, limit: int) -> None:
 
 async def read_json(request: Request, shape: type[T], *, limit: int | None = None, empty: bytes = b"") -> T:
     """The body as `shape`. `empty` stands for a body that may be left out."""
+    return parse_json(request, await read_whole(request, limit) or bytearray(empty), shape)
+
+
+async def read_whole(request: Request, limit: int | None = None) -> bytearray:
+    """A body within the limits on JSON, with memory reserved for parsing it."""
     settings = context_of(request.scope).services.settings
     limit = min(limit or settings.max_json_size, settings.max_json_size)
     body, data, reservation = Body(request.scope, request.receive), bytearray(), reservation_of(request)
@@ -143,9 +148,13 @@ async def read_json(request: Request, shape: type[T], *, limit: int | None = Non
         raise TooLarge(f"This JSON body may have at most {limit} bytes. Split the request.")
     check_body(request.scope, data)
     await reservation.wait_for(len(data) * _PARSED_PER_BYTE)
+    return data
+
+
+def parse_json(request: Request, data: bytearray, shape: type[T]) -> T:
     try:
-        _check_depth(data, settings.max_json_depth)
-        return msgspec.json.decode(data or empty, type=shape)
+        _check_depth(data, context_of(request.scope).services.settings.max_json_depth)
+        return msgspec.json.decode(data, type=shape)
     except msgspec.ValidationError as error:
         raise BadRequest(f"The JSON body is not as this route expects: {error}.") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

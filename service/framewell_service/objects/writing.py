@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 
 from framewell.model import stream_format
+from framewell.model.buffers import Chunk
 from framewell.model.crc import ObjectCrc, RunningCrc, combine, crc32c
 from framewell.model.stream_format import HAS_CRC
 from framewell.model.time import format_ns
@@ -31,7 +32,7 @@ class ObjectWriter:
         self._store = store
         self._transfer = transfer
 
-    async def store(self, owner: str, container: str, data: bytes) -> tuple[str, Stat, int]:
+    async def store(self, owner: str, container: str, data: Chunk) -> tuple[str, Stat, int]:
         """An object that a client has made. Returns its name, what the store says of it, and its CRC."""
         name, crc = allocate(owner), crc32c(data)
         return name, await self._store.put(object_key(name), data, header_safe(container), crc), crc

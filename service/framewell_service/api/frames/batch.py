@@ -6,14 +6,16 @@ not look for them, and a log that it has just made needs no proof that it is cur
 
 import asyncio
 from collections.abc import Awaitable, Iterable
+from itertools import chain
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 from fastapi import APIRouter, Request, Response
 
+from framewell.model.buffers import Chunk
 from framewell.model.segment_header import stated_crc
 from framewell_service.access import may_delete
-from framewell_service.api.body import check_frame_size, json_response, read_json
+from framewell_service.api.body import check_frame_size, json_response, parse_json, read_whole
 from framewell_service.api.context import TheServices, caller_of
 from framewell_service.api.openapi import gives_json, takes_json
 from framewell_service.api.tams.flows import spelled_out
@@ -23,6 +25,7 @@ from framewell_service.catalogue.shelf import FLOWS
 from framewell_service.errors import BadRequest, Conflict
 from framewell_service.objects.multipart import MultipartUploads
 from framewell_service.services import Services
+from framewell_service.store.protocol import OCTETS
 from framewell_service.tams import shapes
 from framewell_service.tams.frame_table import FrameRow
 from framewell_service.tams.posted_objects import PostedObjects
@@ -33,8 +36,10 @@ T = TypeVar("T")
 
 
 class BatchSegment(msgspec.Struct, forbid_unknown_fields=True):
-    data: bytes
     frames: list[FrameRow]
+    data: bytes | msgspec.UnsetType = msgspec.UNSET
+    size: Annotated[int, msgspec.Meta(ge=0)] | msgspec.UnsetType = msgspec.UNSET
+    """In place of `data`, for an object whose bytes follow the JSON."""
     timerange: shapes.Timerange | msgspec.UnsetType = msgspec.UNSET
     ts_offset: shapes.Timestamp | msgspec.UnsetType = msgspec.UNSET
 
@@ -61,13 +66,13 @@ _Batch = Annotated[list[BatchFlow], msgspec.Meta(max_length=32)]
     responses=gives_json(list[FilledFlow], 201),
 )
 async def post_batch(request: Request, services: TheServices) -> Response:
-    batch: list[BatchFlow] = await read_json(request, _Batch)
+    batch, objects = await _read(request)
     documents = services.flow_documents
     given = [spelled_out(check_size(shapes.with_integers(one.flow))) for one in batch]
     if len({document["id"] for document in given}) < len(given):
         raise BadRequest("Two flows of the batch have one id. Give each its own.")
-    for segment in (segment for one in batch for segment in one.segments):
-        check_frame_size(len(segment.data), services.settings.max_frame_size)
+    for data in chain.from_iterable(objects):
+        check_frame_size(len(data), services.settings.max_frame_size)
 
     view = await services.catalogue.table.view()
     given = [await documents.checked(document, may_echo_profile=True, view=view) for document in given]
@@ -79,24 +84,50 @@ async def post_batch(request: Request, services: TheServices) -> Response:
     )
     for document in (document for document, made in zip(given, created, strict=True) if made is None):
         raise _taken(document)
-    work = (_fill(services, made, one.segments) for made, one in zip(created, batch, strict=True) if made)
+    filling = zip(created, batch, objects, strict=True)
+    work = (_fill(services, made, one.segments, data) for made, one, data in filling if made)
     return json_response(await _all(work), 201)
 
 
-async def _fill(services: Services, document: Document, segments: list[BatchSegment]) -> FilledFlow:
+async def _read(request: Request) -> tuple[list[BatchFlow], list[list[Chunk]]]:
+    """The flows, and the bytes of each one's segments."""
+    body, rest = await read_whole(request), memoryview(b"")
+    if request.headers.get("content-type") == OCTETS and (end := body.find(b"\n")) >= 0:
+        body, rest = body[:end], memoryview(body)[end + 1 :]
+    batch: list[BatchFlow] = parse_json(request, body, _Batch)
+    segments = [segment for one in batch for segment in one.segments]
+    if any((segment.data is msgspec.UNSET) == (segment.size is msgspec.UNSET) for segment in segments):
+        raise BadRequest("Give each segment either `data` or `size`.")
+    if (stated := sum(segment.size or 0 for segment in segments)) != len(rest):
+        raise BadRequest(
+            f"The sizes add up to {stated} bytes, and {len(rest)} follow the JSON. "
+            f"Send one line of JSON, a newline and the objects, as {OCTETS}."
+        )
+
+    def take(segment: BatchSegment) -> Chunk:
+        nonlocal rest
+        taken, rest = rest[: segment.size or 0], rest[segment.size or 0 :]
+        return segment.data or taken
+
+    return batch, [list(map(take, one.segments)) for one in batch]
+
+
+async def _fill(
+    services: Services, document: Document, segments: list[BatchSegment], data: list[Chunk]
+) -> FilledFlow:
     if not segments:
         return FilledFlow(document, 0, "()")
     flow = await services.flows.open_new(document["id"])
     container = flow.writable_container()
-    stored = await _all(services.writer.store(flow.incarnation, container, one.data) for one in segments)
+    stored = await _all(services.writer.store(flow.incarnation, container, one) for one in data)
     uploads = MultipartUploads(services.store, services.urls, {})
     objects = PostedObjects(
         flow, services.references, services.object_directory, uploads, services.root.generation
     )
     posts = []
-    for segment, (name, stat, crc) in zip(segments, stored, strict=True):
+    for segment, one, (name, stat, crc) in zip(segments, data, stored, strict=True):
         objects.add_upload(name, stat)
-        header_crc = stated_crc(segment.data)
+        header_crc = stated_crc(one)
         posts.append(SegmentPost(name, segment.timerange, segment.ts_offset, segment.frames, crc, header_crc))
     posting = Posting(flow, services.registrar, objects, services.settings.max_batch)
     for failure in filter(None, await posting.store(posts)):

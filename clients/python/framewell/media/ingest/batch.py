@@ -10,6 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from framewell import (
     BadRequest,
     Client,
@@ -26,7 +28,8 @@ from framewell.media.ingest.destination import users_tags
 from framewell.media.ingest.placement import Segment
 from framewell.media.ingest.plan import Delivery
 from framewell.model import stream_format
-from framewell.model.crc import crc32c
+from framewell.model.buffers import Chunk
+from framewell.model.crc import RunningCrc, crc32c, digest_header
 from framewell.model.time import Timestamp
 from framewell.writing.upload import NewObject, describe
 
@@ -48,7 +51,7 @@ def turn_to_split(path: Path) -> Iterator[None]:
 @dataclass(eq=False)
 class _File:
     flows: list[dict[str, Any]]
-    size: int
+    objects: bytes
     made: Future[list[Any]] = field(default_factory=Future)
 
 
@@ -60,13 +63,14 @@ class Batches:
         self._requests = 0
         self._changed = threading.Condition()
 
-    def post(self, client: Client, flows: list[dict[str, Any]], size: int) -> list[Any]:
-        file = _File(flows, size)
+    def post(self, client: Client, flows: list[dict[str, Any]], objects: bytes) -> list[Any]:
+        """`objects` are those of the flows' segments, end to end."""
+        file = _File(flows, objects)
         if group := self._wait_for_turn(file):
             self._send(client, group)
         with suppress(_Shared):
             return file.made.result()
-        return _post(client, flows)
+        return _post(client, [file])
 
     def _wait_for_turn(self, file: _File) -> list[_File]:
         """The files for this thread to send. Empty if another thread has taken `file`."""
@@ -76,9 +80,9 @@ class Batches:
             if file not in self._waiting:
                 return []
             self._waiting.remove(file)
-            group, flows, size = [file], len(file.flows), file.size
+            group, flows, size = [file], len(file.flows), len(file.objects)
             for other in self._waiting:
-                flows, size = flows + len(other.flows), size + other.size
+                flows, size = flows + len(other.flows), size + len(other.objects)
                 if flows > _MOST_FLOWS or size > LARGEST_FILE:
                     break
                 group.append(other)
@@ -88,7 +92,7 @@ class Batches:
 
     def _send(self, client: Client, group: list[_File]) -> None:
         try:
-            made = iter(_post(client, [flow for file in group for flow in file.flows]))
+            made = iter(_post(client, group))
             for file in group:
                 file.made.set_result(list(islice(made, len(file.flows))))
         except BaseException as error:
@@ -105,8 +109,13 @@ class _Shared(Exception):
     """A request was refused, perhaps for another file's sake."""
 
 
-def _post(client: Client, flows: list[dict[str, Any]]) -> list[Any]:
-    made: list[Any] = client._service.call("POST", "/flow-batches", json=flows)
+def _post(client: Client, files: list[_File]) -> list[Any]:
+    line = msgspec.json.encode([flow for file in files for flow in file.flows]) + b"\n"
+    body, crc = [line, *(file.objects for file in files)], RunningCrc()
+    for piece in body:
+        crc.update(piece)
+    headers = {"Content-Type": "application/octet-stream", "Content-Digest": digest_header(crc.value)}
+    made: list[Any] = client._service.exchange("POST", "/flow-batches", None, body, headers)[0]
     return made
 
 
@@ -123,15 +132,16 @@ def store_batch(
         return None
     if max(map(len, segments.values())) > _MOST_SEGMENTS:
         return None
+    pieces: list[Chunk] = []
     batch = [
         {
             "flow": document | {"id": id, "tags": document.get("tags", {}) | users_tags(tags, id)},
-            "segments": _inline(segments[id], document.get("container", stream_format.MEDIA_TYPE)),
+            "segments": _inline(segments[id], document.get("container", stream_format.MEDIA_TYPE), pieces),
         }
         for id, document in documents.items()
     ]
     try:
-        made = batches.post(client, batch, sum(delivery.segment.size for delivery in deliveries))
+        made = batches.post(client, batch, b"".join(pieces))
     except _REFUSALS:
         return None
     sizes = (sum(len(data) for one in segments[id] for _, data in one.frames) for id in documents)
@@ -141,13 +151,14 @@ def store_batch(
     }
 
 
-def _inline(segments: Sequence[Segment], container: str) -> list[dict[str, Any]]:
-    """As the route takes them. Lone frames share an object where the container lets them."""
+def _inline(segments: Sequence[Segment], container: str, pieces: list[Chunk]) -> list[dict[str, Any]]:
+    """As the route takes them, with their bytes added to `pieces`. Lone frames may share an object."""
     inline, packs = [], list[NewObject]()
     for segment in segments:
         if segment.rows:
             placing = {"timerange": str(segment.timerange), "ts_offset": str(segment.ts_offset)}
-            inline.append({"data": b"".join(segment.pieces), "frames": segment.rows, **placing})
+            inline.append({"size": segment.size, "frames": segment.rows, **placing})
+            pieces += segment.pieces
             continue
         if not (packs and packs[-1].packed):
             packs.append(NewObject.for_frames(container == stream_format.MEDIA_TYPE))
@@ -156,5 +167,6 @@ def _inline(segments: Sequence[Segment], container: str) -> list[dict[str, Any]]
         packs[-1].add(*row, data)
     for pack in packs:
         pack.finish()
-        inline.append({"data": b"".join(pack.chunks), "frames": pack.rows})
+        inline.append({"size": pack.size, "frames": pack.rows})
+        pieces += pack.chunks
     return inline

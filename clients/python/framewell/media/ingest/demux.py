@@ -247,7 +247,8 @@ class Demuxer:
         except ValueError as error:
             self._leave_out(track.stream, str(error))
             cuts = track.flush() + self.tracks.pop(packet.stream_index).cutter.finish()
-        yield from ((track, cut) for cut in cuts)
+        for cut in cuts:
+            yield track, cut
         if alpha and (beside := side_data.alpha_packet(packet)):
             yield from ((alpha, cut) for cut in alpha.add(beside, pts, dts))
 
