@@ -102,6 +102,7 @@ def run_small(name, rig):
         "viewer-step",
         "files-seek",
         "mount-link",
+        "overload-playback",
     ],
 )
 def test_a_real_row_runs_and_leaves_nothing(name, tmp_path, forked_services):

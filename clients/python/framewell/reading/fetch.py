@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -24,9 +25,10 @@ from framewell.transport.stores.direct import Backend
 _MAX_GAP = 64 * KIB
 
 
-class _Part(NamedTuple):
-    crc: int
-    """Of a part of a lone frame, taken while its bytes are still in the processor's cache."""
+class _Crc(NamedTuple):
+    """Of a frame or a part of one, taken while its bytes are still in the processor's cache."""
+
+    value: int
     size: int
 
 
@@ -39,7 +41,7 @@ class _Span:
     end: int
     is_range: bool = False
     """Any bytes of its frame's object, which have no CRC."""
-    parts: list[Future[_Part]] = field(default_factory=list)
+    parts: list[Future[list[_Crc]]] = field(default_factory=list)
     data: memoryview = field(default_factory=lambda: memoryview(b""))
     backend: Backend | None = None
     """What it is being read from, if that is the store itself."""
@@ -48,15 +50,12 @@ class _Span:
 
     def wait(self, timeout: float | None) -> None:
         """For each of its parts, and then check its frames."""
-        parts = [part.result(timeout) for part in self.parts]
+        taken = [crc for part in self.parts for crc in part.result(timeout)]
         if self.is_range:
             return
+        crcs = [crc.value for crc in taken] or [crc32c(self.bytes_of(frame)) for frame in self.frames]
         if len(self.frames) == 1:
-            crcs = [parts[0].crc if parts else 0]
-            for part in parts[1:]:
-                crcs[0] = combine(crcs[0], *part)
-        else:
-            crcs = [crc32c(self.bytes_of(frame)) for frame in self.frames]
+            crcs = [reduce(lambda first, part: combine(first, *part), taken[1:], crcs[0])]
         self.sound = [frame.crc32c in (None, crc) for frame, crc in zip(self.frames, crcs, strict=True)]
 
     def bytes_of(self, frame: FrameInfo) -> memoryview:
@@ -88,6 +87,24 @@ def _coalesce(frames: Iterable[FrameInfo], longest: Callable[[], int]) -> Iterat
         span = _Span([frame], start, end)
     if span is not None:
         yield span
+
+
+def _read_part(backend: Backend, info: FrameInfo, offset: int, view: memoryview) -> list[_Crc]:
+    crc = 0
+    for piece in backend.read(object_key(info.object_id), offset, view):
+        crc = crc32c(piece, crc)
+    return [_Crc(crc, len(view))]
+
+
+def _read_frames(backend: Backend, frames: list[FrameInfo], offset: int, view: memoryview) -> list[_Crc]:
+    pieces, arrived, crcs = backend.read(object_key(frames[0].object_id), offset, view), 0, []
+    for frame in frames:
+        end = frame.offset - offset + frame.size
+        while arrived < end:
+            arrived += len(next(pieces))
+        crcs.append(_Crc(crc32c(view[end - frame.size : end]), frame.size))
+    deque(pieces, 0)
+    return crcs
 
 
 class Fetch:
@@ -160,40 +177,33 @@ class Fetch:
         self._ahead.asked(span.end - span.start, span.seconds)
 
     def _request(self, span: _Span) -> None:
-        size = span.end - span.start
-        if self._store and span.backend:
-            lanes, step = self._store.lanes, span.backend.part_size
-            cuts = [0, *range(step - span.start % step, size, step), size] if size else []
-        else:
+        size, first = span.end - span.start, span.frames[0]
+        span.data = data = self._buffers.take(size)
+        if not (self._store and span.backend):
             # The caller is waiting for the first frames, so they are split over many connections.
-            least, url = max(self._ahead.requested // 3, 2 * MIB), span.frames[0]._url
-            count = -(-size // self._tuning.part_size(size, least, to_service=not self._is_store(url)))
-            lanes, cuts = self._lanes, [0, *(size * (n + 1) // count for n in range(count))]
-        span.data = self._buffers.take(size)
-        crc = len(span.frames) == 1 and not span.is_range
-        span.parts = [
-            lanes.submit(self._read, span.backend, span.frames[0], span.start + a, span.data[a:b], crc)
-            for a, b in pairwise(cuts)
-        ]
-
-    def _read(
-        self, backend: Backend | None, info: FrameInfo, offset: int, view: memoryview, with_crc: bool
-    ) -> _Part:
-        crc = RunningCrc()
-        if backend is None:
-            self._download.read(info, offset, view, crc if with_crc else None)
+            least, to_service = max(self._ahead.requested // 3, 2 * MIB), not self._is_store(first._url)
+            count = -(-size // self._tuning.part_size(size, least, to_service=to_service))
+            cuts = [0, *(size * (n + 1) // count for n in range(count))]
+            is_alone = len(span.frames) == 1 and not span.is_range
+            lanes, read = self._lanes, partial(self._download_part, first, is_alone)
+        elif len(span.frames) > 1:
+            cuts, lanes, read = [0, size], self._store.lanes, partial(_read_frames, span.backend, span.frames)
         else:
-            for piece in backend.read(object_key(info.object_id), offset, view):
-                if with_crc:
-                    crc.update(piece)
-        return _Part(crc.value, len(view))
+            step = span.backend.part_size
+            cuts = [0, *range(step - span.start % step, size, step), size]
+            lanes, read = self._store.lanes, partial(_read_part, span.backend, first)
+        span.parts = [lanes.submit(read, span.start + a, data[a:b]) for a, b in pairwise(cuts) if a < b]
+
+    def _download_part(self, info: FrameInfo, is_alone: bool, offset: int, view: memoryview) -> list[_Crc]:
+        self._download.read(info, offset, view, crc := RunningCrc() if is_alone else None)
+        return [_Crc(crc.value, len(view))] if crc else []
 
     def _finish(self, span: _Span) -> None:
         """Wait for its bytes, and check them."""
         if self._store and span.backend:
             key = object_key(span.frames[0].object_id)
             try:
-                span.wait(self._store.patience)
+                span.wait(0 if self._store.is_resting else self._store.patience)
                 if all(span.sound):
                     return
                 span.backend.forget(key)

@@ -8,10 +8,13 @@ from functools import partial
 
 from framewell import Flow
 from framewell.model.stripes import STRIPE
+from framewell_loadtest.compare import bare_server
+from framewell_loadtest.compare.plain_http import get_all, put_all
 from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_least, in_threads
 from framewell_loadtest.compare.sides import (
     LARGE_THREADS,
     RATE,
+    Side,
     confirm_and_destroy,
     expect,
     fastest,
@@ -20,9 +23,6 @@ from framewell_loadtest.compare.sides import (
 )
 from framewell_loadtest.footage import Footage
 from framewell_loadtest.rig import CannotRun, Rig, Service
-
-# As many as the service moves.
-_STRIPES_AT_ONCE = 8
 
 
 class _Namespace:
@@ -56,7 +56,7 @@ class _Direct:
         self.space = _Namespace(rig)
         body = bytes(footage.frame(0))
         self._stripes = {at: body[at : at + stripe] for at in range(0, footage.size, stripe)}
-        self._lanes = rig.enter(ThreadPoolExecutor(LARGE_THREADS * _STRIPES_AT_ONCE))
+        self._lanes = rig.enter(ThreadPoolExecutor(LARGE_THREADS * bare_server.STRIPES_AT_ONCE))
 
     def put(self, number: int) -> None:
         write = self.space.pool.write_full
@@ -86,6 +86,19 @@ def _ways(rig: Rig, footage: Footage) -> dict[str, _Direct]:
     }
 
 
+def _their_writes(ways: dict[str, _Direct], footage: Footage, count: int) -> Side:
+    def write(direct: _Direct) -> Measure:
+        measure = _timed(direct.put, footage, count)
+        direct.space.remove(bool)
+        return measure
+
+    return fastest({name: partial(write, way) for name, way in ways.items()})
+
+
+def _their_reads(ways: dict[str, _Direct], footage: Footage, count: int) -> Side:
+    return fastest({name: partial(_timed, way.get, footage, count) for name, way in ways.items()})
+
+
 def _put(flow: Flow, footage: Footage, number: int) -> None:
     flow.put(flow.timestamp_of(number), footage.frame(number))
 
@@ -102,12 +115,7 @@ def _write(rig: Rig, small: bool) -> Trial:
         space.remove(is_media)
         return measure
 
-    def theirs(direct: _Direct) -> Measure:
-        measure = _timed(direct.put, footage, count)
-        direct.space.remove(bool)
-        return measure
-
-    return Trial(ours, fastest({name: partial(theirs, way) for name, way in _ways(rig, footage).items()}))
+    return Trial(ours, _their_writes(_ways(rig, footage), footage, count))
 
 
 def _read(rig: Rig, small: bool, *, direct: bool = False) -> Trial:
@@ -121,7 +129,30 @@ def _read(rig: Rig, small: bool, *, direct: bool = False) -> Trial:
         in_threads(LARGE_THREADS, way.put, range(count))
     return Trial(
         partial(_timed, lambda number: flow.get(flow.timestamp_of(number)), footage, count, service),
-        fastest({name: partial(_timed, way.get, footage, count) for name, way in ways.items()}),
+        _their_reads(ways, footage, count),
+    )
+
+
+def _floor(rig: Rig, small: bool, *, writing: bool) -> Trial:
+    footage, count = large_scale(small)
+    ways = _ways(rig, footage)
+    space, paths = ways["Stripes"].space, [f"/{number}" for number in range(count)]
+    relay = bare_server.start(rig, space.url, footage.size)
+    for way in () if writing else ways.values():
+        in_threads(LARGE_THREADS, way.put, range(count))
+
+    def relayed() -> Measure:
+        with Stopwatch(relay) as watch:
+            if writing:
+                put_all(relay.url, [(path, footage.frame(0)) for path in paths], LARGE_THREADS)
+            else:
+                get_all(relay.url, paths, footage.size, LARGE_THREADS)
+        if writing:
+            space.remove(bool)
+        return watch.rate(count * footage.size)
+
+    return Trial(
+        relayed, _their_writes(ways, footage, count) if writing else _their_reads(ways, footage, count)
     )
 
 
@@ -137,5 +168,17 @@ ROWS = [
         "MB/s",
         at_least(0.85),
         partial(_read, direct=True),
+    ),
+    *(
+        Row(
+            f"floor-rados-{verb}",
+            "floor",
+            f"A bare relay {verb}s 50 MB frames, 4 at a time",
+            _BASELINE,
+            "MB/s",
+            None,
+            partial(_floor, writing=verb == "write"),
+        )
+        for verb in ("write", "read")
     ),
 ]

@@ -65,6 +65,11 @@ class DirectStore:
         """By process: a connection is of no use in a forked child."""
         self._resting_until = 0.0
 
+    @property
+    def is_resting(self) -> bool:
+        """It has just failed as a whole, so nothing should wait for it."""
+        return time.monotonic() < self._resting_until
+
     def check(self) -> None:
         """Open it now, and raise OSError if that fails."""
         try:
@@ -78,7 +83,7 @@ class DirectStore:
         # only a CRC can tell that the bytes there are the frame's.
         if not split_object_name(frames[0].object_id) or frames[0].elsewhere:
             return None
-        if any(frame.crc32c is None for frame in frames) or time.monotonic() < self._resting_until:
+        if any(frame.crc32c is None for frame in frames) or self.is_resting:
             return None
         opening = self._opening()
         try:
@@ -99,7 +104,8 @@ class DirectStore:
     def note_failure(self, key: str, error: OSError) -> None:
         """One object could not be read."""
         if isinstance(error, TimeoutError):
-            self.give_up(error)
+            if not self.is_resting:
+                self.give_up(error)
             return
         problem, cure = error.strerror or str(error), "Check the store with `framewell scrub`."
         if isinstance(error, FileNotFoundError):
