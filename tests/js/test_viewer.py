@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -59,18 +60,25 @@ INGESTED = {name.partition("/")[0]: ("--rate", "25") if "/" in name else () for 
     "card": ("--recursive",),
 }
 del INGESTED["stock.mp4"]
+TELLING = ["h264.mp4", "prores.mov", "open-gop.mp4", "dpx", "plate", "card"]
+"""The footage of the tests that are marked `telling`."""
 
 
 @pytest.fixture(scope="module")
 def footage(tmp_path_factory):
     """A folder with each of SOURCES, a cut file, a plate and a card."""
     folder = tmp_path_factory.mktemp("footage")
-    for name, (rate, *options) in SOURCES.items():
+
+    def encode(name):
+        rate, *options = SOURCES[name]
         (folder / name).parent.mkdir(exist_ok=True)
         numbering = ("-start_number", 0) if "%" in name else ()
         run(
             "ffmpeg", "-f", "lavfi", "-i", NUMBERED.format(rate), *options, "-t", 2, *numbering, folder / name
         )
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(encode, SOURCES))
     turned = ("-metadata:s:v", "rotate=90")
     run("ffmpeg", "-ss", 0.2, "-i", folder / "h264.mp4", "-an", "-c", "copy", *turned, folder / "cut.mp4")
     for place in ("plate", "card/CLIP", "card/STILLS"):
@@ -157,17 +165,21 @@ def test_in_a_browser(browser, store, footage, new_store, tmp_path):
         serving(new_store(store), store == "s3", locks) as (locked, locked_site),
         switch_for(service) as switch,
     ):
+        only_telling = store == "s3" and not EVERYTHING
+        flows = ingest(service, footage, TELLING if only_telling else INGESTED)
+        if not only_telling:
+            flows |= register_as_a_stock_client(service, footage, tmp_path)
         run_tests(
             "viewer",
             **{browser: program},
             url=service.url,
             site=site,
             switch=switch,
-            flows=ingest(service, footage) | register_as_a_stock_client(service, footage, tmp_path),
+            flows=flows,
             folder=str(footage),
             programs=str(Path(sys.executable).parent),
             locked={"url": locked.url, "site": locked_site, "issuer": issuer, "tokens": TOKENS},
-            only_telling=store == "s3" and not EVERYTHING,
+            only_telling=only_telling,
             matching=os.environ.get("FRAMEWELL_TEST_VIEWER_MATCHING", ""),
         )
 

@@ -2,6 +2,9 @@
 import "./viewer/pictures.js";
 import "./viewer/editing.js";
 import "./viewer/saving.js";
-import "./viewer/finding.js";
 import "./viewer/accounts.js";
 import "./viewer/changes.js";
+import "./viewer/finding.js";
+import { runAll } from "./viewer/harness.js";
+
+runAll();

@@ -40,7 +40,13 @@ const KEYS: [shown: string, meaning: string, acts: Record<string, Act>][] = [
   [
     "G",
     "Go to a timecode, a frame number, a date and time, +frames or @timestamp",
-    { g: () => byId("timecode").focus() },
+    {
+      g: () => {
+        // Firefox sends no focus event, which would select the text, to a window in the background.
+        byId("timecode").focus();
+        byId<HTMLInputElement>("timecode").select();
+      },
+    },
   ],
   ["M", "Mute", { m: (page) => page.mute() }],
   [

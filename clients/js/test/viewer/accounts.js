@@ -3,9 +3,10 @@ import { Client } from "framewell";
 import assert from "node:assert/strict";
 import { after } from "node:test";
 import { given } from "../given.js";
-import { open, png, press, saved, sees, shows, telling, test } from "./harness.js";
+import { inTurn, open, png, press, saved, sees, shows } from "./harness.js";
 import { startIssuer } from "./issuer.js";
 
+const { test, telling } = inTurn;
 const { url, site, tokens } = given.locked;
 const issuer = await startIssuer(given.locked.issuer, `${site}/ui`);
 after(issuer.close);

@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { given } from "../given.js";
 import {
+  alone,
   client,
   copyOf,
   drawn,
@@ -12,7 +13,6 @@ import {
   press,
   sees,
   shows,
-  telling,
   test,
   watch,
 } from "./harness.js";
@@ -137,7 +137,7 @@ test("a frame that is removed or replaced goes from the screen, with its thumbna
   await page.waitForFunction(hasWhite, false);
 });
 
-telling(
+alone.telling(
   "while the service is down the page says so, and then a live flow goes on and another opens",
   async (test) => {
     const flow = await pngFlow([0]);

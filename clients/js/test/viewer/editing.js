@@ -6,6 +6,7 @@ import {
   client,
   copied,
   goTo,
+  inTurn,
   open,
   png,
   pngFlow,
@@ -120,7 +121,7 @@ telling("marks make a clip of exactly those frames, with its sound", async (test
   assert.ok((await audio.summary()).frames >= 18);
 });
 
-test("a link opens the same frame and marks", async (test) => {
+inTurn.test("a link opens the same frame and marks", async (test) => {
   const page = await watch(test, "png");
   await press(page, "ArrowRight i Shift+ArrowRight");
   const link = await copied(page, "#link");

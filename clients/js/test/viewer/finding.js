@@ -1,7 +1,19 @@
 // The list, its search, and trees.
 import assert from "node:assert/strict";
 import { given } from "../given.js";
-import { client, open, original, pngFlow, press, saved, sees, shows, telling, test } from "./harness.js";
+import {
+  alone,
+  client,
+  inTurn,
+  open,
+  original,
+  pngFlow,
+  press,
+  saved,
+  sees,
+  shows,
+  test,
+} from "./harness.js";
 
 test("search finds labels and tags, which stay text", async (test) => {
   const markup = '<img src=x onerror="document.title=1"> </script> é';
@@ -46,7 +58,7 @@ test("search is the service's: ranked, blind to accents, up to date, and it says
   }
 });
 
-telling("a card is browsed by folder, and its files open and are saved as they were", async (test) => {
+inTurn.telling("a card is browsed by folder, and its files open and are saved as they were", async (test) => {
   const page = await open(test, `#flow=${given.flows.card}`);
   await sees(page, "#subtitle", "7 files");
   await page.click("#files >> text=CLIP/");
@@ -77,7 +89,7 @@ test("a snapshot's card leads to the snapshot's own flows", async (test) => {
   assert.equal(await page.getAttribute("#files >> text=C0001.mov", "href"), `#flow=${movie.id}`);
 });
 
-test("the list goes on past any number of flows", async (test) => {
+alone.test("the list goes on past any number of flows", async (test) => {
   for (let batch = 0; batch < 10; batch++) {
     const json = [...Array(32).keys()].map((at) => ({
       flow: { label: `crowd ${batch}.${at}` },

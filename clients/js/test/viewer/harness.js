@@ -2,15 +2,34 @@
 import { Client } from "framewell";
 import assert from "node:assert/strict";
 import { mkdtempSync, readdirSync, readFileSync, renameSync, statSync } from "node:fs";
-import { after, test as register } from "node:test";
+import { after, describe, test as register } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { given } from "../given.js";
 
-/** A test that is also run in the other browser and on the other store, when not all are. */
-export function telling(name, body) {
-  if (new RegExp(given.matching).test(name)) register(name, body);
+/** Tests mostly wait, for a poll or for footage to play. So this many run side by side, each in its own tab. */
+const AT_ONCE = 4;
+const lanes = { free: [], inTurn: [], alone: [] };
+
+/** `telling` is for a test that is also run in the other browser and on the other store, when not all are. */
+function laneOf(tests) {
+  const telling = (name, body) => new RegExp(given.matching).test(name) && tests.push([name, body]);
+  return { telling, test: (name, body) => given.only_telling || telling(name, body) };
 }
-export const test = (name, body) => given.only_telling || telling(name, body);
+export const { test, telling } = laneOf(lanes.free);
+/** For tests that use what tabs share: the clipboard, the folder of downloads, or the store with accounts. */
+export const inTurn = laneOf(lanes.inTurn);
+/** For tests that would disturb any other. They come last. */
+export const alone = laneOf(lanes.alone);
+
+export function runAll() {
+  const run = (title, tests, concurrency) =>
+    describe(title, { concurrency }, () => tests.forEach(([name, body]) => register(name, body)));
+  describe("side by side", { concurrency: 2 }, () => {
+    run("in any order", lanes.free, AT_ONCE - 1);
+    run("in turn", lanes.inTurn, 1);
+  });
+  run("alone", lanes.alone, 1);
+}
 
 export const client = new Client(given.url, { transfer: "proxy" });
 export const original = (name) => readFileSync(`${given.folder}/${name}`);

@@ -1,10 +1,12 @@
 // Frames and ranges as files, links and commands.
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFile, execFileSync } from "node:child_process";
 import { mkdtempSync, readdirSync } from "node:fs";
+import { promisify } from "node:util";
 import { given } from "../given.js";
-import { client, copied, original, press, saved, sees, telling, test, visit, watch } from "./harness.js";
+import { client, copied, inTurn, original, press, saved, sees, visit, watch } from "./harness.js";
 
+const { test, telling } = inTurn;
 const MARK_10_TO_20 = "Shift+ArrowRight i Shift+ArrowRight o";
 
 /** The number that each picture of a media file shows. */
@@ -77,7 +79,10 @@ test("the export command runs as it is shown, whatever the codecs", async (test)
     await sees(page, "#details pre", id);
     const command = (await page.innerText("#details pre")).replaceAll(given.site, given.url);
     const cwd = mkdtempSync(`${given.folder}/exported-`);
-    execFileSync("sh", ["-c", command], { cwd, env: { PATH: `${given.programs}:${process.env.PATH}` } });
+    await promisify(execFile)("sh", ["-c", command], {
+      cwd,
+      env: { PATH: `${given.programs}:${process.env.PATH}` },
+    });
     assert.deepEqual(readdirSync(cwd), made);
   }
 });
