@@ -10,8 +10,12 @@ function get(url) {
   const onread = { buffer: () => frame.subarray(filled), callback: (count) => void (filled += count) };
   return new Promise((resolve, reject) => {
     const socket = net.connect({ host: url.hostname, port: Number(url.port), onread });
-    socket.on("error", reject).on("close", () => (filled > size ? resolve() : reject(new Error("cut short"))));
-    socket.write(`GET ${url.pathname}${url.search} HTTP/1.1\r\nHost: ${url.host}\r\nConnection: close\r\n\r\n`);
+    socket
+      .on("error", reject)
+      .on("close", () => (filled > size ? resolve() : reject(new Error("cut short"))));
+    socket.write(
+      `GET ${url.pathname}${url.search} HTTP/1.1\r\nHost: ${url.host}\r\nConnection: close\r\n\r\n`,
+    );
   });
 }
 
