@@ -16,7 +16,8 @@ class Narrow:
         return len(self._above)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        return self._above[rows].astype(np.int64) + self._least
+        values: np.ndarray = self._above[rows].astype(np.int64) + self._least
+        return values
 
     @property
     def memory(self) -> int:
