@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import pickle
 import random
@@ -9,6 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
@@ -158,6 +160,32 @@ def test_a_store_that_hangs_is_left_alone(client, service, tmp_path, caplog):
         assert read(told.flow(flow.id)) == read(told.flow(flow.id)) == FRAMES[:1]
     [warning] = caplog.messages
     assert "no answer in 0.2 s" in warning
+    os.close(os.open(hanging, os.O_WRONLY))
+
+
+def test_reads_that_were_queued_behind_a_hung_one_keep_no_memory(client, service, tmp_path, monkeypatch):
+    flow = recorded(client, FRAMES[:1])
+    for key in (ROOT_KEY, key_of(flow)):
+        (tmp_path / key).parent.mkdir(exist_ok=True)
+    shutil.copy(Path(service.store.url, ROOT_KEY), tmp_path / ROOT_KEY)
+    os.mkfifo(hanging := tmp_path / key_of(flow))
+    monkeypatch.setattr(direct, "_AGAIN_SECONDS", 0)
+    with Client(service.url, store=tmp_path, concurrency=1) as told:
+        store, take, taken = told._service.direct_store, told._service.buffers.take, []
+
+        def noted(size):
+            taken.append(weakref.ref((view := take(size)).obj))
+            return view
+
+        monkeypatch.setattr(told._service.buffers, "take", noted)
+        for _ in range(4):
+            store.check()
+            store.patience = 0.2
+            assert read(told.flow(flow.id)) == FRAMES[:1]
+            store.patience = 10
+        assert len(taken) == 8
+        gc.collect()
+        assert [at for at, buffer in enumerate(taken) if buffer() is not None] == [0]
     os.close(os.open(hanging, os.O_WRONLY))
 
 

@@ -56,11 +56,14 @@ if hasattr(os, "register_at_fork"):
 
 def _task(future: Future[T], function: Callable[..., T], args: tuple[Any, ...]) -> Callable[[], None]:
     context = contextvars.copy_context()  # carries the caller's trace
+    call: list[Any] = [function, *args]
+    # A cancelled task stays queued, for ever if the threads before it hang. Its buffers must not.
+    future.add_done_callback(lambda _: call.clear())
 
     def run() -> None:
         if future.set_running_or_notify_cancel():
             try:
-                future.set_result(context.run(function, *args))
+                future.set_result(context.run(*call))
             except BaseException as error:
                 future.set_exception(error)
 
