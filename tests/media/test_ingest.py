@@ -11,7 +11,7 @@ import pytest
 
 from framewell import Client, Timestamp
 from framewell.media.export import export_media
-from framewell.media.ingest import cutter
+from framewell.media.ingest import cutter, demux, ingest_media
 from framewell.media.ingest.clock import TransportClock
 from tests.cli.running import Command
 from tests.media.clips import VIDEO, ffmpeg, framemd5, hashes, probe
@@ -230,3 +230,22 @@ def test_the_demo_stores_a_clip_once_and_prints_its_link(client, framewell):
     assert [flow["frames"] for flow in first["flows"]] == [250, 470]
     assert f"{client.url}/ui#flow={first['id']}" in framewell("demo").stdout
     assert client.flow(first["id"]).picture(Timestamp("2:0")).width == 640
+
+
+@pytest.mark.parametrize("name", ["h264.mp4", "prores.mov"])
+def test_an_ingest_resumes_one_that_was_cut_at_other_places(name, clip, client, tmp_path, monkeypatch):
+    """Release 0.1.0 made shorter segments."""
+    with monkeypatch.context() as earlier:
+        earlier.setattr(demux, "_FILE_SECONDS", 0.3)
+        earlier.setattr(demux.Demuxer, "_cut_less_often", lambda _: None)
+        flow = ingest_media(client, clip(name), label=tmp_path.name, original=False).flow
+    tracks = flow.tracks()
+    before = [[(one.timestamp, one.duration, one.crc32c) for one in track.frames()] for track in tracks]
+    for track in tracks:
+        client.request("DELETE", f"/flows/{track.id}/segments", params={"timerange": "[1:0_"})
+    assert 0 < tracks[0].frame_count() < len(before[0])
+
+    assert ingest_media(client, clip(name), label=tmp_path.name, verify=True).problems == []
+    assert [[(one.timestamp, one.duration, one.crc32c) for one in t.frames()] for t in tracks] == before
+    export_media(flow, path := tmp_path / name)
+    assert hashes(path) == hashes(clip(name))
