@@ -38,7 +38,7 @@ class Client:
         *,
         token: TokenSource | None = None,
         transfer: Transfer = "auto",
-        timeout: float = 25.0,
+        timeout: float = 30.0,
         retry_for: float = 30.0,
         hedge: bool = True,
         part_size: int | None = None,

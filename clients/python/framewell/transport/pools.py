@@ -23,6 +23,8 @@ _MAX_UNSENT = 512 * KIB
 _MAX_IDLE_SECONDS = 20  # a firewall may forget an idle connection without telling either end
 _CONNECT_SECONDS = 3.5  # long enough for two lost SYNs
 _UNHEARD_SECONDS = 10
+_UNHEARD_SHARE = 0.4
+"""Of the time-out. Under half, since a dead connection that leaves the pool late costs this time twice."""
 
 
 class CannotConnect(Unavailable):
@@ -117,7 +119,7 @@ class Pool(urllib3.HTTPConnectionPool):
                 f"Check {suspect}, and that the server is running."
             ) from None
         assert connection.sock
-        drop_when_unheard(connection.sock, max(_UNHEARD_SECONDS, timeout / 2))
+        drop_when_unheard(connection.sock, max(_UNHEARD_SECONDS, timeout * _UNHEARD_SHARE))
         # Megabytes queued in the kernel fall out of the processor's cache before they are sent.
         with contextlib.suppress(AttributeError, OSError):  # not every system has the option
             connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT)
