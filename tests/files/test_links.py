@@ -1,6 +1,7 @@
 """Links to a range as a file or as HLS."""
 
 import re
+import subprocess
 
 import httpx
 import pytest
@@ -9,6 +10,7 @@ from framewell import BadRequest
 from tests.files.conftest import frames, url_of
 from tests.files.test_hls import feed, pictures, playlists, read
 from tests.media.clips import hashes, sound
+from tests.servers import require
 
 
 def growing(origin):
@@ -29,6 +31,15 @@ def test_a_file_link_opens_its_range_and_no_other(ingested, source, framewell, h
     assert http.get(link).content == whole
     flow.delete(frames(100, 101))
     assert http.get(link, headers={"range": "bytes=0-9"}).status_code == 410
+
+
+def test_curl_saves_a_link_under_the_name_of_its_file(ingested, tmp_path):
+    flow, folder = ingested("long.mp4"), tmp_path / "saved"
+    clip = flow.clip("_1:0)", label=".Café 1/2")
+    folder.mkdir()
+    for link in (flow.url(kind="original"), clip.url()):
+        subprocess.run([require("curl", "install curl"), "-fsOJ", link], cwd=folder, check=True)
+    assert {path.name for path in folder.iterdir()} == {"long.mp4", "_Caf_ 1_2.mp4"}
 
 
 def test_a_file_link_is_one_file_while_its_flow_grows(ingested, http):

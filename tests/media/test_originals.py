@@ -208,7 +208,8 @@ def test_a_file_that_changes_while_it_is_read_gets_no_original(service, client, 
 def test_a_hostile_name_stays_a_name(framewell, service, client, clip, tmp_path):
     name = os.fsdecode(b'a\xff\n"b.mp4')
     flow = ingest_media(client, shutil.copy(clip("h264.mp4"), tmp_path / name)).flow
-    assert get(service, flow, "HEAD").headers["content-disposition"].endswith("a%FF%0A%22b.mp4")
+    stated = get(service, flow, "HEAD").headers["content-disposition"]
+    assert stated == "inline; filename=\"a___b.mp4\"; filename*=UTF-8''a%FF%0A%22b.mp4"
     framewell("export", flow.id, f"{tmp_path}/out/", "--original")
     assert [path.name for path in (tmp_path / "out").iterdir()] == [name]
 

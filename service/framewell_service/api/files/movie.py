@@ -1,11 +1,9 @@
 """GET and HEAD of a range as a media file."""
 
-from urllib.parse import quote
-
 from framewell_service.api.content import PLAYABLE
 from framewell_service.api.exchange import Exchange, Handler, RawRoute
 from framewell_service.api.files.selecting import link_of, select
-from framewell_service.api.files.sending import naming_left_out, send_file
+from framewell_service.api.files.sending import naming_file, naming_left_out, send_file
 from framewell_service.files.movie import SUFFIXES
 
 
@@ -15,10 +13,10 @@ def _handler(suffix: str) -> Handler:
         if "track" in exchange.query and not (link and link.etag):
             selection = selection.only(exchange.query["track"])
         movie = await exchange.context.movies.open(selection, suffix)
-        name = quote((selection.document.get("label") or selection.flow.id)[:200], safe="", errors="replace")
+        name = (selection.document.get("label") or selection.flow.id)[:200] + suffix
         headers = [
             (b"content-type", SUFFIXES[suffix].encode()),
-            (b"content-disposition", f"inline; filename*=UTF-8''{name}{suffix}".encode()),
+            naming_file(name.encode(errors="replace")),
             PLAYABLE,
         ]
         headers += naming_left_out(movie.left_out)

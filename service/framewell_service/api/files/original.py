@@ -1,13 +1,12 @@
 """GET and HEAD of an ingested file."""
 
 import mimetypes
-from urllib.parse import quote
 
 from framewell_service.api import parsing
 from framewell_service.api.content import content_type
 from framewell_service.api.exchange import Exchange, RawRoute
 from framewell_service.api.files.selecting import link_of, select
-from framewell_service.api.files.sending import send_file
+from framewell_service.api.files.sending import naming_file, send_file
 from framewell_service.errors import BadRequest
 from framewell_service.files.original import open_original
 
@@ -21,10 +20,11 @@ async def get_original(exchange: Exchange, flow_id: str) -> None:
     if link_of(exchange):
         await select(exchange, flow_id)  # It refuses a link whose frames are gone.
     file = await open_original(exchange.services.flows, exchange.services.reader, parsing.flow_id(flow_id))
-    name = quote(file.description.name[:1024], safe="")
+    name = file.description.name[:1024]
+    extension = name.rpartition(b".")[2].decode(errors="replace").lower()
     headers = [
-        (b"content-type", content_type(_TYPES.get("." + name.rpartition(".")[2].lower()))),
-        (b"content-disposition", f"inline; filename*=UTF-8''{name}".encode()),
+        (b"content-type", content_type(_TYPES.get(f".{extension}"))),
+        naming_file(name),
         (b"file-modified-ns", b"%d" % file.description.modified_ns),
     ]
     await send_file(exchange, file, headers)

@@ -1,12 +1,21 @@
 """Answering a GET or HEAD for a file that is a list of pieces."""
 
+import re
 from collections.abc import Sequence
+from urllib.parse import quote
 
 from framewell_service.api.content import settle_range
 from framewell_service.api.exchange import Exchange, Headers
 from framewell_service.api.files.selecting import link_of
 from framewell_service.errors import Gone, PreconditionFailed
 from framewell_service.files.reading import File, read_file
+
+
+def naming_file(name: bytes) -> tuple[bytes, bytes]:
+    """The name exactly, and before it in plain ASCII, which is the only form that `curl -OJ` reads."""
+    plain = re.sub(r"^\.|[^\w. -]", "_", name.decode(errors="replace"), flags=re.ASCII)
+    value = f"inline; filename=\"{plain}\"; filename*=UTF-8''{quote(name, safe='')}"
+    return b"content-disposition", value.encode()
 
 
 def naming_left_out(track_ids: Sequence[str]) -> Headers:
