@@ -77,3 +77,18 @@ def test_they_may_come_before_frames_that_are_there(one, there):
         ok(one.put(time, data), 201)
     assert put_together(one, frames_of([0, 1, 3, 4])) == [201] * 4
     assert one.read() == numbered(sorted([0, 1, 3, 4, *there]))
+
+
+def test_a_frame_is_never_placed_in_an_object_that_its_flow_has_let_go_of(deployment, one, other, meanwhile):
+    """Frame 1 looks like a repeat. While it is compared, all is deleted and `gc` takes the new object."""
+    one.write(numbered([1]))
+    old = objects_of(one).pop()
+    with one.service.sabotage.applying("hold_reply", ["get", "get_chunks"], old) as reads:
+        writing = meanwhile(put_together, one, frames_of([0, 1, 2]))
+        reads.wait()
+        (shared,) = objects_of(other) - {old}
+        ok(other.delete("_"), 204)
+        assert deployment.begin_upkeep("gc", "--grace", 0).popen.wait(200) == 0
+        assert not deployment.keys(shared)
+    assert writing.result() == [201] * 3
+    assert ok(other.get(TICK)).content == b"frame 1"

@@ -13,7 +13,7 @@ from framewell_service.index import Transaction
 from framewell_service.objects.allocation import check_deadline
 from framewell_service.objects.mending import Mender
 from framewell_service.objects.record import Frame, StoredObject
-from framewell_service.objects.rows import record_key
+from framewell_service.objects.rows import record_key, release_key
 from framewell_service.timeline.edit import edit_segments
 from framewell_service.timeline.flow import Flow, check_init_object
 from framewell_service.timeline.segment import Segment, Window
@@ -40,6 +40,10 @@ def conflict_between(new: Frame, old: Frame) -> Conflict:
         f"The frame at {format_ns(new.timestamp)} overlaps a different one, at "
         f"{TimeRange.from_ns(old.timestamp, old.end)}. Delete that one first, or write at another time."
     )
+
+
+class ObjectReleased(Exception):
+    """The other frames of a shared object were placed and deleted first. This one needs a new object."""
 
 
 class _Unproven(Exception):
@@ -172,8 +176,14 @@ def place_one(flow: Flow, window: Window) -> Placement:
 
     async def admit(transaction: Transaction) -> Mapping[str, StoredObject]:
         check_deadline(stored.name)
-        is_there = len(window.table) > 1 and await transaction.get(record_key(stored.name))
-        return {} if is_there else {stored.name: stored}
+        if len(window.table) > 1:
+            record, released = await transaction.get_many([record_key(stored.name), release_key(stored.name)])
+            if record is not None:
+                return {}
+            # Race: `gc` may delete a released object even before its deadline.
+            if released is not None:
+                raise ObjectReleased
+        return {stored.name: stored}
 
     return Placement(flow, [(window, admit)], whole=True)
 

@@ -19,7 +19,7 @@ from framewell_service.objects.record import Frame, StoredObject, Timing
 from framewell_service.objects.writing import ObjectWriter
 from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.flows import Flows
-from framewell_service.timeline.placing import place_if_free, place_one
+from framewell_service.timeline.placing import ObjectReleased, place_if_free, place_one
 from framewell_service.timeline.segment import Window
 from framewell_service.timeline.timing import timing_at
 
@@ -102,7 +102,7 @@ class SingleFrames:
             del self._waiting[flow_id]
         arrived = max(sent.arrived for sent in batch.frames)
         flow, windows = await self._with_flow(flow_id, arrived, partial(self._store_together, batch.frames))
-        outcomes: dict[int, Written | ServiceError]
+        outcomes: dict[int, Written | ServiceError | None]
         if not windows or await place_if_free(flow, list(windows.values())):
             outcomes = {at: Written(window.frames()[0], True) for at, window in windows.items()}
         else:
@@ -110,11 +110,13 @@ class SingleFrames:
             outcomes = dict(zip(windows, judged, strict=True))
         return [outcomes.get(at) for at in range(len(batch.frames))]
 
-    async def _judge(self, flow: Flow, window: Window) -> Written | ServiceError:
+    async def _judge(self, flow: Flow, window: Window) -> Written | ServiceError | None:
         try:
             return await self.place(flow, window)
         except ServiceError as refusal:
             return refusal
+        except ObjectReleased:
+            return None
 
     async def _store_together(self, frames: Sequence[Sent], flow: Flow) -> tuple[Flow, dict[int, Window]]:
         """The windows are in time order, by their frame's place. An object's frames cannot overlap."""
