@@ -1,5 +1,8 @@
 import re
+import shutil
+import tempfile
 import uuid
+from pathlib import Path
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
@@ -61,6 +64,17 @@ def test_a_scrape_has_what_another_worker_did_a_moment_ago(start_service):
         httpx.post(f"{service.url}/flows", json={}, timeout=60).raise_for_status()
         # Connections go to the workers in turn, and a commit is counted before its reply.
         assert total(scrape(service), "framewell_commits_total", outcome="committed") >= done
+
+
+def test_a_worker_is_replaced_after_the_shared_folder_was_cleaned_away(start_service, own_redis):
+    with tempfile.TemporaryDirectory() as scratch:
+        service = start_service(redis=own_redis, env={"TMPDIR": scratch})
+        (shared,) = Path(scratch).glob("framewell-*")
+        shutil.rmtree(shared)
+        service.workers()[0].kill()
+        wait_until(lambda: "Starting another" in service.log)
+        httpx.post(f"{service.url}/flows", json={}, timeout=20).raise_for_status()
+        assert total(scrape(service), "framewell_commits_total", outcome="committed") >= 1
 
 
 def test_nothing_that_a_client_sends_becomes_a_label(http):

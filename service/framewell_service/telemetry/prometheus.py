@@ -77,6 +77,8 @@ class WorkerMetrics(Collector):
         self._file = Path(shared, f"metrics-{uuid.uuid4().hex[:8]}.json") if shared else None
         self._lock = threading.Lock()
         if self._file:
+            # systemd-tmpfiles and the like remove old folders, even from under a running service.
+            self._file.parent.mkdir(mode=0o700, exist_ok=True)
             bell = socket.create_server(str(self._file.with_suffix(".sock")), family=socket.AF_UNIX)
             bell.settimeout(_PUBLISH_EVERY)
             threading.Thread(target=self._keep_publishing, args=[bell], name="metrics", daemon=True).start()
