@@ -84,3 +84,13 @@ def test_many_requests_sent_at_once_are_each_answered(flow):
     with flow.begin("GET", "/summary", body=rest) as connection:
         assert statuses(connection, 40) == [200] + [201] * 39
     assert ok(flow.get(39 * SECOND)).content == b"39" * 9000
+
+
+def test_a_trailer_is_never_taken_for_a_header(flow):
+    target = urlsplit(flow.url)
+    queued = (
+        f"PUT {target.path}/frames/0:0 HTTP/1.1\r\nHost: {target.netloc}\r\n"
+        "Transfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n0\r\nUrl-Digest: crc32c=:AAAAAA==:\r\n\r\n"
+    )
+    with flow.begin("GET", "/summary", body=queued.encode()) as connection:
+        assert statuses(connection, 2) == [200, 201]

@@ -195,7 +195,8 @@ class Connection(asyncio.Protocol):
             and version == "1.1"
             and parser.should_keep_alive()
         )
-        self._head_size = 0
+        # The parser reports a chunked body's trailers as headers, and they must not join the request's.
+        self._head_size, self._headers = 0, []
         self._incoming = RequestBody(self._transport, length, self._note_body_progress)
         self._requests.append(_Request(method, target, version, headers, self._incoming, elapsed(), is_plain))
         if len(self._requests) == 1:
