@@ -135,6 +135,9 @@ def test_tokens_and_classes_hold_there_too(start_service):
         ("news", "PUT", 404),
     ]:
         refused(ask(token, method, frames["all"], content=b"x" if method == "PUT" else None), status)
+    # A token in the URL wins over Basic credentials.
+    in_url = f"{service.url}{frames['all']}?access_token=reader"
+    refused(http().put(in_url, content=b"x", auth=("", "all")), 403)
 
 
 def test_a_put_under_way_outlives_the_start_of_a_shutdown(start_service):

@@ -78,11 +78,13 @@ class Guard:
             app = _refusal(error, from_browser)
         await app(scope, receive, send)
 
-    def admit_plain(self, method: str, path: str, headers: Mapping[bytes, bytes]) -> Principal | None:
+    def admit_plain(
+        self, method: str, path: str, query: bytes, headers: Mapping[bytes, bytes]
+    ) -> Principal | None:
         """The same checks, for a request that skips this wrapper. If it raises, the request must not skip."""
         if _is_browser(headers):
             raise Forbidden("A browser needs more headers in its reply.")
-        token = self._token_of(headers, b"")
+        token = self._token_of(headers, query)
         caller = None if token is None else self._known(token)
         if token is not None and caller is None:
             raise Unauthorized("The token has yet to be verified.")

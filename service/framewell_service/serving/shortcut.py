@@ -54,13 +54,15 @@ class Shortcut:
         began, headers, match = perf_counter(), dict(given), _split_target(target)
         if not match or len(headers) < len(given) or not _PLAIN_HEADERS.issuperset(headers):
             return None
-        verb, flow_id, time, query = method.decode(), match[2].decode(), match[3].decode(), match[4]
+        verb, flow_id, time, query = method.decode(), match[2].decode(), match[3].decode(), match[4] or b""
         try:
             check_url_digest(headers.get(b"url-digest"), verb, target)
-            context = self._context.of_caller(self._guard.admit_plain(verb, match[1].decode(), headers))
+            context = self._context.of_caller(
+                self._guard.admit_plain(verb, match[1].decode(), query, headers)
+            )
             if verb == "PUT":
                 writing = frame.put_whole(
-                    context, flow_id, time, query or b"", headers.get(b"content-digest"), body, arrived
+                    context, flow_id, time, query, headers.get(b"content-digest"), body, arrived
                 )
                 return self._finish(writing, began, len(body))
             reply = None if query else frame.get_at_once(context, flow_id, time, arrived)
