@@ -1,123 +1,72 @@
-"""One client's connection: an asyncio protocol in front of uvicorn's, which it uses only as a protocol.
+"""One client's connection: the asyncio protocol that parses its requests, for `request_queue` to answer.
 
 It adds what uvicorn lacks: limits on a request head's size and on a connection's idle time, TAMS error bodies
-for what is not HTTP, and the fast paths of `request_body`, `file_reply` and `shortcut`. uvicorn is given one
-request at a time, with no body, and `with_connection` puts the body back on the way to the application.
+for what is not HTTP, and the fast paths of `request_body`.
 """
 
 import asyncio
-from collections import deque
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from http import HTTPStatus
-from typing import Any, cast
+from typing import cast
 
 import httptools
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.server import ServerState
 
-from framewell_service.api.body import INFLOW
-from framewell_service.api.exchange import ZERO_COPY, Headers, Reply
-from framewell_service.api.memory import BODY_FOLLOWS
+from framewell_service.api.exchange import Headers
 from framewell_service.error_reply import error_response
 from framewell_service.errors import BadRequest, ServiceError, TooLarge, Unavailable
 from framewell_service.log.floor import elapsed
-from framewell_service.serving.file_reply import FileTransport
+from framewell_service.serving.request import Request, reply_head, request_head
 from framewell_service.serving.request_body import RequestBody
+from framewell_service.serving.request_queue import MOST_QUEUED, MakeHttp, RequestQueue
 from framewell_service.serving.shortcut import Shortcut
 
 MAX_HEAD = 64 << 10
-_MOST_QUEUED = 2
 _LARGEST_PLAIN = 200 << 10
-_FRAMING = (b"content-length", b"transfer-encoding")
-_STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}".encode() for status in HTTPStatus}
-
-
-@dataclass(slots=True)
-class _Request:
-    method: bytes
-    target: bytes
-    version: str
-    headers: Headers
-    body: RequestBody
-    arrived: float
-    is_plain: bool
-    """It is for the shortcut, once all of it has come."""
-    is_traced: bool | None = None
-
-
-def _head(method: bytes, target: bytes, version: str, headers: Headers) -> bytes:
-    start = b"%s %s HTTP/%s" % (method, target, version.encode())
-    return b"\r\n".join([start, *map(b": ".join, headers), b"\r\n"])
-
-
-def _reply_head(status: int, headers: Headers) -> bytes:
-    return b"\r\n".join([_STATUS_LINES[status], *map(b": ".join, headers), b"\r\n"])
-
-
-def with_connection(app: ASGIApp) -> ASGIApp:
-    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":
-            await scope["state"].pop("connection").serve(app, scope, receive, send)
-        else:
-            await app(scope, receive, send)
-
-    return serve
 
 
 class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
-    _files: FileTransport
-    _http: asyncio.Protocol
+    _queue: RequestQueue
     _parser: httptools.HttpRequestParser
     _incoming: RequestBody | None = None
     _head_size = _unsent = 0
-    _replying = _has_timer = _awaits_body = False
     # None means "since the last check", which spares the hot path a look at the clock.
     _received_at: float | None = None
     _sent_at: float | None = None
-    _busy_at: float | None = None
 
     def __init__(
         self,
-        make_http: Callable[[dict[str, Any]], asyncio.Protocol],
+        make_http: MakeHttp,
         shortcut: Shortcut,
         server: ServerState,
         peers: set["Connection"],
         admitted: bool,
     ) -> None:
-        """`make_http` makes uvicorn's protocol, given state for each scope. `peers` has all that are open."""
+        """`peers` has all that are open."""
         self._make_http = make_http
         self._shortcut = shortcut
         self._server = server
         self._peers = peers
         self._admitted = admitted
-        self._requests: deque[_Request] = deque()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._loop = asyncio.get_running_loop()
-        self._files = FileTransport(self._transport)
         self._new_parser()
-        self._http = self._make_http({"connection": self})
-        self._http.connection_made(cast(asyncio.Transport, self._files))
+        self._queue = RequestQueue(self._transport, self._make_http, self._shortcut, self._server)
         self._peers.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._peers.discard(self)
-        for request in self._requests:
-            request.body.abandon()
-        self._http.connection_lost(exc)
-        # Both refer back to this, and a cycle would wait for the garbage collector.
-        del self._http, self._parser
+        self._queue.connection_lost(exc)
+        # It refers back to this, and a cycle would wait for the garbage collector.
+        del self._parser
         self._incoming = None
 
     def pause_writing(self) -> None:
-        self._http.pause_writing()
+        self._queue.http.pause_writing()
 
     def resume_writing(self) -> None:
         self._sent_at = None
-        self._http.resume_writing()
+        self._queue.http.resume_writing()
 
     def data_received(self, data: bytes) -> None:
         if (body := self._incoming) and body.bypasses_parser:
@@ -142,8 +91,8 @@ class Connection(asyncio.Protocol):
         elif not self._transport.is_closing():
             if self._incoming:
                 self._incoming.bypass_parser_if_large()
-            if len(self._requests) > _MOST_QUEUED or (
-                self._incoming and self._incoming.is_full and not self._awaits_body
+            if len(self._queue.requests) > MOST_QUEUED or (
+                self._incoming and self._incoming.is_full and not self._queue.awaits_body
             ):
                 self._transport.pause_reading()
 
@@ -198,9 +147,7 @@ class Connection(asyncio.Protocol):
         # The parser reports a chunked body's trailers as headers, and they must not join the request's.
         self._head_size, self._headers = 0, []
         self._incoming = RequestBody(self._transport, length, self._note_body_progress)
-        self._requests.append(_Request(method, target, version, headers, self._incoming, elapsed(), is_plain))
-        if len(self._requests) == 1:
-            self._begin()
+        self._queue.add(Request(method, target, version, headers, self._incoming, elapsed(), is_plain))
 
     def on_body(self, chunk: bytes) -> None:
         self._head_size = 0
@@ -210,129 +157,30 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         if self._incoming:
             self._incoming.end()
-            if self._awaits_body:
-                self._take_shortcut_soon()
+            if self._queue.awaits_body:
+                self._queue.take_shortcut_soon()
             self._incoming = None
 
     def _head_so_far(self) -> bytes:
-        return _head(self._parser.get_method(), self._url, self._parser.get_http_version(), self._headers)
-
-    def _begin(self) -> None:
-        """Start on the oldest request."""
-        request = self._requests[0]
-        if request.is_plain:
-            request.is_traced = self._shortcut.is_traced()
-        if not request.is_plain or request.is_traced or self._transport.get_write_buffer_size():
-            return self._give_to_uvicorn()
-        if self._has_timer:
-            # Any data ends uvicorn's wait for the next request, after which it would close the connection.
-            self._http.data_received(b"")
-            self._has_timer = False
-        self._files.is_borrowed = True
-        self._awaits_body = request.body is self._incoming
-        if not self._awaits_body:
-            self._take_shortcut_soon()
-
-    def _give_to_uvicorn(self) -> None:
-        request, self._has_timer = self._requests[0], True
-        self._files.is_borrowed = self._awaits_body = False
-        kept = [header for header in request.headers if header[0] not in _FRAMING]
-        self._http.data_received(_head(request.method, request.target, request.version, kept))
-
-    def _take_shortcut_soon(self) -> None:
-        # After the other connections have been read, so that their requests share one probe of a log.
-        self._awaits_body = False
-        self._loop.call_soon(self._take_shortcut)
-
-    def _take_shortcut(self) -> None:
-        request = self._requests[0]
-        if self._transport.is_closing() or (body := request.body.whole()) is None:
-            return
-        answer = self._shortcut.answer(request.method, request.target, request.headers, body, request.arrived)
-        if answer is None:
-            self._give_to_uvicorn()
-        elif isinstance(answer, Reply):
-            self._send(answer)
-        else:
-            self._server.tasks.add(task := self._loop.create_task(self._send_when_ready(answer)))
-            task.add_done_callback(self._server.tasks.discard)
-
-    async def _send_when_ready(self, reply: Awaitable[Reply]) -> None:
-        self._send(await reply)
-
-    def _send(self, reply: Reply) -> None:
-        self._files.is_borrowed = False
-        if not self._transport.is_closing():
-            headers = self._server.default_headers + reply.headers
-            if self._files.wants_closing:
-                headers.append((b"connection", b"close"))
-            self._transport.writelines([_reply_head(reply.status, headers), reply.body])
-        self._next_request()
-
-    async def serve(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-        """Run `app` for the request that uvicorn was last given."""
-        request = self._requests[0]
-        scope["headers"] += [header for header in request.headers if header[0] in _FRAMING]
-        scope["arrived"], scope["is_traced"] = request.arrived, request.is_traced
-        expects_continue, is_holding = any(name == b"expect" for name, _ in request.headers), False
-        scope[INFLOW] = request.body
-        if self._files.sends_files:
-            scope.setdefault("extensions", {})[ZERO_COPY] = {}
-
-        async def continue_and_receive() -> Message:
-            nonlocal expects_continue
-            if expects_continue:
-                expects_continue = False
-                await receive()  # uvicorn answers `100 Continue` on its first.
-            return await request.body.receive()
-
-        def send_bytes_or_file(message: Message) -> Awaitable[None]:
-            nonlocal is_holding
-            self._replying = True
-            if is_holding:
-                is_holding = False
-                return self._files.send_body(send, message)
-            if is_holding := BODY_FOLLOWS in message:
-                self._files.hold()
-            if message["type"] == ZERO_COPY:
-                return self._files.send_file(
-                    send, message["file"].fileno(), message["offset"], message["count"]
-                )
-            return send(message)
-
-        try:
-            await app(scope, continue_and_receive, send_bytes_or_file)
-        finally:
-            request.body.abandon()
-            # Not at once: if the reply was cut short, uvicorn has yet to close the connection.
-            self._loop.call_soon(self._next_request)
-
-    def _next_request(self) -> None:
-        self._requests.popleft()
-        self._replying, self._busy_at = False, None
-        if self._files.wants_closing:
-            self._transport.close()
-        elif not self._transport.is_closing():
-            if len(self._requests) <= _MOST_QUEUED:
-                self._transport.resume_reading()
-            if self._requests:
-                self._begin()
+        return request_head(
+            self._parser.get_method(), self._url, self._parser.get_http_version(), self._headers
+        )
 
     def close_if_stalled(self, now: float, limit: float) -> None:
         """Called every so often, which spares each request a timer. A dripped head counts as idle."""
-        if self._awaits_body and not self._transport.is_closing():
-            self._give_to_uvicorn()  # The ordinary way has the limits on slow senders.
+        if self._queue.awaits_body and not self._transport.is_closing():
+            self._queue.give_to_uvicorn()  # The ordinary way has the limits on slow senders.
         unsent = self._transport.get_write_buffer_size()
         if self._received_at is None:
             self._received_at = now
         if self._sent_at is None or not self._unsent or unsent < self._unsent:
             self._sent_at = now
-        if self._busy_at is None or self._requests or unsent:
-            self._busy_at = now
+        if self._queue.busy_at is None or self._queue.requests or unsent:
+            self._queue.busy_at = now
         self._unsent = unsent
-        if now - min(self._sent_at, self._busy_at) > limit:
+        if now - min(self._sent_at, self._queue.busy_at) > limit:
             self.cut()
-        elif self._incoming and not self._requests and now - self._received_at > limit:
+        elif self._incoming and not self._queue.requests and now - self._received_at > limit:
             self._transport.close()
 
     def cut(self) -> None:
@@ -344,7 +192,7 @@ class Connection(asyncio.Protocol):
 
     def _refuse(self, error: ServiceError, status: int = 0) -> None:
         # In the middle of another reply, these bytes would be taken for part of its body.
-        if not self._replying and not self._transport.is_closing():
+        if not self._queue.is_replying and not self._transport.is_closing():
             reply = error_response(error, {"connection": "close"}, status=status)
-            self._transport.writelines([_reply_head(reply.status_code, reply.raw_headers), reply.body])
+            self._transport.writelines([reply_head(reply.status_code, reply.raw_headers), reply.body])
         self._transport.close()

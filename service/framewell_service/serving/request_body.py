@@ -25,7 +25,7 @@ class RequestBody:
         self._chunks: list[bytes] = []
         self._buffered = 0
         self._changed = asyncio.Event()
-        self._has_begun = self._ended = self._delivered = self._abandoned = False
+        self._has_begun = self.has_ended = self._delivered = self._abandoned = False
         self._fd: int | None = None
         self._inflow: Inflow | None = None
         self._unreported = 0
@@ -45,7 +45,7 @@ class RequestBody:
 
     def whole(self) -> bytes | None:
         """None until all of it has come. It can still be received afterwards."""
-        return b"".join(self._chunks) if self._ended and not self._abandoned else None
+        return b"".join(self._chunks) if self.has_ended and not self._abandoned else None
 
     def bypass_parser_if_large(self) -> None:
         """A body of known length needs no parsing, and without TLS it can be read from the socket itself."""
@@ -62,7 +62,7 @@ class RequestBody:
             self._changed.set()
 
     def end(self) -> None:
-        self._ended = True
+        self.has_ended = True
         self._changed.set()
 
     def abandon(self) -> None:
@@ -82,9 +82,14 @@ class RequestBody:
             await asyncio.sleep(0)
         while not self._abandoned:
             chunk = self._take_buffered() or self._read()
-            if chunk or (self._ended and not self._delivered):
-                self._delivered, count, self._unreported = self._ended, self._unreported, 0
-                return {"type": "http.request", "body": chunk, "more_body": not self._ended, "count": count}
+            if chunk or (self.has_ended and not self._delivered):
+                self._delivered, count, self._unreported = self.has_ended, self._unreported, 0
+                return {
+                    "type": "http.request",
+                    "body": chunk,
+                    "more_body": not self.has_ended,
+                    "count": count,
+                }
             self._changed.clear()
             if not self._transport.is_closing():
                 self._transport.resume_reading()

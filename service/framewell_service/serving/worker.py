@@ -29,7 +29,8 @@ from framewell_service.beat import next_beat
 from framewell_service.errors import CannotStart
 from framewell_service.serving.configuration import Tls
 from framewell_service.serving.private_redis import shut_down_orphan
-from framewell_service.serving.protocol import Connection, with_connection
+from framewell_service.serving.protocol import Connection
+from framewell_service.serving.request_queue import with_connection
 from framewell_service.serving.shortcut import Shortcut
 from framewell_service.settings import Settings
 from framewell_service.telemetry import configure_logging
