@@ -201,7 +201,7 @@ async def test_part_of_a_large_frame_is_not_finished_until_all_of_it_has_passed_
         flow.put("0:0", bytes(4 << 20))
     [path] = service.directory.rglob("*.object.*")
     with path.open("r+b") as file:
-        file.seek(-1, 2)
+        file.seek(-1000, 2)  # near the frame's end, and before the object's closing record
         file.write(b"!")
     async with open_offline(Settings(store=service.store.url), may_write=False) as services:
         [frame] = await (await services.flows.open(flow.id)).timeline.first_frames(0, 1, 1)

@@ -70,7 +70,7 @@ def test_rows_are_chosen_by_name_group_or_pattern():
     assert len(set(names)) == len(names)
     chosen = registry.select(["rados", "s3-*-tls", "folder-durable", "rados-read"])
     expected = ["s3-write-tls", "s3-read-tls", "folder-durable", "rados-write", "rados-read"]
-    assert [row.name for row in chosen] == expected
+    assert [row.name for row in chosen] == [*expected, "rados-read-direct"]
 
 
 def run_small(name, rig):

@@ -85,8 +85,11 @@ async def test_a_key_too_new_for_librados_is_named(guarded, opened, tmp_path):
     # Its type, when it was made, and its length.
     key = base64.b64encode(struct.pack("<HQH", 2, 0, 32) + bytes(32)).decode()
     (tmp_path / "keyring").write_text(f"[client.framewell]\nkey = {key}\n")
+    # Not in CEPH_ARGS, which librados reads only once in a process.
+    conf = tmp_path / "ceph.conf"
+    conf.write_text(f"{guarded.conf.read_text()}\n[client.framewell]\nkeyring = {tmp_path}/keyring\n")
     with pytest.raises(CannotStart, match="aes256k key needs librados"):
-        await opened(guarded.new_store("main"), CEPH_ARGS=f"--id framewell --keyring {tmp_path}/keyring")
+        await opened(guarded.new_store("main"), CEPH_CONF=str(conf), CEPH_ARGS="--id framewell")
 
 
 async def test_a_full_pool_refuses_writes_and_lets_room_be_made(opened):

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from framewell import Flow
+from framewell.media.ingest.demux import SHORT_FILE
 from framewell.model.time import SECOND
 from framewell_loadtest.compare.ingesting import ffmpeg, ingest
 from framewell_loadtest.compare.long_flows import object_name, on_store, write_segments
@@ -44,6 +45,8 @@ def build_recording(
     with Rig() as rig:
         seed, service = rig.folder("seed") / "seed.mp4", rig.serve(store, workers=1)
         ffmpeg(*_SOURCES.split(), *_CODING.split(), seed)
+        with seed.open("ab") as file:  # An empty box, since a short file's sound is cut less often.
+            file.write(SHORT_FILE.to_bytes(4) + b"free" + bytes(SHORT_FILE - 8))
         sample = service.client().flow(ingest(service, seed, "--no-original")[0]["id"])
         pairs = [(_empty_like(track).id, track.id) for track in sample.tracks()]
         members = [{"id": id, "role": role} for (id, _), role in zip(pairs, ("video", "audio"), strict=True)]
