@@ -5,7 +5,7 @@ BIN := .venv/bin
 # uv installs in seconds, where it is at hand.
 install = $(if $(shell uv --version 2>/dev/null),uv pip install -q -p $(1),$(1)/bin/python -m pip install -q --no-compile --disable-pip-version-check)
 
-.PHONY: serve test test-newest test-image lint lint-js format soak soak-network servers tools
+.PHONY: serve test test-long test-newest test-image lint lint-js format soak soak-network servers tools
 
 serve: .venv/.service
 	@exec $(BIN)/framewell serve $(ARGS)
@@ -15,12 +15,15 @@ serve: .venv/.service
 PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test: tools
-	$(BIN)/python $(PYTEST) $(ARGS)
+	$(BIN)/python $(PYTEST) -m 'not long' $(ARGS)
+
+test-long: tools
+	$(BIN)/python $(PYTEST) -m long $(ARGS)
 
 # What a newer Python or PyAV can change. Left out are Ceph, for which Debian 12 has no module there, and
 # tests that put the same calls through more servers, sizes and faults.
-NEWEST_TESTS := tests/media tests/recording/test_pipes.py tests/sequences tests/trees tests/sdk tests/cli tests/setup/test_install.py
-NOT_ON_NEWEST := rados or localstack or git_url or 200_mb or test_flipped_bits.py or test_pack_delay.py or test_store_faults.py or (s3 and not frames_of_every_size)
+NEWEST_TESTS := tests/media tests/recording/test_pipes.py tests/sequences tests/sdk tests/cli tests/setup/test_install.py
+NOT_ON_NEWEST := rados or localstack or git_url or 200_mb or test_flipped_bits.py or test_pack_delay.py or test_store_faults.py or _gc or (s3 and not frames_of_every_size)
 
 test-newest: .venv/newest/.tools
 	.venv/newest/bin/python $(PYTEST) -k 'not ($(NOT_ON_NEWEST))' $(NEWEST_TESTS) $(ARGS)

@@ -15,6 +15,10 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        command: [.ci/run, make servers test-long]
     # The Ceph tests unpack Debian 12's packages, whose python-rados is built for Python 3.11.
     # .ci/run installs the newest Python beside it.
     container:
@@ -44,7 +48,7 @@ jobs:
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
-      - run: .ci/run
+      - run: ${{ matrix.command }}
 
   # What differs there: syncing a file, and starting workers and passing them connections.
   macos:

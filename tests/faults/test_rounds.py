@@ -3,6 +3,8 @@
 import os
 from functools import partial
 
+import pytest
+
 from tests.faults.checker import MIRRORED, ONE_WINNER, RIGHT_BYTES, VISIBLE, check
 from tests.faults.history import History
 from tests.faults.nemesis import WITH_A_MIRROR, lanes_for
@@ -63,6 +65,7 @@ def test_checker_objects_when_put_if_absent_overwrites(new_store, own_redis):
     assert second_winner(run(new_store(), own_redis, SEED, [["stalled commits"]], second_winner, breakage))
 
 
+@pytest.mark.long
 def test_checker_objects_when_the_catch_up_probe_is_blind(new_store, own_redis):
     stale_read = partial(objects, promise=VISIBLE, words="lacks")
     breakage = ("deny_existence", ["stat"], LOG_ENTRY)
@@ -75,6 +78,7 @@ def test_checker_objects_when_checksums_are_ignored(new_store, own_redis):
     assert wrong_bytes(run(new_store(), own_redis, SEED, lanes, wrong_bytes, without="checksums"))
 
 
+@pytest.mark.long
 def test_checker_objects_when_the_log_is_no_chain(new_store, own_redis):
     hidden_loss = partial(objects, promise=VISIBLE, words="The read of fragile")
     lanes = [["lose middle entry"]]

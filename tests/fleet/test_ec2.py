@@ -66,6 +66,7 @@ def orphan(cloud, applying):
     return cloud.instances("orphan")
 
 
+@pytest.mark.long
 def test_hosts_boot_the_build_and_ctrl_c_keeps_the_results_and_destroys_them(cloud, applying, tmp_path):
     experiment = write_experiment(tmp_path, "hosts = [1, 2]", 'operation = "read"')
     command = [*FLEET, "run", experiment, "--yes", "--id", "whole", "--out", tmp_path]

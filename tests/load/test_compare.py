@@ -82,33 +82,38 @@ def run_small(name, rig):
     assert not list(rig.scratch.iterdir())
 
 
+QUICK_ROWS = [
+    "folder-get-100kb",
+    "frame-one-flow",
+    "memory-2gb-folder",
+    "scale-key-spread",
+    "years-simulated",
+    "idle-list",
+    "search",
+    "project-lists",
+    "overload-playback",
+]
+LONG_ROWS = [
+    "s3-write-tls",
+    "link-read-latency",
+    "camera-followed",
+    "card-clip-requests",
+    "mirror-lag",
+    "dataset-pixels",
+    "viewer-step",
+    "files-seek",
+    "mount-link",
+]
+
+
 @pytest.mark.parametrize(
-    "name",
-    [
-        "s3-write-tls",
-        "folder-get-100kb",
-        "frame-one-flow",
-        "memory-2gb-folder",
-        "link-read-latency",
-        "scale-key-spread",
-        "years-simulated",
-        "camera-followed",
-        "idle-list",
-        "search",
-        "project-lists",
-        "card-clip-requests",
-        "mirror-lag",
-        "dataset-pixels",
-        "viewer-step",
-        "files-seek",
-        "mount-link",
-        "overload-playback",
-    ],
+    "name", QUICK_ROWS + [pytest.param(row, marks=pytest.mark.long) for row in LONG_ROWS]
 )
 def test_a_real_row_runs_and_leaves_nothing(name, tmp_path, forked_services):
     run_small(name, Rig(tmp_path))
 
 
+@pytest.mark.long
 def test_the_rados_row_runs(ceph, tmp_path, monkeypatch):
     for name, value in ceph.env.items():
         monkeypatch.setenv(name, value)

@@ -90,6 +90,7 @@ def test_going_straight_to_a_bucket_leaves_only_what_was_there(target, bucket):
     assert [item["Key"] for item in listed] == ["straight/bench/theirs"]
 
 
+@pytest.mark.long
 def test_a_slowed_store_drops_frames(rig, bucket):
     link = rig.link(bucket.endpoint, Shape())
     service = rig.serve(bucket.under("slowed"), workers=1, env={"FRAMEWELL_S3_PUBLIC_ENDPOINT": link.url})
