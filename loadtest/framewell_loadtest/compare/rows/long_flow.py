@@ -18,9 +18,9 @@ _LOOKUPS = 1000
 
 class _Setup:
     def __init__(self, rig: Rig, small: bool) -> None:
-        url = rig.redis()
-        self._redis = rig.enter(redis.Redis.from_url(url))
-        self._service = rig.serve(rig.folder(), redis=url, workers=1)
+        self._store, self._redis_url = rig.folder(), rig.redis()
+        self._redis = rig.enter(redis.Redis.from_url(self._redis_url))
+        self._service = rig.serve(self._store, redis=self._redis_url, workers=1)
         self._footage = Footage(100)
         self.longest = 10_000 if small else 1_000_000
 
@@ -42,9 +42,13 @@ class _Setup:
 
     def rebuild(self, flow: Flow, count: int) -> tuple[float, int]:
         """The seconds that the first read takes once Redis is empty, and the bytes that Redis then holds."""
-        self._redis.flushall()
-        with Stopwatch() as watch:
-            self._footage.check(count - 1, flow.get(flow.timestamp_of(count - 1)).data)
+        with Rig() as cold:
+            # A new process, since the one that wrote the flow would answer from its memory.
+            url = cold.serve(self._store, redis=self._redis_url, workers=1).url
+            path = f"/flows/{flow.id}/frames/{flow.timestamp_of(count - 1)}"
+            self._redis.flushall()
+            with closing(Connection(url)) as connection, Stopwatch() as watch:
+                self._footage.check_pieces(count - 1, connection.get(path))
         held = sum(self._redis.memory_usage(key, samples=0) or 0 for key in self._redis.scan_iter())
         return watch.seconds, held
 
@@ -79,7 +83,7 @@ ROWS = [
     _row("lookup", "`GET` a random frame of 1,000,000", "of 1,000", "µs", at_most(1.5), _lookup),
     _row(
         "rebuild",
-        "First read of 1,000,000 frames after Redis is lost",
+        "First read of 1,000,000 frames, by a new process with an empty Redis",
         "",
         "s",
         at_most(5),
@@ -105,8 +109,8 @@ ROWS = [
         "redis-growth",
         "That memory, at 1,000,000 frames",
         "at 100,000",
-        "MB",
+        "KB",
         at_most(10.5),
-        _after_loss(lambda seconds, held, count: held / 1e6, against_a_tenth=True),
+        _after_loss(lambda seconds, held, count: held / 1e3, against_a_tenth=True),
     ),
 ]
