@@ -1,7 +1,7 @@
 """Writing small frames that come one a request.
 
-A lone frame never waits. Those that reach a flow while one of its objects is on its way to the store go
-together next: they share a look at the flow, an object and a commit. Each has its own segment and outcome.
+A lone frame never waits. Those that reach a flow while others are being written go together next: they
+share a look at the flow, an object and a commit. Each has its own segment and outcome.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from framewell.model.stream_format import HAS_DTS, KEYFRAME, MEDIA_TYPE
 from framewell_service.errors import BadRequest, ServiceError
 from framewell_service.index.background import start_task
 from framewell_service.objects.mending import Mender
-from framewell_service.objects.record import Frame, StoredObject, Timing
+from framewell_service.objects.record import Frame, Timing
 from framewell_service.objects.writing import ObjectWriter
 from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.flows import Flows
@@ -57,15 +57,15 @@ class SingleFrames:
         self._writer = writer
         self._mender = mender
         self._is_remote = flows.tables.store.traits.remote
-        self._storing: dict[str, int] = {}
-        """How many objects that could have been shared each flow has on their way to the store."""
+        self._busy: dict[str, int] = {}
+        """How many writes each flow has under way, for new frames to wait behind."""
         self._waiting: dict[str, _Batch] = {}
 
     async def write(self, flow_id: str, sent: Sent) -> Written:
         # Decoders take an object's frames for an unbroken run, which frames that come in any order are not.
-        if flow_id not in self._storing or sent.timing.flags & (KEYFRAME | HAS_DTS) != KEYFRAME:
+        may_share, batch = sent.timing.flags & (KEYFRAME | HAS_DTS) == KEYFRAME, self._waiting.get(flow_id)
+        if not may_share or (batch is None and flow_id not in self._busy):
             return await self._write_alone(flow_id, sent)
-        batch = self._waiting.get(flow_id)
         if batch is None or len(batch.frames) == _MOST_FRAMES or batch.size + len(sent.data) > _MOST_BYTES:
             if batch:
                 batch.may_leave.set()
@@ -87,10 +87,18 @@ class SingleFrames:
     async def _write_alone(self, flow_id: str, sent: Sent) -> Written:
         async def store(flow: Flow) -> tuple[Flow, Window]:
             container, timing = flow.writable_container(), timing_at(flow.head.rate, *sent.timing)
-            stored = await self._store(flow, container, [(timing, sent.crc, sent.data)])
+            if container != MEDIA_TYPE:  # Only that holds several frames.
+                release()
+            stored = await self._writer.store_frames(
+                flow.incarnation, container, [(timing, sent.crc, sent.data)]
+            )
             return flow, Window.onto_frame(stored, 0)
 
-        return await self.place(*await self._with_flow(flow_id, sent.arrived, store))
+        release = self._hold_others(flow_id)
+        try:
+            return await self.place(*await self._with_flow(flow_id, sent.arrived, store))
+        finally:
+            release()
 
     async def _write_together(self, flow_id: str, batch: _Batch) -> list[Written | ServiceError | None]:
         """None for a frame that cannot share the object."""
@@ -100,15 +108,22 @@ class SingleFrames:
         timer.cancel()
         if self._waiting.get(flow_id) is batch:
             del self._waiting[flow_id]
-        arrived = max(sent.arrived for sent in batch.frames)
-        flow, windows = await self._with_flow(flow_id, arrived, partial(self._store_together, batch.frames))
+        release = self._hold_others(flow_id)
+        try:
+            return await self._write_batch(flow_id, batch.frames)
+        finally:
+            release()
+
+    async def _write_batch(self, flow_id: str, frames: list[Sent]) -> list[Written | ServiceError | None]:
+        arrived = max(sent.arrived for sent in frames)
+        flow, windows = await self._with_flow(flow_id, arrived, partial(self._store_together, frames))
         outcomes: dict[int, Written | ServiceError | None]
         if not windows or await place_if_free(flow, list(windows.values())):
             outcomes = {at: Written(window.frames()[0], True) for at, window in windows.items()}
         else:
             judged = await asyncio.gather(*(self._judge(flow, window) for window in windows.values()))
             outcomes = dict(zip(windows, judged, strict=True))
-        return [outcomes.get(at) for at in range(len(batch.frames))]
+        return [outcomes.get(at) for at in range(len(frames))]
 
     async def _judge(self, flow: Flow, window: Window) -> Written | ServiceError | None:
         try:
@@ -131,7 +146,7 @@ class SingleFrames:
         if not timings:
             return flow, {}
         pack = [(timing, frames[at].crc, frames[at].data) for at, timing in timings.items()]
-        stored = await self._store(flow, MEDIA_TYPE, pack)
+        stored = await self._writer.store_frames(flow.incarnation, MEDIA_TYPE, pack)
         return flow, {at: Window.onto_frame(stored, rank) for rank, at in enumerate(timings)}
 
     async def _with_flow(self, flow_id: str, arrived: float, work: Callable[[Flow], Awaitable[T]]) -> T:
@@ -140,15 +155,19 @@ class SingleFrames:
             return await flows.beside_proof(flow_id, work, by_head_alone=True, look_up_since=arrived)
         return await work(flows.at_hand(flow_id, arrived) or await flows.open(flow_id))
 
-    async def _store(self, flow: Flow, container: str, pack: list[tuple[Timing, int, bytes]]) -> StoredObject:
-        if container != MEDIA_TYPE:
-            return await self._writer.store_frames(flow.incarnation, container, pack)
-        flow_id = flow.id
-        self._storing[flow_id] = self._storing.get(flow_id, 0) + 1
-        try:
-            return await self._writer.store_frames(flow.incarnation, container, pack)
-        finally:
-            if left := self._storing.pop(flow_id) - 1:
-                self._storing[flow_id] = left
+    def _hold_others(self, flow_id: str) -> Callable[[], None]:
+        """Frames that reach the flow from now on gather, until the result is first called."""
+        self._busy[flow_id] = self._busy.get(flow_id, 0) + 1
+        is_holding = True
+
+        def release() -> None:
+            nonlocal is_holding
+            if not is_holding:
+                return
+            is_holding = False
+            if left := self._busy.pop(flow_id) - 1:
+                self._busy[flow_id] = left
             elif batch := self._waiting.get(flow_id):
                 batch.may_leave.set()
+
+        return release
