@@ -174,6 +174,8 @@ class Wire:
                 async with self._http.request(
                     method, URL(url, encoded=True), headers=signed, data=data, allow_redirects=False
                 ) as response:
+                    # Before the body, or a process that reads only large ranges would think any store far.
+                    self._recent.append(clock() - began)
                     async for chunk, _ in response.content.iter_chunks():
                         if chunk:
                             chunks.append(chunk)
@@ -182,7 +184,6 @@ class Wire:
                             break  # For a reply with no body, aiohttp's iterator may never end.
             finally:
                 running = False
-        self._recent.append(clock() - began)
         # A POST can fail after its 200 has been sent.
         may_be_error = response.status >= 300 or method == "POST"
         code = _CODE.search(b"".join(chunks)) if may_be_error else None
