@@ -10,7 +10,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from framewell import Flow
-from framewell.media.ingest.demux import SHORT_FILE
 from framewell.model.time import SECOND
 from framewell_loadtest.compare.ingesting import ffmpeg, ingest
 from framewell_loadtest.compare.long_flows import object_name, on_store, write_segments
@@ -23,6 +22,7 @@ from framewell_service.timeline.segment import Segment
 
 _SOURCES = "-f lavfi -i testsrc2=s=640x360:r=25:d=6 -f lavfi -i anoisesrc=r=48000:d=6"
 _CODING = "-c:v libx264 -preset veryfast -g 50 -sc_threshold 0 -b:v 1M -c:a aac"
+_PADDING = 8 << 20
 _CRCS = 4
 """The column of a frame table."""
 
@@ -46,7 +46,7 @@ def build_recording(
         seed, service = rig.folder("seed") / "seed.mp4", rig.serve(store, workers=1)
         ffmpeg(*_SOURCES.split(), *_CODING.split(), seed)
         with seed.open("ab") as file:  # An empty box, since a short file's sound is cut less often.
-            file.write(SHORT_FILE.to_bytes(4) + b"free" + bytes(SHORT_FILE - 8))
+            file.write(_PADDING.to_bytes(4) + b"free" + bytes(_PADDING - 8))
         sample = service.client().flow(ingest(service, seed, "--no-original")[0]["id"])
         pairs = [(_empty_like(track).id, track.id) for track in sample.tracks()]
         members = [{"id": id, "role": role} for (id, _), role in zip(pairs, ("video", "audio"), strict=True)]
