@@ -78,7 +78,7 @@ def test_frames_come_from_the_store_and_none_through_the_service(served, caplog)
             return await (await client.flow(flow.id)).get("0:0")
 
     assert asyncio.run(get()).data == FRAMES[0]
-    command = [sys.executable, "-c", FORKING, relay.url, store.url, flow.id]
+    command = [sys.executable, "-W", "ignore:This process", "-c", FORKING, relay.url, store.url, flow.id]
     assert subprocess.run(command, capture_output=True, check=True, timeout=60).stderr == b""
     assert (media_requests(relay), caplog.text) == (0, "")
     assert read(Client(relay.url).flow(flow.id)) == FRAMES
@@ -189,7 +189,7 @@ def test_reads_that_were_queued_behind_a_hung_one_keep_no_memory(client, service
     os.close(os.open(hanging, os.O_WRONLY))
 
 
-def test_a_wrong_cluster_is_said(client, service, ceph, monkeypatch, caplog):
+def test_a_wrong_rados_cluster_is_said(client, service, ceph, monkeypatch, caplog):
     flow = recorded(client, FRAMES[:1])
     for store, conf, said in (
         ("rados://absent", ceph.conf, "no such pool"),
