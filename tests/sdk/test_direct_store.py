@@ -148,12 +148,18 @@ def test_an_absent_folder_is_said_and_is_used_once_it_is_there(
     wait_until(lambda: relay.reset() or (read(seen) == FRAMES[:1] and not media_requests(relay)))
 
 
+def make_hanging_store(folder, service, flow):
+    """Returns the pipe that stands in for the flow's object, which a read waits on."""
+    for key in (ROOT_KEY, key_of(flow)):
+        (folder / key).parent.mkdir(exist_ok=True)
+    shutil.copy(Path(service.store.url, ROOT_KEY), folder / ROOT_KEY)
+    os.mkfifo(hanging := folder / key_of(flow))
+    return hanging
+
+
 def test_a_store_that_hangs_is_left_alone(client, service, tmp_path, caplog):
     flow = recorded(client, FRAMES[:1])
-    for key in (ROOT_KEY, key_of(flow)):
-        (tmp_path / key).parent.mkdir(exist_ok=True)
-    shutil.copy(Path(service.store.url, ROOT_KEY), tmp_path / ROOT_KEY)
-    os.mkfifo(hanging := tmp_path / key_of(flow))
+    hanging = make_hanging_store(tmp_path, service, flow)
     with Client(service.url, store=tmp_path) as told:
         told._service.direct_store.check()
         told._service.direct_store.patience = 0.2
@@ -165,10 +171,7 @@ def test_a_store_that_hangs_is_left_alone(client, service, tmp_path, caplog):
 
 def test_reads_that_were_queued_behind_a_hung_one_keep_no_memory(client, service, tmp_path, monkeypatch):
     flow = recorded(client, FRAMES[:1])
-    for key in (ROOT_KEY, key_of(flow)):
-        (tmp_path / key).parent.mkdir(exist_ok=True)
-    shutil.copy(Path(service.store.url, ROOT_KEY), tmp_path / ROOT_KEY)
-    os.mkfifo(hanging := tmp_path / key_of(flow))
+    hanging = make_hanging_store(tmp_path, service, flow)
     monkeypatch.setattr(direct, "_AGAIN_SECONDS", 0)
     with Client(service.url, store=tmp_path, concurrency=1) as told:
         store, take, taken = told._service.direct_store, told._service.buffers.take, []
