@@ -52,7 +52,9 @@ function addPlayer() {
     async playToEnd() {
       video.playbackRate = 4;
       await Promise.all([until("ended"), video.play()]);
-      return [shown(), video.webkitAudioDecodedByteCount > 0, errors];
+      // A busy machine drops pictures in playing, the last ones too, but never in seeking.
+      const [last] = await this.pictureAt(video.duration - 0.01);
+      return [last, video.webkitAudioDecodedByteCount > 0, errors];
     },
   };
 }

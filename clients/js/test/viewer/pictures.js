@@ -3,8 +3,22 @@ import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { given } from "../given.js";
 import { all } from "../scenarios.js";
-import { client, copyOf, drawn, open, press, sees, shows, telling, test, visit, watch } from "./harness.js";
+import {
+  client,
+  copyOf,
+  drawn,
+  open,
+  original,
+  press,
+  sees,
+  shows,
+  telling,
+  test,
+  visit,
+  watch,
+} from "./harness.js";
 
+const QUARTER_SECOND = 250_000_000n;
 const TELLING = ["h264.mp4", "prores.mov"];
 const OTHERS = [
   "open-gop.mp4",
@@ -107,16 +121,26 @@ test("pictures that come slowly are dropped to keep time, and the page says how 
 });
 
 test("after a stall, playing goes on from where it was", async (test) => {
-  const page = await watch(test, "prores.mov");
+  // Five seconds, at a rate that a busy machine can keep. The stall begins at 1 s and outlasts the footage.
+  const { metadata } = await client.flow(given.flows.dpx);
+  const flow = await client.createFlow({ ...metadata, id: undefined, source_id: undefined });
+  for (let number = 0; number < 20; number++) {
+    const picture = original(`dpx/${String(number).padStart(4, "0")}.dpx`);
+    await flow.put(BigInt(number) * QUARTER_SECOND, picture, { duration: QUARTER_SECOND });
+  }
+  const page = await watch(test, flow);
   let stall;
-  await page.route("**/pictures/**", async (route) => {
-    if (await page.evaluate(() => window.drawn.length)) await (stall ??= sleep(2500));
+  await page.route(/pictures\/[1-4]/, async (route) => {
+    await (stall ??= sleep(6000));
     await route.continue().catch(() => {});
   });
-  await drawn(page);
   await press(page, "l");
-  await shows(page, 49);
-  assert.ok((await drawn(page)).some((number) => number > 20 && number < 49));
+  await shows(page, 19);
+  const numbers = await drawn(page);
+  assert.ok(
+    numbers.some((number) => number > 9 && number < 19),
+    `${numbers}`,
+  );
 });
 
 test("playing either way from a slow store shows that it is loading", async (test) => {

@@ -3,7 +3,7 @@
 import type { FrameInfo } from "../../src/index.ts";
 import { sleep } from "../../src/retry.ts";
 import { endOf, SECOND } from "../../src/time.ts";
-import { discard, type Picture } from "../pictures/picture.ts";
+import { discard, STALLED, type Picture } from "../pictures/picture.ts";
 import { Reel } from "../pictures/reel.ts";
 import { report } from "../service/session.ts";
 import type { Sound } from "./sound.ts";
@@ -14,7 +14,7 @@ import type { Track } from "../track.ts";
  * Milliseconds. A picture later than this restarts the clock, and so the sound. Where pictures can be
  * dropped, the next ones catch up instead, so only a stall does.
  */
-const [TOO_LATE, STALLED] = [300, 2000];
+const TOO_LATE = 300;
 const LIVE_POLL = 200;
 const DECODED_AHEAD = 6;
 

@@ -1,7 +1,7 @@
 /** Pictures that each take a request of their own. In playing, those that would come late are not asked for. */
 
 import { FrameNotFound, type FrameInfo } from "../../src/index.ts";
-import { discard, REMOVED, type Decoder, type Picture } from "./picture.ts";
+import { discard, REMOVED, STALLED, type Decoder, type Picture } from "./picture.ts";
 
 /** A browser has six connections to a site, and the sound and the page need some. */
 const AT_ONCE = 3;
@@ -16,8 +16,9 @@ export function oneByOne(fetchOne: (frame: FrameInfo, signal: AbortSignal) => Pr
       if (error instanceof FrameNotFound) return { frame, problem: REMOVED };
       throw error;
     });
-    // One slow reply, as after an outage or while a decoder starts, must not cost the seconds after it.
-    latency += (Math.min(performance.now() - began, 4 * latency + 100) - latency) / 3;
+    const took = performance.now() - began;
+    // One slow reply, as while a decoder starts, must not cost the seconds after it.
+    if (took < STALLED) latency += (Math.min(took, 4 * latency + 100) - latency) / 3;
     return picture;
   }
 

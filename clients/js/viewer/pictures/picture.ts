@@ -21,6 +21,9 @@ export type Decoder = (
   dueIn?: DueIn,
 ) => AsyncGenerator<Picture, void>;
 
+/** Milliseconds. A wait longer than this is a stall, and says nothing of how fast pictures come. */
+export const STALLED = 2000;
+
 export const REMOVED = "This frame has just been removed.";
 
 export function discard(unused: Promise<Picture | void>): void {
