@@ -130,8 +130,14 @@ class Kernel:
                     message = os.read(self._device, _LONGEST_REQUEST)
                 except FileNotFoundError:  # The request was withdrawn.
                     continue
+                operation, id, node, thread = _IN_HEADER.unpack_from(message)
+                body = message[_IN_HEADER.size :]
+                # A program waits for each MiB before it asks for the next, so this path sets its speed.
+                if operation == _READ and (data := self._operations.read_held(*_READ_IN.unpack_from(body))):
+                    self._reply(id, (data,))
+                    continue
                 self._count_busy(1)
-                self._answer(_Request._make((*_IN_HEADER.unpack_from(message), message[_IN_HEADER.size :])))
+                self._answer(_Request(operation, id, node, thread, body))
                 self._count_busy(-1)
         except OSError as error:
             if error.errno not in (errno.ENODEV, errno.ECONNABORTED):

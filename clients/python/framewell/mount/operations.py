@@ -167,6 +167,15 @@ class Operations:
             offset = block.end
         return chunks
 
+    def read_held(self, handle: int, offset: int, size: int) -> Chunk | None:
+        """`read`, if it all lies in the block that the handle is in. It never waits or fails."""
+        if held := self._held.get(handle):
+            block, data = held
+            if block.start <= offset and offset + size <= block.end:
+                self._habits.note_read(handle, size)
+                return data[offset - block.start : offset + size - block.start]
+        return None
+
     def _block_at(self, file: File, offset: int, handle: int) -> tuple[Block, memoryview]:
         held = self._held.get(handle)
         if not (held and held[0].start <= offset < held[0].end):
