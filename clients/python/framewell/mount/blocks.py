@@ -34,7 +34,7 @@ def cuts(into_frame: Callable[[int], int], size: int, offset: int) -> Iterator[t
 
 
 def fetch_frame(flow: Flow, info: FrameInfo) -> memoryview:
-    return Fetch(flow._lookup).unordered([info])[0].data
+    return Fetch(flow._lookup).one(info)
 
 
 def fetch_pieces(pieces: Sequence[bytes | Stored[Located]]) -> memoryview:

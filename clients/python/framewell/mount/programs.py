@@ -1,5 +1,6 @@
 """What the mount knows of the programs that use it. The kernel names each by the id of a thread."""
 
+import os
 import re
 import signal
 import threading
@@ -20,6 +21,18 @@ def _status(thread: int, field: str) -> str:
     return match[1] if (match := re.search(rf"^{field}:\t(.*)", text, re.MULTILINE)) else ""
 
 
+def _name(thread: int) -> bytes:
+    """Its program's, or empty as in `_status`. Each open asks for it, so it is read the quickest way."""
+    try:
+        fd = os.open(f"/proc/{thread}/comm", os.O_RDONLY)
+        try:
+            return os.read(fd, 64)
+        finally:
+            os.close(fd)
+    except OSError:
+        return b""
+
+
 def is_killed(thread: int) -> bool:
     return bool(int(_status(thread, "SigPnd") or "0", 16) >> (signal.SIGKILL - 1) & 1)
 
@@ -32,13 +45,13 @@ class Habits:
     """
 
     def __init__(self) -> None:
-        self._read_in_pieces: set[str] = set()
-        self._watched: dict[int, tuple[str, int]] = {}
+        self._read_in_pieces: set[bytes] = set()
+        self._watched: dict[int, tuple[bytes, int]] = {}
         """By handle: the program, and how many small reads it has made."""
 
     def reads_whole_frames(self, thread: int, handle: int) -> bool:
         """As far as is known. If so, this handle is watched."""
-        if (name := _status(thread, "Name")) in self._read_in_pieces:
+        if (name := _name(thread)) in self._read_in_pieces:
             return False
         self._watched[handle] = name, 0
         return True

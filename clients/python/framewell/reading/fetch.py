@@ -167,6 +167,21 @@ class Fetch:
         fetched = dict(zip(order, (frame for batch in batches for frame in batch), strict=True))
         return [fetched[n] for n in range(len(frames))]
 
+    def one(self, info: FrameInfo) -> memoryview:
+        """A frame's bytes. Where one request will do, this thread makes it, which spares two hand-overs."""
+        if self._store or self._part_count(info, info.size) != 1:
+            return self.unordered([info])[0].data
+        data = self._buffers.take(info.size)
+        self._download.read(info, info.offset, data, crc := RunningCrc())
+        if info.crc32c not in (None, crc.value) and not self._download.read_again(info, data):
+            raise damaged(info._timestamp)
+        return data
+
+    def _part_count(self, first: FrameInfo, size: int) -> int:
+        # The caller is waiting for the first frames, so they are split over many connections.
+        least, to_service = max(self._ahead.requested // 3, 2 * MIB), not self._is_store(first._url)
+        return -(-size // self._tuning.part_size(size, least, to_service=to_service))
+
     def _longest_span(self) -> int:
         return self._options.part_size or self._ahead.longest_span()
 
@@ -180,9 +195,7 @@ class Fetch:
         size, first = span.end - span.start, span.frames[0]
         span.data = data = self._buffers.take(size)
         if not (self._store and span.backend):
-            # The caller is waiting for the first frames, so they are split over many connections.
-            least, to_service = max(self._ahead.requested // 3, 2 * MIB), not self._is_store(first._url)
-            count = -(-size // self._tuning.part_size(size, least, to_service=to_service))
+            count = self._part_count(first, size)
             cuts = [0, *(size * (n + 1) // count for n in range(count))]
             is_alone = len(span.frames) == 1 and not span.is_range
             lanes, read = self._lanes, partial(self._download_part, first, is_alone)
