@@ -73,6 +73,8 @@ class Fetcher:
     def read(self, flow_id: str, frames: Sequence[Placed]) -> list[Chunk]:
         """Each has passed its CRC."""
         lookup = _Renewing(self, self._client, flow_id, frames)
+        if not self._cache and (together := _read_together(lookup, frames)):
+            return together
         found = self._read_cached(self._cache, lookup, frames) if self._cache else {}
         if rest := [frame for frame in dict.fromkeys(frames) if frame not in found]:
             fetched = Fetch(lookup).unordered([lookup.info(frame) for frame in rest])
@@ -141,6 +143,21 @@ class _Renewing(Lookup):
     def again(self, info: FrameInfo) -> FrameInfo:
         url, _ = self._fetcher.url_of(self.flow_id, self._objects[info.object_id], renew=True)
         return replace(info, _url=url)
+
+
+def _read_together(lookup: _Renewing, frames: Sequence[Placed]) -> list[Chunk] | None:
+    """Neighbours in one object, as a GOP's frames are, fetched as one. None if they are not, or one fails."""
+    first, start, end = frames[0], frames[0].offset, frames[0].offset
+    for frame in frames:
+        if frame.object is not first.object or frame.offset != end or not frame.flags & HAS_CRC:
+            return None
+        end += frame.size
+    try:
+        data = Fetch(lookup).one(replace(lookup.info(first), size=end - start, crc32c=None))
+    except Damaged:
+        return None  # Read one by one, the error names the frame.
+    pieces: list[Chunk] = [data[frame.offset - start : frame.offset - start + frame.size] for frame in frames]
+    return pieces if list(map(crc32c, pieces)) == [frame.crc for frame in frames] else None
 
 
 def _by_object(frames: Sequence[Placed]) -> Iterator[tuple[IndexedObject, list[Placed]]]:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from framewell.media.index_format import Block, Frames, Head, IndexedObject, unpack
@@ -26,7 +27,7 @@ def slack_for(spacing: int) -> int:
     return min(SLACK, spacing // 4)
 
 
-class Placed(NamedTuple):
+class Placed(msgspec.Struct, frozen=True, gc=False):
     """A frame, and where its bytes are."""
 
     pts: int
