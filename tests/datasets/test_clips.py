@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import pickle
 import subprocess
@@ -163,6 +164,7 @@ def test_spawned_workers_get_the_same_samples_from_a_small_pickle(client, movies
 
 def test_forked_workers_read_beside_their_parent_with_all_that_it_had_open(client, movies):
     """Nothing is pickled: they inherit its connections, idle threads, converters and spare memory."""
+    gc.unfreeze()
     clips = Clips(snapshot_of(client, movies), frames=4, step=10, size=160)
     held = clips.__getitems__(range(len(clips)))
     expected = everything(clips)
@@ -170,6 +172,7 @@ def test_forked_workers_read_beside_their_parent_with_all_that_it_had_open(clien
     def read(seed):
         order = np.random.default_rng(seed).permutation(len(clips))
         assert np.array_equal([sample["pictures"] for sample in clips.__getitems__(order)], expected[order])
+        assert bool(gc.get_freeze_count()) == (multiprocessing.parent_process() is not None)
 
     fork = multiprocessing.get_context("fork")
     workers = [fork.Process(target=read, args=[seed], daemon=True) for seed in (1, 2)]

@@ -1,5 +1,6 @@
 """What `Clips` and `Windows` share: the index, pickling, and fetching a batch side by side."""
 
+import gc
 import logging
 import operator
 import os
@@ -67,6 +68,8 @@ def _frames(runs: list[Run]) -> list[Placed]:
 
 class Dataset(ABC, Generic[T]):
     _noun: str
+    _pid: int | None = None
+    """Of the process that last used it. A pickle leaves it out, so only a fork can make it wrong."""
 
     def __init__(
         self, flows: Flows, size: int | Sequence[int] | None, cache: Folder | None, cache_size: int | str
@@ -83,6 +86,7 @@ class Dataset(ABC, Generic[T]):
             self._cache = DiskCache(Path(cache).expanduser().absolute(), limit)
             self._cache.prepare()
         self._source = IndexSource.of(flows)
+        self._pid = os.getpid()
         used = {group.path[0] for group in self._groups}
         if unused := [flow for flow in self._flows if flow not in used]:
             which = f"{counted(len(unused), 'flow')}, such as" if len(unused) > 1 else "the"
@@ -123,7 +127,7 @@ class Dataset(ABC, Generic[T]):
         return []
 
     def __getstate__(self) -> dict[str, Any]:
-        worked_out = ("_flows", "_groups", "_firsts", "_blank_tags", "_fetcher", "_idle_converters")
+        worked_out = ("_flows", "_groups", "_firsts", "_blank_tags", "_fetcher", "_idle_converters", "_pid")
         return {name: value for name, value in vars(self).items() if name not in worked_out}
 
     def __len__(self) -> int:
@@ -142,6 +146,10 @@ class Dataset(ABC, Generic[T]):
         return self._samples(indexes)
 
     def _samples(self, indexes: Iterable[SupportsIndex]) -> list[Sample]:
+        if self._pid not in (None, os.getpid()):
+            # A full collection would walk all that was inherited, and so copy it: 0.4 s with torch loaded.
+            gc.freeze()
+        self._pid = os.getpid()
         planned = [self._planned(operator.index(index)) for index in indexes]
         jobs = [(name, read, runs) for name, _, reads in planned for read in reads for runs in read.jobs]
         self._fetcher.prepare((read.track.head.id, _frames(runs)) for _, read, runs in jobs)
