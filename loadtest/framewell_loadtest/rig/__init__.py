@@ -104,9 +104,11 @@ class Rig:
     def mediamtx(self) -> str:
         return self._keep(servers.start_mediamtx(self.folder("mediamtx")))
 
-    def program(self, name: str, command: Sequence[str], ready: Callable[[], bool]) -> int:
+    def program(
+        self, name: str, command: Sequence[str], ready: Callable[[], bool], env: Mapping[str, str] = {}
+    ) -> int:
         """Runs a program in a folder of its own. Returns its process id once it is ready."""
-        process = Process(command, self.folder(name) / f"{name}.log", ready)
+        process = Process(command, self.folder(name) / f"{name}.log", ready, {**os.environ, **env})
         return self._keep((process, process.pid))
 
     def link(self, upstream: str, shape: Shape) -> Link:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import secrets
 import time
 from collections import Counter, deque
@@ -29,6 +30,7 @@ _ENTRY_BYTES = 4 << 20
 _MAX_WAITING = 20_000
 _TURN_WAIT = 2.0
 _TRIES = 30
+_TIME_ONE_IN = 16
 
 _tracer = trace.get_tracer("framewell")
 _meter = metrics.get_meter("framewell")
@@ -40,10 +42,11 @@ _meter.create_observable_counter(
     "{entry}",
     "Attempts to append to a log, by outcome",
 )
+_finished = itertools.count()
 _duration = _meter.create_histogram(
     "framewell.commit.duration",
     "s",
-    "Time to validate, append and index one entry",
+    f"Time to validate, append and index an entry, for one in {_TIME_ONE_IN}",
     explicit_bucket_boundaries_advisory=[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5],
 )
 
@@ -116,7 +119,8 @@ class Committer:
                 if stands:
                     for outcome in outcomes:
                         _settle(self._waiting.popleft()[1], outcome)
-                    _duration.record(elapsed() - started)
+                    if not next(_finished) % _TIME_ONE_IN:
+                        _duration.record(elapsed() - started)
                     return
             await self._replica.catch_up(elapsed())
         raise Unavailable("Other writers keep getting in first. Try again in a moment.")

@@ -64,6 +64,8 @@ class Replica:
         self._told = 0
         """The furthest position that Redis is known to have had."""
         self._synced_at = self._vetted_at = -math.inf
+        self._won_at = -math.inf
+        """When this process last appended an entry, and so was level."""
         self._moved_at = elapsed()
         """When this process last learnt of entries that it had not written itself."""
         self._level = (-math.inf, 0)
@@ -84,9 +86,10 @@ class Replica:
 
     @property
     def is_probably_level(self) -> bool:
-        """Whether Redis was asked just now, by the measure of how long the log had been quiet by then."""
-        trusted = min((self._synced_at - self._moved_at) * _QUIET_SHARE, _MOST_UNASKED_SECONDS)
-        return self._state is not None and elapsed() - self._synced_at < trusted
+        """Whether it was level just now, by the measure of how long others had left the log alone by then."""
+        level_at = max(self._synced_at, self._won_at)
+        trusted = min((level_at - self._moved_at) * _QUIET_SHARE, _MOST_UNASKED_SECONDS)
+        return self._state is not None and elapsed() - level_at < trusted
 
     def forget(self) -> None:
         self._state = None
@@ -171,6 +174,7 @@ class Replica:
                 await self.tail.end_turn(turn)
             return
         state.apply(entry)
+        self._won_at = elapsed()
         self._shared.on_use(self)
         await self.tell(state, [entry], turn)
         self.folds.after_commit(state, entry)

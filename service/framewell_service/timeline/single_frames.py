@@ -2,6 +2,9 @@
 
 A lone frame never waits. Those that reach a flow while others are being written go together next: they
 share a look at the flow, an object and a commit. Each has its own segment and outcome.
+
+Senders that were answered together come back together. Left alone, the first would take a commit for itself,
+so on a remote store it waits a moment for the rest.
 """
 
 import asyncio
@@ -25,7 +28,7 @@ from framewell_service.timeline.timing import timing_at
 
 T = TypeVar("T")
 
-_LONGEST_WAIT = 0.02
+_LONGEST_WAIT, _REGROUP_SECONDS = 0.04, 0.01
 _MOST_FRAMES = 64
 _MOST_BYTES = 4 << 20
 
@@ -48,6 +51,8 @@ class _Batch:
     outcomes: "asyncio.Task[list[Written | ServiceError | None]]" = field(init=False)
     frames: list[Sent] = field(default_factory=list)
     size: int = 0
+    expected: int = 0
+    """It waits no longer once it has this many frames."""
     may_leave: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -69,11 +74,12 @@ class SingleFrames:
         if batch is None or len(batch.frames) == _MOST_FRAMES or batch.size + len(sent.data) > _MOST_BYTES:
             if batch:
                 batch.may_leave.set()
-            batch = self._waiting[flow_id] = _Batch()
-            batch.outcomes = start_task(self._write_together(flow_id, batch))
+            batch = self._open_batch(flow_id)
         at = len(batch.frames)
         batch.frames.append(sent)
         batch.size += len(sent.data)
+        if len(batch.frames) == batch.expected:
+            batch.may_leave.set()
         outcome = (await asyncio.shield(batch.outcomes))[at]
         if isinstance(outcome, ServiceError):
             raise outcome
@@ -100,6 +106,11 @@ class SingleFrames:
         finally:
             release()
 
+    def _open_batch(self, flow_id: str) -> _Batch:
+        batch = self._waiting[flow_id] = _Batch()
+        batch.outcomes = start_task(self._write_together(flow_id, batch))
+        return batch
+
     async def _write_together(self, flow_id: str, batch: _Batch) -> list[Written | ServiceError | None]:
         """None for a frame that cannot share the object."""
         # One stalled request to the store must not hold up all that follow it.
@@ -108,9 +119,16 @@ class SingleFrames:
         timer.cancel()
         if self._waiting.get(flow_id) is batch:
             del self._waiting[flow_id]
+        if not batch.frames:
+            return []
         release = self._hold_others(flow_id)
         try:
-            return await self._write_batch(flow_id, batch.frames)
+            outcomes = await self._write_batch(flow_id, batch.frames)
+            if self._is_remote and len(outcomes) > 1:
+                following = self._waiting.get(flow_id) or self._open_batch(flow_id)
+                following.expected = len(following.frames) + len(outcomes)
+                asyncio.get_running_loop().call_later(_REGROUP_SECONDS, self._hold_others(flow_id))
+            return outcomes
         finally:
             release()
 

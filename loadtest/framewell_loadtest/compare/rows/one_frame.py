@@ -6,11 +6,13 @@ import random
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
 
+from framewell_loadtest.compare import bare_writer
 from framewell_loadtest.compare.plain_http import Connection, put_all
 from framewell_loadtest.compare.row import Measure, Row, Stopwatch, Trial, at_least, at_most
 from framewell_loadtest.compare.sides import (
@@ -54,10 +56,17 @@ def _new_bucket(peer: Service) -> str:
     return path
 
 
-def _put(size: int, rig: Rig, small: bool) -> Trial:
+def _put(size: int, rig: Rig, small: bool, *, bare: bool = False) -> Trial:
     footage, store, scripts = Footage(size), rig.folder(), rig.folder("wrk")
-    peer, service = rig.reductstore(), rig.serve(store)
+    peer, service = rig.reductstore(), bare_writer.start(rig, store) if bare else rig.serve(store)
     client = service.client()
+
+    def floor() -> Measure:
+        paths = [f"/flows/{n}/#" for n in range(_CONNECTIONS)]
+        wrk = Wrk.writing(scripts, service.url, "PUT", paths, footage.frame(0))
+        result, _ = _under_load(wrk, service, size, small)
+        remove_files(store, is_media)
+        return result
 
     def ours() -> Measure:
         flows = [client.create_flow(rate=1) for _ in range(_CONNECTIONS)]
@@ -80,7 +89,7 @@ def _put(size: int, rig: Rig, small: bool) -> Trial:
         _send(peer, "DELETE", bucket)
         return result
 
-    return Trial(ours, theirs)
+    return Trial(floor if bare else ours, theirs)
 
 
 def _get(size: int, rig: Rig, small: bool) -> Trial:
@@ -134,15 +143,20 @@ def _lone_put(rig: Rig, small: bool) -> Trial:
     return Trial(side(service.url, next_frames), side(bucket.endpoint, partial(_signed_puts, bucket, count)))
 
 
-def _one_flow(rig: Rig, small: bool) -> Trial:
+def _one_flow(rig: Rig, small: bool, *, bare: bool = False) -> Trial:
     bucket, footage, count = rig.minio(), Footage(100_000), 64 if small else 2400
-    service = rig.serve(bucket)
+    service = bare_writer.start(rig, bucket, 1) if bare else rig.serve(bucket)
     client = service.client()
 
     def timed(url: str, paths: Sequence[str], *watched: Service) -> Measure:
         with Stopwatch(*watched) as watch:
             put_all(url, [(path, footage.frame(n)) for n, path in enumerate(paths)], _CONNECTIONS)
         return watch.measure(count / watch.seconds, count * footage.size)
+
+    def floor() -> Measure:
+        result = timed(service.url, ["/flows/one/"] * count, service)
+        bucket.remove(is_media)
+        return result
 
     def ours() -> Measure:
         flow = client.create_flow(rate=RATE)
@@ -157,7 +171,7 @@ def _one_flow(rig: Rig, small: bool) -> Trial:
         bucket.remove(lambda key: key.endswith("-baseline"))
         return result
 
-    return Trial(ours, theirs)
+    return Trial(floor if bare else ours, theirs)
 
 
 def _appending(folder: Path, step: Cameras) -> HostResult:
@@ -176,10 +190,23 @@ def _appending(folder: Path, step: Cameras) -> HostResult:
             os.close(file)
 
 
-def _cameras(rig: Rig, small: bool) -> Trial:
+def _sending(server: Service, step: Cameras) -> HostResult:
+    footage = Footage(CAMERA.size)
+
+    def send(connection: Connection, path: str, number: int) -> None:
+        connection.put(path, [footage.frame(number)], footage.size)
+
+    with ExitStack() as stack:
+        connections = [stack.enter_context(closing(Connection(server.url))) for _ in range(step.streams)]
+        load = cameras.paced([partial(send, one, f"/flows/{n}/") for n, one in enumerate(connections)])
+        return measure(load, step.warmup, step.duration, server.cpu)
+
+
+def _cameras(rig: Rig, small: bool, *, bare: bool = False) -> Trial:
     root, store = rig.folder("files", on_disk=True), rig.folder(on_disk=True)
-    service = rig.serve(store)
+    service = bare_writer.start(rig, store) if bare else rig.serve(store)
     target = Target(service.url, "", service_cpu=service.cpu)
+    ours = partial(_sending, service) if bare else partial(run_step, target=target)
 
     def side(run: Callable[[Cameras], HostResult], clean: Callable[[], None]) -> Side:
         results: dict[int, HostResult] = {0: HostResult(host="")}
@@ -198,7 +225,7 @@ def _cameras(rig: Rig, small: bool) -> Trial:
         return search
 
     return Trial(
-        side(partial(run_step, target=target), partial(remove_files, store, is_media)),
+        side(ours, partial(remove_files, store, is_media)),
         side(partial(_appending, root), partial(remove_files, root, bool)),
     )
 
@@ -249,4 +276,11 @@ ROWS = [
         at_least(1.5),
         _one_flow,
     ),
+]
+_BARE = "A bare server stores an object and a log entry for each group of frames"
+ROWS += [
+    replace(row, name=f"floor-{row.name}", group="floor", work=_BARE, target=None, prepare=bare)
+    for row in ROWS
+    if row.name in ("frame-put-100kb", "frame-cameras", "frame-one-flow")
+    for bare in [partial(row.prepare, bare=True)]
 ]
