@@ -30,15 +30,18 @@ from framewell_service.store.opening import open_store
 
 _CREATED = b"HTTP/1.1 201 Created\r\nContent-Length: 0\r\n\r\n"
 _ENTRY = bytes(400)
+_Frame = tuple[list[bytes], asyncio.Transport]
+"""Its body, and its sender."""
 
 
 class _Log:
-    """Frames that come while others are being written share the next object and entry."""
+    """Frames that come while an object is being written share the next, which goes beside the last entry."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._name, self._positions = store, secrets.token_hex(8), itertools.count(1)
-        self._waiting: list[tuple[list[bytes], asyncio.Transport]] = []
+        self._waiting: list[_Frame] = []
         self._writing: asyncio.Task[None] | None = None
+        self._committing: asyncio.Task[None] | None = None
 
     def add(self, chunks: list[bytes], sender: asyncio.Transport) -> None:
         self._waiting.append((chunks, sender))
@@ -50,10 +53,15 @@ class _Log:
             frames, self._waiting = self._waiting, []
             data = b"".join(chunk for chunks, _ in frames for chunk in chunks)
             await self._store.put(object_key(new_object_name(self._name, 0)), data, crc=crc32c(data))
-            await self._store.create(spread(f"log.{self._name}.{next(self._positions)}"), _ENTRY)
-            for _, sender in frames:
-                if not sender.is_closing():
-                    sender.write(_CREATED)
+            self._committing = asyncio.create_task(self._commit(frames, self._committing))
+
+    async def _commit(self, frames: list[_Frame], before: asyncio.Task[None] | None) -> None:
+        if before:
+            await before
+        await self._store.create(spread(f"log.{self._name}.{next(self._positions)}"), _ENTRY)
+        for _, sender in frames:
+            if not sender.is_closing():
+                sender.write(_CREATED)
 
 
 class _Connection(asyncio.Protocol):
