@@ -14,13 +14,13 @@ from framewell_service.api.exchange import Headers
 from framewell_service.error_reply import error_response
 from framewell_service.errors import BadRequest, ServiceError, TooLarge, Unavailable
 from framewell_service.log.floor import elapsed
+from framewell_service.objects.writing import BUFFERED_BYTES
 from framewell_service.serving.request import Request, reply_head, request_head
 from framewell_service.serving.request_body import RequestBody
 from framewell_service.serving.request_queue import MOST_QUEUED, MakeHttp, RequestQueue
 from framewell_service.serving.shortcut import Shortcut
 
 MAX_HEAD = 64 << 10
-_LARGEST_PLAIN = 200 << 10
 
 
 class Connection(asyncio.Protocol):
@@ -138,7 +138,7 @@ class Connection(asyncio.Protocol):
         length = int(named.get(b"content-length", 0))
         is_plain = (
             self._shortcut.may_answer(method, target)
-            and length <= _LARGEST_PLAIN
+            and length <= BUFFERED_BYTES
             and b"expect" not in named
             and b"transfer-encoding" not in named
             and version == "1.1"

@@ -18,7 +18,7 @@ from framewell_service.store.inflow import Inflow
 
 BUFFER = 2 << 20
 _BLOCK = max(4096, mmap.PAGESIZE)
-_SMALLEST = 512 << 10
+_SMALLEST = 256 << 10
 
 # The last one used is still in the processor's cache. There is at most one for each writing thread.
 _spare: deque[mmap.mmap] = deque()

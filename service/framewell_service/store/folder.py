@@ -77,6 +77,7 @@ class FolderStore(Store):
     def __init__(self, root: Path, mount: Mount) -> None:
         self._root = str(root)
         self._mount = mount
+        self._write_at = write_directly if mount.takes_direct_writes else write_at
         self._durable_shards: set[str] = set()
         self._threads = ThreadPoolExecutor(_THREADS, "folder")
         self._had_store = False
@@ -155,7 +156,7 @@ class FolderStore(Store):
     def _put(self, key: str, chunks: tuple[Bytes, ...], size: int, exclusive: bool) -> Stat:
         draft = self._draft(key, size, exclusive)
         try:
-            write_at(draft.fd, chunks, 0)
+            self._write_at(draft.fd, chunks, 0)
             written = draft.publish()
             self._check_mounted()
             return written
@@ -328,7 +329,7 @@ class _Draft:
 
 class _FolderUpload:
     def __init__(self, store: FolderStore, draft: _Draft) -> None:
-        self._in_thread = store._in_thread
+        self._in_thread, self._write_at = store._in_thread, store._write_at
         self._draft = draft
         self._is_direct = store._mount.takes_direct_writes
         # The kernel lets one thread at a time write to a file: more would only take threads from others.
@@ -336,11 +337,11 @@ class _FolderUpload:
 
     async def put_part(self, number: int, offset: int, body: Body) -> None:
         async with self._turn:
-            fd, write = self._draft.fd, write_directly if self._is_direct else write_at
+            fd = self._draft.fd
             if body.inflow:
                 await self._in_thread(write_inflow, fd, body.chunks, body.inflow, offset, self._is_direct)
             else:
-                await self._in_thread(write, fd, body.chunks, offset)
+                await self._in_thread(self._write_at, fd, body.chunks, offset)
 
     async def finish(self) -> Stat:
         return await self._in_thread(self._draft.publish)

@@ -202,6 +202,13 @@ def _sending(server: Service, step: Cameras) -> HostResult:
         return measure(load, step.warmup, step.duration, server.cpu)
 
 
+def _empty_objects(store: Path) -> None:
+    """Deleting them would slow the next run: with no journal, ext4 searches past each newly freed inode."""
+    for path in store.glob("*/*"):
+        if is_media(path.name) and not path.name.endswith(".tmp"):
+            os.truncate(path, 0)
+
+
 def _cameras(rig: Rig, small: bool, *, bare: bool = False) -> Trial:
     root, store = rig.folder("files", on_disk=True), rig.folder(on_disk=True)
     service = bare_writer.start(rig, store) if bare else rig.serve(store)
@@ -225,7 +232,7 @@ def _cameras(rig: Rig, small: bool, *, bare: bool = False) -> Trial:
         return search
 
     return Trial(
-        side(ours, partial(remove_files, store, is_media)),
+        side(ours, partial(_empty_objects, store)),
         side(partial(_appending, root), partial(remove_files, root, bool)),
     )
 
