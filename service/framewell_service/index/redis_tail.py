@@ -26,7 +26,7 @@ _FOLLOWED_SECONDS = 5
 
 _KEPT_SECONDS = 0.05
 _STREAK = 16
-"""A process that has made this many entries in quick succession, with no rival, keeps its turn between them.
+"""A process that has made this many entries in a row keeps its turn between those that come quickly.
 That halves its calls to Redis. If it then stops, a rival waits `_KEPT_SECONDS` at most."""
 
 _MARK_FOLLOWED = f"redis.call('SET', KEYS[#KEYS], '', 'EX', {_FOLLOWED_SECONDS})"
@@ -167,12 +167,13 @@ class RedisTail(SharedTail):
         return _news(await self._redis.run(_READ, self._keys[:2], [after]))
 
     async def tell(self, tip: Tip, root: RootRef, entries: Sequence[Entry], turn: str = "") -> int:
+        keep_ms = 0
         if turn:
             (before, told), now = self._last_turn, elapsed()
-            is_in_a_row = now - before < _KEPT_SECONDS and told.position + 1 == tip.position
-            self._streak = self._streak + 1 if is_in_a_row else 0
+            self._streak = self._streak + 1 if told.position + 1 == tip.position else 0
             self._last_turn = now, tip
-        keep_ms = int(_KEPT_SECONDS * 1000) if self._streak >= _STREAK else 0
+            if self._streak >= _STREAK and now - before < _KEPT_SECONDS:
+                keep_ms = int(_KEPT_SECONDS * 1000)
         args: list[bytes | str | int] = [turn, keep_ms, self._idle_ms, *tip, root.number, root.tip.position]
         args.append(msgspec.msgpack.encode(root))
         for entry in entries:

@@ -2,6 +2,7 @@
 
 import math
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable
 
@@ -16,6 +17,10 @@ _REWARD = 4
 _CROWD_SECONDS = 1.5
 _TRAVEL_TIMES = 4
 _MEASURED_SECONDS = 0.5
+_FULL_READS = 2
+"""All the reads of a process, of whatever client, share as much as this many may have ahead."""
+
+_reads: "weakref.WeakSet[ReadAhead]" = weakref.WeakSet()
 
 
 class _Share:
@@ -91,7 +96,9 @@ class ReadAhead:
             return False
         if self._eager or self._bytes < _ALWAYS_ALLOWED:
             return True
-        is_fair = self._bytes < self._share.most or len(self._asked_at) < _LEAST_WINDOW
+        _reads.add(self)
+        share = min(self._share.most, _FULL_READS * self._tuning.prefetch() / len(_reads))
+        is_fair = self._bytes < share or len(self._asked_at) < _LEAST_WINDOW
         return is_fair and self._seconds_asked < self._elapsed() + self._lead()
 
     def _elapsed(self) -> float:
