@@ -98,6 +98,20 @@ def test_pipelined_requests_are_answered_in_order(flow):
     assert re.findall(rb"HTTP/1.1 (\d+)", replies) == [b"200", b"201", b"206", b"200", b"404"]
 
 
+@pytest.mark.parametrize("size", [300_000, 512 << 10])
+def test_frames_too_large_for_one_read_of_the_socket_take_it_one_after_another(flow, size):
+    frames = [os.urandom(size) for _ in range(3)]
+    start = f"PUT /flows/{flow.id}/frames".encode()
+    requests = [b"%s/%d:0 HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % (start, n + 1, size) for n in range(3)]
+    with flow.service.connect() as connection:
+        connection.sendall(b"".join(map(bytes.__add__, requests, frames)))
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n")
+        replies = connection.makefile("rb").read()
+    assert re.findall(rb"HTTP/1.1 (\d+)", replies) == [b"201", b"201", b"201", b"200"]
+    assert [frame.data for frame in flow.read()][1:] == frames
+    assert by_shortcut(lambda: flow.put(10**9, frames[0])).status_code == 200
+
+
 def test_requests_are_counted(flow):
     def counted():
         text = http().get(f"{flow.service.url}/metrics").text

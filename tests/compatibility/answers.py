@@ -1,7 +1,12 @@
 """All that a service says about a store, less what changes from one run to the next."""
 
 import hashlib
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
+from framewell import Client
 from tests.api.remote import RemoteFlow, http, ok
 
 
@@ -39,4 +44,24 @@ def answers(service):
             "decodable": _frames(flow, decodable="true"),
             "segments": [_fetched(segment) for segment in flow.segments()],
         }
+    return found
+
+
+def answers_since_format_2(service):
+    def get(path):
+        return ok(http().get(service.url + path))
+
+    found = {path: get(path).json() for path in ["/snapshots", "/flows?search=PACKED"]}
+    for flow in get("/flows").json():
+        found[f"history of {flow['id']}"] = [
+            [removal["id"], removal["frames"]]
+            for removal in get(f"/flows/{flow['id']}/history").json()["removals"]
+        ]
+    with Client(service.url) as client:
+        found["pinned"] = [_frames(RemoteFlow(service, flow.id)) for flow in client.snapshot("kept").flows()]
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "framewell", "export", "card", folder, "--url", service.url]
+        subprocess.run(command, check=True, capture_output=True)
+        files = (path for path in Path(folder).rglob("*") if path.is_file())
+        found["card"] = {str(path.relative_to(folder)): _sha(path.read_bytes()) for path in files}
     return found

@@ -1,15 +1,18 @@
 """Writes a small store with every kind of record, and what this version says about it."""
 
 import json
+import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
 import uuid
 from pathlib import Path
 
+from framewell import Client
 from tests.api.remote import TICK, RemoteFlow, http, numbered, ok
 from tests.api.wire import Frame, span, stamp
-from tests.compatibility.answers import answers
+from tests.compatibility.answers import answers, answers_since_format_2
 from tests.servers import Service
 
 
@@ -49,6 +52,34 @@ def _tams(service):
     ok(http().post(f"{service.url}/service/webhooks", json=webhook), 201)
 
 
+def _framewell(*words):
+    subprocess.run([sys.executable, "-m", "framewell", *map(str, words)], check=True)
+
+
+def _card(service):
+    """A tree with a movie and its original, a sequence and a plain file. Its path is stored with it."""
+    card = Path(tempfile.gettempdir(), "card")
+    (card / "stills").mkdir(parents=True)
+    try:
+        source = ["ffmpeg", "-v", "error", "-f", "lavfi", "-i", "testsrc2=s=32x32:r=25:d=0.2"]
+        subprocess.run([*source, "-f", "lavfi", "-i", "sine=d=0.2", card / "take.mp4"], check=True)
+        subprocess.run([*source, card / "stills/%d.png"], check=True)
+        (card / "notes.txt").write_text("Take one.")
+        _framewell("ingest", "--recursive", card, "--url", service.url)
+    finally:
+        shutil.rmtree(card)
+
+
+def _snapshots(service):
+    with Client(service.url) as client:
+        [packed] = client.flows(label="packed")
+        client.create_snapshot("kept", flows=[packed])
+        pinned = client.create_flow(label="pinned", rate=25)
+        pinned.put("0:0", b"only in a snapshot")
+        client.create_snapshot("of a deleted flow", flows=[pinned])
+        pinned.destroy()
+
+
 def _anonymous(member):
     member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
     return member
@@ -56,15 +87,18 @@ def _anonymous(member):
 
 def record(name):
     archive = Path(__file__).with_name(f"{name}.tar.gz")
-    with Service() as service:
+    with Service(env={"FRAMEWELL_TAIL_SIZE": "2KiB", "FRAMEWELL_TAIL_IDLE": 1}) as service:
         files = _frames_api(service)
         _tams(service)
-        gc = [sys.executable, "-m", "framewell", "gc", "--grace", "0", "--store", service.store.url]
-        subprocess.run(gc, check=True)
-        # Enough entries above the floor for a checkpoint.
+        _card(service)
+        _snapshots(service)
+        _framewell("gc", "--grace", "0", "--store", service.store.url)
+        _framewell("scrub", "--store", service.store.url)
+        # Above the floor: a removal that can be undone, and enough entries for pages.
+        _framewell("rm", "packed", "--timerange", span(12 * TICK, 14 * TICK), "--url", service.url)
         for frame in numbered(range(8, 34)):
             ok(files.request("PUT", f"/frames/{stamp(frame.time)}", content=frame.data), 201)
-        said = answers(service)
+        said = answers(service) | answers_since_format_2(service)
         service.stop()
         with tarfile.open(archive, "x:gz") as tar:
             tar.add(service.store.url, "store", filter=_anonymous)

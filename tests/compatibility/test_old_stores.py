@@ -7,17 +7,23 @@ from pathlib import Path
 import pytest
 
 from framewell_service.keys import parts_of, spread
-from tests.api.remote import RemoteFlow, numbered, refused
-from tests.compatibility.answers import answers
+from tests.api.remote import RemoteFlow, numbered, ok, refused
+from tests.compatibility.answers import answers, answers_since_format_2
 
 HERE = Path(__file__).parent
 
 
-@pytest.fixture(params=["v1"])
-def old(request, tmp_path):
-    with tarfile.open(HERE / f"{request.param}.tar.gz") as tar:
+KINDS = {
+    "v1": {"root", "object", "log", "floor", "checkpoint", "snapshot"},
+    "v2": {"root", "object", "log", "floor", "page", "pinned", "hint", "scrub"},
+}
+
+
+@pytest.fixture
+def old(name, tmp_path):
+    with tarfile.open(HERE / f"{name}.tar.gz") as tar:
         tar.extractall(tmp_path)
-    return tmp_path / "store", json.loads((HERE / f"{request.param}.json").read_text())
+    return tmp_path / "store", json.loads((HERE / f"{name}.json").read_text())
 
 
 def framewell(*words):
@@ -26,19 +32,23 @@ def framewell(*words):
     )
 
 
-def test_opens_whole_and_takes_more(old, start_service):
+@pytest.mark.parametrize("name", KINDS)
+def test_opens_whole_and_takes_more(name, old, start_service):
     store, said = old
     kinds = {parts_of(path.name)[0] for path in store.glob("*/*")}
-    assert kinds == {"root", "object", "log", "checkpoint", "floor", "snapshot"}
+    assert kinds == KINDS[name]
     assert framewell("scrub", "--store", store).returncode == 0
     assert "Would reclaim 0 objects" in framewell("gc", "--grace", "0", "--dry-run", "--store", store).stdout
     service = start_service(store)
-    assert answers(service) == said
+    assert answers(service) | ({} if name == "v1" else answers_since_format_2(service)) == said
 
     flow = RemoteFlow(service, next(flow["id"] for flow in said["/flows"] if flow.get("label") == "packed"))
+    if name != "v1":
+        ok(flow.request("POST", "/undo"))
     assert flow.write(numbered(range(5, 8))).read() == numbered(range(-5, 20))
 
 
+@pytest.mark.parametrize("name", ["v1"])
 def test_a_newer_format_is_refused_by_name(old, start_service):
     store, said = old
     for path in store.glob("*/*.snapshot.*"):

@@ -1,8 +1,10 @@
 """Single frames that reach one flow together share an object, and each still gets its own answer."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from tests.api.remote import TICK, numbered, ok, refused
+from tests.api.remote import TICK, RemoteFlow, numbered, ok, refused
 
 OBJECT = r"\.object\."
 
@@ -48,6 +50,20 @@ def test_they_share_an_object_and_keep_a_segment_each(one, other):
     ok(other.delete("[0:160000000_0:200000000)"), 204)
     ok(other.put(3 * TICK, b"frame 3"), 201)
     assert one.read() == numbered([0, 2, 3, 5, 7, 9])
+
+
+def test_on_a_remote_store_they_wait_for_each_other_but_not_for_one_that_has_left(s3_service):
+    flow = RemoteFlow.create(s3_service, rate="25")
+
+    def send(sender):
+        for time, data in frames_of(range(sender, 20 * (sender + 1), 8)):
+            ok(flow.put(time, data), 201)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(send, range(8)))
+    sent = sorted(number for sender in range(8) for number in range(sender, 20 * (sender + 1), 8))
+    assert flow.read() == numbered(sent)
+    assert len(objects_of(flow)) < len(sent)
 
 
 def test_a_conflict_or_a_repeat_among_them_touches_no_other(one, other):

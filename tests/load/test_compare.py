@@ -96,6 +96,7 @@ QUICK_ROWS = [
 LONG_ROWS = [
     "s3-write-tls",
     "link-read-latency",
+    "floor-frame-one-flow",
     "camera-followed",
     "card-clip-requests",
     "mirror-lag",

@@ -285,9 +285,13 @@ ROWS = [
     ),
 ]
 _BARE = "A bare server stores an object and a log entry for each group of frames"
+_FLOORS = {
+    "frame-put-100kb": partial(_put, _SIZES["100kb"], bare=True),
+    "frame-cameras": partial(_cameras, bare=True),
+    "frame-one-flow": partial(_one_flow, bare=True),
+}
 ROWS += [
-    replace(row, name=f"floor-{row.name}", group="floor", work=_BARE, target=None, prepare=bare)
+    replace(row, name=f"floor-{row.name}", group="floor", work=_BARE, target=None, prepare=_FLOORS[row.name])
     for row in ROWS
-    if row.name in ("frame-put-100kb", "frame-cameras", "frame-one-flow")
-    for bare in [partial(row.prepare, bare=True)]
+    if row.name in _FLOORS
 ]
