@@ -108,8 +108,8 @@ def test_frames_too_large_for_one_read_of_the_socket_take_it_one_after_another(f
         connection.sendall(b"GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n")
         replies = connection.makefile("rb").read()
     assert re.findall(rb"HTTP/1.1 (\d+)", replies) == [b"201", b"201", b"201", b"200"]
+    assert b"short: 1" in replies  # One that is under way at the check for stalls goes the ordinary way.
     assert [frame.data for frame in flow.read()][1:] == frames
-    assert by_shortcut(lambda: flow.put(10**9, frames[0])).status_code == 200
 
 
 def test_requests_are_counted(flow):

@@ -172,7 +172,7 @@ def test_forked_workers_read_beside_their_parent_with_all_that_it_had_open(clien
     def read(seed):
         order = np.random.default_rng(seed).permutation(len(clips))
         assert np.array_equal([sample["pictures"] for sample in clips.__getitems__(order)], expected[order])
-        assert bool(gc.get_freeze_count()) == (multiprocessing.parent_process() is not None)
+        assert (gc.get_freeze_count() > 10_000) == (multiprocessing.parent_process() is not None)
 
     fork = multiprocessing.get_context("fork")
     workers = [fork.Process(target=read, args=[seed], daemon=True) for seed in (1, 2)]
@@ -248,6 +248,14 @@ def test_a_subclass_is_not_passed_by_when_a_batch_is_fetched(movies):
 def test_a_bad_argument_is_named(movies, options, words):
     with pytest.raises((ValueError, TypeError), match=words):
         Clips(**{"flows": movies[1:]} | options)
+
+
+def test_a_client_that_is_told_of_the_store_reads_it_itself(relay, service, client, movies):
+    snapshot = snapshot_of(client, movies)
+    with Client(relay.url, store=service.store.url) as told:
+        pictures = everything(Clips(told.snapshot(snapshot.label), frames=2, step=20))
+    assert np.array_equal(pictures, everything(Clips(snapshot, frames=2, step=20)))
+    assert relay.count("/media/") == 0 < relay.count("frame-index")
 
 
 def test_a_batch_asks_the_service_for_urls_once(relay, client, movies):

@@ -1,9 +1,17 @@
 """Single frames that reach one flow together share an object, and each still gets its own answer."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from framewell.model.crc import crc32c
+from framewell.model.stream_format import KEYFRAME
+from framewell_service.log.floor import elapsed
+from framewell_service.objects.record import Timing
+from framewell_service.services import open_services
+from framewell_service.settings import Settings
+from framewell_service.timeline import single_frames
 from tests.api.remote import TICK, RemoteFlow, numbered, ok, refused
 
 OBJECT = r"\.object\."
@@ -52,7 +60,28 @@ def test_they_share_an_object_and_keep_a_segment_each(one, other):
     assert one.read() == numbered([0, 2, 3, 5, 7, 9])
 
 
-def test_on_a_remote_store_they_wait_for_each_other_but_not_for_one_that_has_left(s3_service):
+async def test_on_a_remote_store_senders_that_were_answered_together_wait_for_each_other(
+    s3_service, monkeypatch
+):
+    for name, value in s3_service.store.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(single_frames, "_REGROUP_SECONDS", 600)
+    monkeypatch.setattr(single_frames, "_LONGEST_WAIT", 600)
+    flow = RemoteFlow.create(s3_service, rate="25")
+    async with open_services(Settings(store=s3_service.store.url)) as services:
+
+        def put(number):
+            sent = single_frames.Sent(Timing(number * TICK, 0, 0, KEYFRAME), crc32c(b"x"), b"x", elapsed())
+            return asyncio.create_task(services.single_frames.write(flow.id, sent))
+
+        await asyncio.gather(*map(put, range(4)))
+        first_back = put(4)
+        await asyncio.wait([first_back], timeout=0.2)
+        written = await asyncio.gather(first_back, put(5), put(6))
+    assert len({one.frame.object.name for one in written}) == 1
+
+
+def test_on_a_remote_store_they_do_not_wait_for_one_that_has_left(s3_service):
     flow = RemoteFlow.create(s3_service, rate="25")
 
     def send(sender):

@@ -1,8 +1,6 @@
 """Reads of 1 MiB frames from a far store, on a clock that the test moves."""
 
-import gc
 import math
-import weakref
 from collections import deque
 
 import pytest
@@ -16,7 +14,7 @@ FRAME, FPS = 1 << 20, 30
 
 @pytest.fixture(autouse=True)
 def no_other_reads(monkeypatch):
-    monkeypatch.setattr(read_ahead, "_reads", weakref.WeakSet())
+    monkeypatch.setattr(read_ahead, "_crowd", read_ahead._Crowd())
 
 
 class Read:
@@ -64,12 +62,11 @@ def test_a_copy_earns_all_of_the_prefetch_however_long_each_span_takes(takes, du
     assert read.now < 1.4 * takes * 6000 / 192
 
 
-def test_the_reads_of_a_process_share_twice_one_reads_prefetch_for_as_long_as_they_last():
-    others = [Read(0.1).consume(30, FPS) for _ in range(7)]
-    assert 48 <= Read(0.1).consume(6000).most < 56
-    others.clear()
-    gc.collect()
-    assert Read(0.1).consume(6000).most >= 192
+def test_the_reads_of_a_process_share_twice_one_reads_prefetch_until_they_pause():
+    others, read = [Read(0.1).consume(6, FPS) for _ in range(7)], Read(0.1)
+    assert 48 <= read.consume(400).most < 56
+    assert read.consume(6000).most >= 192
+    assert all(other.coming for other in others)
 
 
 def test_a_consumer_in_a_hurry_is_not_held_to_the_clock():

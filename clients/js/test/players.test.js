@@ -53,6 +53,7 @@ function addPlayer() {
       video.playbackRate = 4;
       await Promise.all([until("ended"), video.play()]);
       // A busy machine drops pictures in playing, the last ones too, but never in seeking.
+      await this.pictureAt(video.duration - 1);
       const [last] = await this.pictureAt(video.duration - 0.01);
       return [last, video.webkitAudioDecodedByteCount > 0, errors];
     },

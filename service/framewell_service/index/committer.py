@@ -30,7 +30,8 @@ _ENTRY_BYTES = 4 << 20
 _MAX_WAITING = 20_000
 _TURN_WAIT = 2.0
 _TRIES = 30
-_TIME_ONE_IN = 16
+_TIME_ONE_IN = 17
+"""A prime, so that the samples do not keep step with folds."""
 
 _tracer = trace.get_tracer("framewell")
 _meter = metrics.get_meter("framewell")

@@ -45,7 +45,11 @@ class RequestBody:
 
     def whole(self) -> bytes | None:
         """None until all of it has come. It can still be received afterwards."""
-        return b"".join(self._chunks) if self.has_ended and not self._abandoned else None
+        if not self.has_ended or self._abandoned:
+            return None
+        if len(self._chunks) > 1:
+            self._chunks[:] = [b"".join(self._chunks)]
+        return self._chunks[0] if self._chunks else b""
 
     def bypass_parser_if_large(self) -> None:
         """A body of known length needs no parsing, and without TLS it can be read from the socket itself."""

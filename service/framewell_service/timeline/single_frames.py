@@ -1,7 +1,7 @@
 """Writing small frames that come one a request.
 
-A lone frame never waits. Those that reach a flow while others are being written go together next: they
-share a look at the flow, an object and a commit. Each has its own segment and outcome.
+Frames that reach a flow while others are being written go together next: they share a look at the
+flow, an object and a commit. Each has its own segment and outcome.
 
 Senders that were answered together come back together. Left alone, the first would take a commit for itself,
 so on a remote store it waits a moment for the rest.
@@ -124,13 +124,17 @@ class SingleFrames:
         release = self._hold_others(flow_id)
         try:
             outcomes = await self._write_batch(flow_id, batch.frames)
-            if self._is_remote and len(outcomes) > 1:
-                following = self._waiting.get(flow_id) or self._open_batch(flow_id)
-                following.expected = len(following.frames) + len(outcomes)
-                asyncio.get_running_loop().call_later(_REGROUP_SECONDS, self._hold_others(flow_id))
+            if self._is_remote and (answered := len(outcomes) - outcomes.count(None)) > 1:
+                self._wait_for_return(flow_id, answered)
             return outcomes
         finally:
             release()
+
+    def _wait_for_return(self, flow_id: str, senders: int) -> None:
+        batch = self._waiting.get(flow_id) or self._open_batch(flow_id)
+        batch.expected = len(batch.frames) + senders
+        release = self._hold_others(flow_id)
+        asyncio.get_running_loop().call_later(_REGROUP_SECONDS, release)
 
     async def _write_batch(self, flow_id: str, frames: list[Sent]) -> list[Written | ServiceError | None]:
         arrived = max(sent.arrived for sent in frames)

@@ -9,6 +9,8 @@ const AT_ONCE = 3;
 export function oneByOne(fetchOne: (frame: FrameInfo, signal: AbortSignal) => Promise<Picture>): Decoder {
   /** Milliseconds that a picture has lately taken. */
   let latency = 0;
+  /** When a run of very slow replies began to come. If requests made since are as slow, it is no stall. */
+  let slowSince = Infinity;
 
   async function timed(frame: FrameInfo, signal: AbortSignal): Promise<Picture> {
     const began = performance.now();
@@ -16,9 +18,11 @@ export function oneByOne(fetchOne: (frame: FrameInfo, signal: AbortSignal) => Pr
       if (error instanceof FrameNotFound) return { frame, problem: REMOVED };
       throw error;
     });
-    const took = performance.now() - began;
+    const now = performance.now();
+    const isStall = now - began >= STALLED && began <= slowSince;
+    slowSince = now - began < STALLED ? Infinity : Math.min(slowSince, now);
     // One slow reply, as while a decoder starts, must not cost the seconds after it.
-    if (took < STALLED) latency += (Math.min(took, 4 * latency + 100) - latency) / 3;
+    if (!isStall) latency += (Math.min(now - began, 4 * latency + 100) - latency) / 3;
     return picture;
   }
 

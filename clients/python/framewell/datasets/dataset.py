@@ -69,7 +69,7 @@ def _frames(runs: list[Run]) -> list[Placed]:
 class Dataset(ABC, Generic[T]):
     _noun: str
     _pid: int | None = None
-    """Of the process that last used it. A pickle leaves it out, so only a fork can make it wrong."""
+    """Of the process that last used it. A pickle leaves it out, so any other process is a forked child."""
 
     def __init__(
         self, flows: Flows, size: int | Sequence[int] | None, cache: Folder | None, cache_size: int | str

@@ -73,7 +73,8 @@ class Fetcher:
     def read(self, flow_id: str, frames: Sequence[Placed]) -> list[Chunk]:
         """Each has passed its CRC."""
         lookup = _Renewing(self, self._client, flow_id, frames)
-        if not self._cache and (together := _read_together(lookup, frames)):
+        # The store itself is read only for frames that come with their CRCs.
+        if not (self._cache or self._service.direct_store) and (together := _read_together(lookup, frames)):
             return together
         found = self._read_cached(self._cache, lookup, frames) if self._cache else {}
         if rest := [frame for frame in dict.fromkeys(frames) if frame not in found]:

@@ -18,9 +18,25 @@ _CROWD_SECONDS = 1.5
 _TRAVEL_TIMES = 4
 _MEASURED_SECONDS = 0.5
 _FULL_READS = 2
-"""All the reads of a process, of whatever client, share as much as this many may have ahead."""
+"""The reads under way in a process, of whatever client, share as much as this many may have ahead."""
+_PAUSED_SECONDS = 2
 
-_reads: "weakref.WeakSet[ReadAhead]" = weakref.WeakSet()
+
+class _Crowd:
+    """The reads that have lately wanted more. One that has paused or failed soon stops counting."""
+
+    def __init__(self) -> None:
+        self._since = -math.inf
+        self._current, self._previous = weakref.WeakSet[object](), weakref.WeakSet[object]()
+
+    def size_with(self, read: object, now: float) -> int:
+        if now - self._since > _PAUSED_SECONDS:
+            self._since, self._previous, self._current = now, self._current, weakref.WeakSet()
+        self._current.add(read)
+        return max(len(self._current), len(self._previous), 1)
+
+
+_crowd = _Crowd()
 
 
 class _Share:
@@ -96,8 +112,8 @@ class ReadAhead:
             return False
         if self._eager or self._bytes < _ALWAYS_ALLOWED:
             return True
-        _reads.add(self)
-        share = min(self._share.most, _FULL_READS * self._tuning.prefetch() / len(_reads))
+        reads = _crowd.size_with(self, self._clock())
+        share = min(self._share.most, _FULL_READS * self._tuning.prefetch() / reads)
         is_fair = self._bytes < share or len(self._asked_at) < _LEAST_WINDOW
         return is_fair and self._seconds_asked < self._elapsed() + self._lead()
 
