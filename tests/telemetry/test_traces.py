@@ -58,11 +58,13 @@ def test_one_trace_runs_from_the_sdk_through_the_service_to_redis_and_the_store(
     assert (read.service, read.attributes["http.response.body.size"]) == ("framewell", "5")
 
 
-def test_a_traced_write_shows_its_commit_among_untraced_ones(http, flow, collector):
+@pytest.mark.parametrize("place", range(26, 31))
+def test_a_traced_write_shows_its_commit_among_untraced_ones(http, flow, collector, place):
+    """It may go alone, or lead a group of frames, or join one."""
     trace, headers = traced()
     with ThreadPoolExecutor(8) as pool:
         writes = [
-            pool.submit(http.put, f"{flow}/frames/{n}:0", content=b"x", headers=headers if n == 30 else {})
+            pool.submit(http.put, f"{flow}/frames/{n}:0", content=b"x", headers=headers if n == place else {})
             for n in range(60)
         ]
     assert {write.result().status_code for write in writes} == {201}

@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+from opentelemetry import trace
+
 from framewell.model.stream_format import HAS_DTS, KEYFRAME, MEDIA_TYPE
 from framewell_service.errors import BadRequest, ServiceError
 from framewell_service.index.background import start_task
@@ -53,6 +55,8 @@ class _Batch:
     size: int = 0
     expected: int = 0
     """It waits no longer once it has this many frames."""
+    traced: trace.Span = trace.INVALID_SPAN
+    """Its steps show under the last of its requests that is traced."""
     may_leave: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -78,6 +82,8 @@ class SingleFrames:
         at = len(batch.frames)
         batch.frames.append(sent)
         batch.size += len(sent.data)
+        if (span := trace.get_current_span()).is_recording():
+            batch.traced = span
         if len(batch.frames) == batch.expected:
             batch.may_leave.set()
         outcome = (await asyncio.shield(batch.outcomes))[at]
@@ -123,7 +129,8 @@ class SingleFrames:
             return []
         release = self._hold_others(flow_id)
         try:
-            outcomes = await self._write_batch(flow_id, batch.frames)
+            with trace.use_span(batch.traced):
+                outcomes = await self._write_batch(flow_id, batch.frames)
             if self._is_remote and (answered := len(outcomes) - outcomes.count(None)) > 1:
                 self._wait_for_return(flow_id, answered)
             return outcomes
