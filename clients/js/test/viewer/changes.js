@@ -94,27 +94,37 @@ test("the page follows an edit of the label of a flow that is growing", async (t
   }
 });
 
-test("frames that are removed while it plays are not played", async (test) => {
-  // Nine seconds of the pictures up to 23, and then all. It is read ahead in one stretch.
-  const flow = await client.createFlow({
-    ...(await copyOf("av1.mp4")).metadata,
-    id: undefined,
-    source_id: undefined,
+for (const [where, played] of [
+  ["before", 2],
+  ["among", 50],
+]) {
+  test(`frames that are removed while it plays are not played, with the playhead ${where} them`, async (test) => {
+    // Twenty seconds of the pictures up to 23, and then all. It is read ahead in one stretch.
+    const flow = await client.createFlow({
+      ...(await copyOf("av1.mp4")).metadata,
+      id: undefined,
+      source_id: undefined,
+    });
+    const from = given.flows["av1.mp4"];
+    for (let turn = 0; turn <= 20; turn++) {
+      const json = {
+        flow_id: from,
+        timerange: turn < 20 ? "[0:0_0:960000000)" : "_",
+        ts_offset: `${turn}:0`,
+      };
+      await client.request("POST", `/flows/${flow.id}/references`, { json });
+    }
+    const page = await watch(test, flow);
+    await drawn(page);
+    await press(page, "l");
+    await page.waitForFunction((played) => window.drawn.length > played, played);
+    await flow.delete({ start: 2n * SECOND });
+    await sees(page, "#details", "Frames48");
+    await page.getByRole("button", { name: "Play", exact: true }).waitFor();
+    const numbers = await drawn(page);
+    assert.ok(Math.max(...numbers) < 24, `${numbers}`);
   });
-  const from = given.flows["av1.mp4"];
-  for (let turn = 0; turn < 10; turn++) {
-    const json = { flow_id: from, timerange: turn < 9 ? "[0:0_0:960000000)" : "_", ts_offset: `${turn}:0` };
-    await client.request("POST", `/flows/${flow.id}/references`, { json });
-  }
-  const page = await watch(test, flow);
-  await drawn(page);
-  await press(page, "l");
-  await page.waitForFunction(() => window.drawn.length > 2);
-  await flow.delete({ start: 2n * SECOND });
-  await sees(page, "#details", "Frames48");
-  await page.getByRole("button", { name: "Play", exact: true }).waitFor();
-  assert.ok(Math.max(...(await drawn(page))) < 24);
-});
+}
 
 test("a frame that is removed or replaced goes from the screen, with its thumbnail", async (test) => {
   const flow = await client.createFlow({ rate: 1 });

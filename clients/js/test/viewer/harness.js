@@ -49,8 +49,7 @@ export const context = await browser.newContext({
 });
 context.setDefaultTimeout(PATIENCE);
 await context.addInitScript(() => {
-  window.numberShown = () => {
-    const canvas = document.querySelector("#picture:not([hidden])");
+  window.numberShown = (canvas = document.querySelector("#picture:not([hidden])")) => {
     if (!canvas) return undefined;
     const { width, height } = canvas;
     const turned = height > width;
@@ -64,7 +63,7 @@ await context.addInitScript(() => {
   const { drawImage } = CanvasRenderingContext2D.prototype;
   CanvasRenderingContext2D.prototype.drawImage = function (...args) {
     drawImage.apply(this, args);
-    if (this.canvas.id === "picture") window.drawn.push([window.numberShown(), performance.now()]);
+    if (this.canvas.id === "picture") window.drawn.push([window.numberShown(this.canvas), performance.now()]);
   };
   window.loudBuffers = 0;
   const { start } = AudioBufferSourceNode.prototype;
