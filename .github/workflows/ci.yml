@@ -18,7 +18,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [.ci/run, make servers test-long]
+        command: [.ci/run, make servers test-long test-newest]
     # The Ceph tests unpack Debian 12's packages, whose python-rados is built for Python 3.11.
     # .ci/run installs the newest Python beside it.
     container:

@@ -72,6 +72,7 @@ def test_checker_objects_when_the_catch_up_probe_is_blind(new_store, own_redis):
     assert stale_read(run(new_store(), own_redis, SEED, [["roll keys back"]], stale_read, breakage))
 
 
+@pytest.mark.long
 def test_checker_objects_when_checksums_are_ignored(new_store, own_redis):
     wrong_bytes = partial(objects, promise=RIGHT_BYTES, words="nobody wrote")
     lanes = [["flip to service"]]
