@@ -47,9 +47,9 @@ class RequestBody:
         """None until all of it has come. It can still be received afterwards."""
         if not self.has_ended or self._abandoned:
             return None
-        if len(self._chunks) > 1:
-            self._chunks[:] = [b"".join(self._chunks)]
-        return self._chunks[0] if self._chunks else b""
+        data = b"".join(self._chunks)
+        self._chunks = [data] if data else []  # Or the body would be held twice.
+        return data
 
     def bypass_parser_if_large(self) -> None:
         """A body of known length needs no parsing, and without TLS it can be read from the socket itself."""

@@ -49,7 +49,6 @@ def decode_video(
         else:
             decoder.thread_count = 1  # GOPs are decoded side by side
         is_h264, skips = decoder.name == "h264", decoder.name in ("h264", "mpeg2video")
-        is_skipping = False
         if is_h264:
             decoder.reorder_depth = _reorder_depth(times)  # or it drops pictures while it learns the depth
         for index, data in enumerate([*packets, None]):
@@ -59,9 +58,8 @@ def decode_video(
                     continue
                 packet = packet_of(data)
                 packet.pts = index
-                if skips and is_skipping == (index in wanted):
-                    is_skipping = not is_skipping
-                    decoder.skip_frame = "NONREF" if is_skipping else "DEFAULT"
+                if skips:
+                    decoder.skip_frame = "DEFAULT" if index in wanted else "NONREF"
             try:
                 decoded = decoder.decode(packet)
             except av.InvalidDataError:
