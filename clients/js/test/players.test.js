@@ -49,6 +49,7 @@ function addPlayer() {
       await Promise.all([until("seeked"), presented]);
       return [shown(), video.videoWidth];
     },
+    holes: () => video.buffered.length - 1,
     async playToEnd() {
       video.playbackRate = 4;
       await Promise.all([until("ended"), video.play()]);
@@ -89,17 +90,16 @@ test("a file's URL plays in a tab of its own", options, async () => {
 test("hls.js plays from inside a GOP, across a gap and a change of size", options, async () => {
   const player = await openPlayer();
   const duration = await player("open", urlOf("joined", "hls/index.m3u8"));
-  assert.ok(Math.abs(duration - 5.6) < 0.15, `${duration}`);
+  assert.ok(Math.abs(duration - 5.6) < 0.03, `${duration}`);
   for (const [seconds, number, width] of [
     [4.66, 26, 320],
     [2.62, 125, 160],
     [0.22, 15, 160],
   ]) {
-    const shown = await player("pictureAt", seconds);
-    // hls.js places each of the three parts by its first decode time, which B-frames put two frames early.
-    assert.ok(number - 6 <= shown[0] && shown[0] <= number && shown[1] === width, `${shown} at ${seconds}`);
+    assert.deepEqual(await player("pictureAt", seconds), [number, width]);
   }
   assert.deepEqual(await player("playToEnd"), [49, true, []]);
+  assert.equal(await player("holes"), 0);
 });
 
 test("hls.js follows a live flow to its end", options, async () => {

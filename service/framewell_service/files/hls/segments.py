@@ -47,7 +47,7 @@ async def open_segment(
             ]
         listed = as_table(frames)
         if stored.is_video:
-            layout = plan_pictures(listed.rows, stored, codec, shift)
+            layout = plan_pictures(listed.rows, stored, codec, shift, goes_on=last_end is not None)
         else:
             layout = plan_sound(listed.rows, stored, codec, shift, start, end)
     if frames:
