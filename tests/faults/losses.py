@@ -106,12 +106,13 @@ class Losses:
             # It goes unnoticed if a root holds the entries already.
             if noticed := self._is_noticed(dice):
                 clients.write_fragile(dice, insist=False)
-            if not (noticed and keep_redis):
+            is_rescued = noticed and keep_redis and self._is_rescued(log, positions[which])
+            if not is_rescued:
                 for key in keys:
                     deployment.with_store(lambda store, key=key: store.put(key, backup[key]))
         self._repair()
         loss.ended = time.monotonic()
-        return noticed
+        return is_rescued if keep_redis else noticed
 
     def _write_four_entries(self, dice):
         for _ in range(4):
@@ -123,6 +124,13 @@ class Losses:
     def _is_noticed(self, dice):
         with contextlib.suppress(TimeoutError):
             return wait_until(lambda: self._clients.all_say_damaged(dice), timeout=3)
+        return False
+
+    def _is_rescued(self, log, positions):
+        """An instance may still be saving Redis's copies, and another lane could kill it or empty Redis."""
+        keys = [spread(f"rescued.{log}.{position}") for position in positions]
+        with contextlib.suppress(TimeoutError):
+            return wait_until(lambda: all(map(self._deployment.stored, keys)), timeout=10)
         return False
 
     def _repair(self, *options):

@@ -49,7 +49,10 @@ async def record_damage(log: Log, floor: Floor, found: LogDamaged, witness: Tip)
 
 
 async def rescue_entries(log: Log, tail: SharedTail) -> None:
-    """Save the entries that Redis has, which may be the only copies, where a repair will look for them."""
-    for position, data in (await tail.kept_entries()).items():
+    """Save the entries that Redis has, which may be the only copies, where a repair will look for them.
+
+    The newest go first, in case this is cut short: a root may hold the older ones.
+    """
+    for position, data in sorted((await tail.kept_entries()).items(), reverse=True):
         with suppress(Exists):
             await log.store.create(log.rescue_key(position), data)
