@@ -171,8 +171,9 @@ def test_stalled_clients_hold_little_memory_and_others_get_answers(start_service
             for path in ("/frames/0:0", "/stream?timerange=[1:0_"):
                 assert stalled.enter_context(flow.begin("GET", path)).recv(12) == b"HTTP/1.1 200"
             headers = [f"Content-Length: {40 * MIB}"]
-            stalled.enter_context(flow.begin("PUT", f"/frames/{100 + number}:0", headers, bytes(6 * MIB)))
+            stalled.enter_context(flow.begin("PUT", f"/frames/{100 + number}:0", headers, bytes(12 * MIB)))
         ok(flow.put(300 * TICK, b"still here"), 201)
         assert flow.get(300 * TICK).content == b"still here"
-        # They asked for 2,100 MB, and sent 180.
-        assert worker.memory_info().rss - before < 120 * MIB
+        # They asked for 2,100 MB, and sent 360. It grows by 40 as a rule. A slow disk can add 64 in the
+        # folder's buffers, and the allocator may keep 64 that are free.
+        assert worker.memory_info().rss - before < 200 * MIB
