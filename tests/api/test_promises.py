@@ -1,6 +1,7 @@
 """The six promises, with two instances on one store and one Redis. docs/promises.md states them."""
 
 import contextlib
+import itertools
 import random
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import pytest
 
 from tests.api import wire
 from tests.api.remote import TICK, RemoteFlow, http, numbered, ok, put_part, refused, tabled
-from tests.api.wire import Frame, span
+from tests.api.wire import SECOND, Frame, span
 from tests.conftest import STORE_KINDS
 from tests.servers import Redis, Service, wait_until
 
@@ -76,6 +77,35 @@ def test_acknowledged_frame_is_visible_at_once_from_the_other_instance(views, re
         redis.restore(snapshot)
     assert wait_until(lambda: (reply := other.get(0)).status_code != 503 and reply).content == b"frame 0"
     wait_until(lambda: one.get(0).status_code != 503)
+
+
+@pytest.mark.parametrize("senders", [1, 6])
+def test_a_put_goes_by_what_the_other_instance_has_just_made_of_the_flow(views, senders):
+    one, other = views
+    seconds = itertools.count(step=senders)
+
+    def put_all():
+        first = next(seconds)
+        with ThreadPoolExecutor(senders) as pool:
+            return list(pool.map(lambda at: one.put(at * SECOND, b"x"), range(first, first + senders)))
+
+    def durations():
+        return {ok(reply, 201).json()["duration"] for reply in put_all()}
+
+    assert durations() == {"0:40000000"}
+    ok(other.request("PUT", "/tags/framewell_rate", json="50"), 204)
+    assert durations() == {"0:20000000"}
+    ok(other.request("PUT", "/read_only", json=True), 204)
+    assert {reply.status_code for reply in put_all()} == {403}
+    ok(other.request("PUT", "/read_only", json=False), 204)
+    assert durations() == {"0:20000000"}
+    document = ok(other.request("GET")).json() | {"tags": {"framewell_rate": "10"}}
+    ok(other.request("DELETE"), 204)
+    ok(other.request("PUT", json=document), 201)
+    assert durations() == {"0:100000000"}
+    assert len(other.listing()) == senders
+    ok(other.request("DELETE"), 204)
+    assert {reply.status_code for reply in put_all()} == {404}
 
 
 @pytest.mark.parametrize("same_bytes", [False, True])

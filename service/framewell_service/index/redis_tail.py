@@ -24,7 +24,7 @@ from framewell_service.log.floor import elapsed
 _FOLLOWED_SECONDS = 5
 """How long a follower's mark lasts, and how long its absence is believed. It is renewed each second."""
 
-_KEPT_SECONDS = 0.05
+_KEPT_SECONDS = 0.1
 _STREAK = 16
 """A process that has made this many entries in a row keeps its turn between those that come quickly.
 That halves its calls to Redis. If it then stops, a rival waits `_KEPT_SECONDS` at most."""

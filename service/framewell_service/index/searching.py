@@ -26,34 +26,34 @@ def select(tree: Sequence[PageRef], tail: Changes, pages: PagesAtHand, query: Qu
             return added
         # The tail alone fills the answer, so only stored rows that come before its last can matter.
         start, end = (added[-1], end) if reverse else (start, added[-1])
+
+    def within(refs: Sequence[PageRef]) -> Sequence[PageRef]:
+        """The next to visit comes last."""
+        found = refs[bisect_right(refs, start, key=_end) : bisect_left(refs, end, key=_start)]
+        return found if reverse else found[::-1]
+
+    # Not recursive: a closure that calls itself is a cycle, which only the garbage collector frees.
     stored: list[bytes] = []
-
-    def collect(refs: Sequence[PageRef], wanted: int) -> int:
-        """Returns how many rows are still wanted."""
-        within = refs[bisect_right(refs, start, key=_end) : bisect_left(refs, end, key=_start)]
-        for ref in reversed(within) if reverse else within:
-            if wanted <= 0:
-                break
-            if tail.drops_all(max(start, ref.start), min(end, ref.end)):
-                continue
-            if ref.level and (children := pages.children(ref)):
-                wanted = collect(children, wanted)
-            elif not ref.level and (rows := pages.rows(ref)):
-                low, high = bisect_left(rows, start), bisect_left(rows, end)
-                if tail.drops_any(ref.start, ref.end):
-                    rows = rows[low:high][::-1] if reverse else rows[low:high]
-                    found = list(islice(filterfalse(tail.is_dropped, rows), wanted))
-                elif reverse:
-                    found = rows[max(low, high - wanted) : high][::-1]
-                else:
-                    found = rows[low : min(high, low + wanted)]
-                stored.extend(found)
-                wanted -= len(found)
+    wanted, to_visit = limit, [*within(tree)]
+    while to_visit and wanted > 0:
+        ref = to_visit.pop()
+        if tail.drops_all(max(start, ref.start), min(end, ref.end)):
+            continue
+        if ref.level and (children := pages.children(ref)):
+            to_visit += within(children)
+        elif not ref.level and (rows := pages.rows(ref)):
+            low, high = bisect_left(rows, start), bisect_left(rows, end)
+            if tail.drops_any(ref.start, ref.end):
+                rows = rows[low:high][::-1] if reverse else rows[low:high]
+                found = list(islice(filterfalse(tail.is_dropped, rows), wanted))
+            elif reverse:
+                found = rows[max(low, high - wanted) : high][::-1]
             else:
-                wanted -= ref.rows
-        return wanted
-
-    collect(tree, limit)
+                found = rows[low : min(high, low + wanted)]
+            stored += found
+            wanted -= len(found)
+        else:
+            wanted -= ref.rows
     return sorted({*added, *stored}, reverse=reverse)[:limit] if added and stored else added or stored
 
 

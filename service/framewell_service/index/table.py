@@ -68,6 +68,11 @@ class Table:
                 return answer if await view.confirm() else await query(view)
         return await self.read(query)
 
+    @property
+    def loaded(self) -> State | None:
+        """The rows that are in memory, however old."""
+        return self._replica.loaded
+
     def at_hand(self, since: float) -> State | None:
         """The rows with all that was committed by the time `since`, if having them takes no wait.
 

@@ -9,8 +9,8 @@ A write is: temporary file, fsync, hard link or rename, fsync of the directory. 
 import asyncio
 import errno
 import os
+import random
 import re
-import secrets
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -301,7 +301,7 @@ class _Draft:
         self._key = key
         self._take_name = os.link if exclusive else os.replace
         self._path = path
-        self._temporary = f"{path}~{secrets.token_hex(8)}.tmp"
+        self._temporary = f"{path}~{random.getrandbits(64):016x}.tmp"
         self.fd = os.open(self._temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
 
     def publish(self) -> Stat:

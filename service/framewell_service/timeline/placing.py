@@ -77,22 +77,23 @@ class Placement:
         dry_run: bool = False,
     ) -> None:
         self._same_object_only = same_object_only
-        self._container = flow.head.container or ""
+        self._flow = flow
+        self._dry_run = dry_run
         self._windows = windows
         self._whole = whole
         self._same_bytes: dict[_Identity, bool] = {}
-        self._attempt: Callable[[], Awaitable[Placed]] = (
-            partial(self._check, flow.timeline) if dry_run else partial(flow.change, self._change)
-        )
         # Queued at once, so that placements are judged in the order they were made.
         self._commit = self._attempt()
+
+    def _attempt(self) -> Awaitable[Placed]:
+        return self._check(self._flow.timeline) if self._dry_run else self._flow.change(self._change)
 
     async def finish(self, mender: Mender) -> Placed:
         for _ in range(8):
             try:
                 return await self._commit
             except _Unproven as unproven:
-                verdicts = await mender.compare(unproven.pairs, self._container)
+                verdicts = await mender.compare(unproven.pairs, self._flow.head.container or "")
                 self._same_bytes.update(zip((_identity(*p) for p in unproven.pairs), verdicts, strict=True))
                 self._commit = self._attempt()
         raise Unavailable("These frames keep being deleted and written again. Try again.")

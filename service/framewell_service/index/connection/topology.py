@@ -37,8 +37,9 @@ class Topology:
 
     async def primary(self, key: str | None) -> Address:
         """The primary that holds `key`; with no key, any primary."""
-        slot = key_slot(key.encode()) if key else random.randrange(REDIS_CLUSTER_HASH_SLOTS)
-        index = slot if self._url.cluster else 0
+        index = 0
+        if self._url.cluster:
+            index = key_slot(key.encode()) if key else random.randrange(REDIS_CLUSTER_HASH_SLOTS)
         if not self._primaries or self._primaries[index] in self._stale:
             if self._lookup is None or self._lookup.done():
                 self._lookup = asyncio.create_task(self._look_up())
