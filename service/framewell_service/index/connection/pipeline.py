@@ -22,6 +22,8 @@ from framewell_service.index.connection.url import Address, RedisUrl
 
 _TICK_SECONDS = 0.25
 _SLOWEST_BYTES_PER_SECOND = 2_000_000
+_QUIET_TURNS, _ENOUGH_COMMANDS = 6, 16
+"""A batch leaves after this many turns of the event loop have added nothing to it, or at this size."""
 
 
 class Disconnected(Unreachable):
@@ -84,12 +86,25 @@ class Pipeline:
             await self._connection.disconnect(nowait=True)
 
     async def _send(self) -> None:
-        # If the socket has closed, redis-py would open another, whose replies would not match the queue.
-        while await self._has_unsent.wait() and self._connection.is_connected:
+        was_shared = False
+        while await self._has_unsent.wait():
+            if was_shared or len(self._waiting) > 1:
+                await self._let_others_join()
+            # If the socket has closed, redis-py would open another, whose replies would not match the queue.
+            if not self._connection.is_connected:
+                return
             self._has_unsent.clear()
             batch, self._unsent = self._unsent, []
+            was_shared = len(batch) > 1
             await self._connection.send_packed_command(batch, check_health=False)
             batch.clear()
+
+    async def _let_others_join(self) -> None:
+        """Each write wakes Redis, which costs more than a command does. A lone caller never waits here."""
+        count, quiet = len(self._unsent), 0
+        while quiet < _QUIET_TURNS and count < _ENOUGH_COMMANDS:
+            await asyncio.sleep(0)
+            count, quiet = len(self._unsent), quiet + 1 if len(self._unsent) == count else 0
 
     async def _receive(self) -> None:
         while True:
