@@ -1,6 +1,7 @@
 import asyncio
 import random
 import re
+import time
 from contextlib import asynccontextmanager
 
 import pytest
@@ -37,6 +38,20 @@ def secure():
 def cluster():
     with RedisCluster() as servers:
         yield servers
+
+
+async def test_a_trickle_of_commands_does_not_hold_back_the_first(redis_server):
+    """Every turn of the event loop is slow here, and a command joins in every fourth."""
+    async with connected(redis_server.url) as redis:
+        await redis.run(ECHO, [], [0])
+        calls = [asyncio.create_task(redis.run(ECHO, [], [n])) for n in range(2)]
+        for turn in range(40):
+            time.sleep(0.02)
+            if not turn % 4:
+                calls.append(asyncio.create_task(redis.run(ECHO, [], [len(calls)])))
+            await asyncio.sleep(0)
+        assert calls[0].done()
+        assert await asyncio.gather(*calls) == [b"%d" % n for n in range(len(calls))]
 
 
 async def test_cancelled_commands_never_pass_their_replies_to_others(redis_server):

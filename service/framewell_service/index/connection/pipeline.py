@@ -9,6 +9,7 @@ caller's future stays in the queue, and its reply is dropped instead of reaching
 
 import asyncio
 import contextvars
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -22,8 +23,8 @@ from framewell_service.index.connection.url import Address, RedisUrl
 
 _TICK_SECONDS = 0.25
 _SLOWEST_BYTES_PER_SECOND = 2_000_000
-_QUIET_TURNS, _ENOUGH_COMMANDS = 6, 16
-"""A batch leaves after this many turns of the event loop have added nothing to it, or at this size."""
+_QUIET_TURNS, _ENOUGH_COMMANDS, _LONGEST_GATHERING = 6, 16, 0.01
+"""A batch leaves once so many turns of the event loop have added nothing, or at this size, or this age."""
 
 
 class Disconnected(Unreachable):
@@ -100,9 +101,9 @@ class Pipeline:
             batch.clear()
 
     async def _let_others_join(self) -> None:
-        """Each write wakes Redis, which costs more than a command does. A lone caller never waits here."""
-        count, quiet = len(self._unsent), 0
-        while quiet < _QUIET_TURNS and count < _ENOUGH_COMMANDS:
+        """Each write wakes Redis, which costs more than a command does."""
+        count, quiet, deadline = len(self._unsent), 0, time.monotonic() + _LONGEST_GATHERING
+        while quiet < _QUIET_TURNS and count < _ENOUGH_COMMANDS and time.monotonic() < deadline:
             await asyncio.sleep(0)
             count, quiet = len(self._unsent), quiet + 1 if len(self._unsent) == count else 0
 
