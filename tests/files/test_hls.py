@@ -90,6 +90,12 @@ def test_ffmpeg_plays_every_picture_of_a_flow(name, ingested, source):
     assert {segment.discontinuity for segment in segments} == {0}
 
 
+def test_a_copy_of_a_playlist_with_b_frames_keeps_their_rate(ingested, source, tmp_path):
+    ffmpeg("-i", url_of(ingested("long.mp4"), "hls/index.m3u8"), "-c", "copy", copy := tmp_path / "copy.mp4")
+    ours, theirs = (probe(path, "stream=avg_frame_rate")["streams"][0] for path in (copy, source("long.mp4")))
+    assert ours == theirs
+
+
 def test_the_sound_is_whole_and_in_step(ingested, source):
     url = url_of(ingested("long.mp4"), "hls/index.m3u8")
     ours, theirs = (

@@ -47,7 +47,8 @@ async def open_segment(
             ]
         listed = as_table(frames)
         if stored.is_video:
-            layout = plan_pictures(listed.rows, stored, codec, shift, goes_on=last_end is not None)
+            follows_break = last_end is None and await _has_pictures_before(selection, start)
+            layout = plan_pictures(listed.rows, stored, codec, shift, follows_break=follows_break)
         else:
             layout = plan_sound(listed.rows, stored, codec, shift, start, end)
     if frames:
@@ -67,6 +68,11 @@ async def _end_of_last(
         if len(spans) > 1 and spans[-1].start == start and spans[-1].goes_on_from(spans[-2]):
             return spans[-2].end
     return None
+
+
+async def _has_pictures_before(selection: Selection, start: int) -> bool:
+    videos = [flow for flow, document in playable(selection) if is_video(document)]
+    return any([await flow.timeline.first_frames(selection.start, start, 1, reverse=True) for flow in videos])
 
 
 async def _pictures(flow: Flow, start: int, end: int, *, goes_on: bool) -> list[Frame]:

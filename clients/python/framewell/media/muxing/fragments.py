@@ -38,11 +38,13 @@ def initialisation(stored: Description) -> bytes:
     return brands + bytes_of(moov.movie_box([trak], False, 0, extends))
 
 
-def plan_pictures(frames: Rows, stored: Description, codec: str, shift: int, *, goes_on: bool) -> Layout:
+def plan_pictures(
+    frames: Rows, stored: Description, codec: str, shift: int, *, follows_break: bool
+) -> Layout:
     """The frames are in decode order, and are the track's stream. `shift` is added to their times.
 
-    Unless it `goes_on` from the fragment before, decoding begins only just before the first picture. hls.js
-    puts the first decode time at the last picture's end, so it would stall at a hole, and might never end.
+    If it `follows_break`, decoding begins only just before the first picture. hls.js puts the first decode
+    time at the last picture's end, so it would stall at a hole, and might never end.
     """
     samples = as_samples(frames)
     pts, dts, ends, shown = (
@@ -51,9 +53,9 @@ def plan_pictures(frames: Rows, stored: Description, codec: str, shift: int, *, 
         frames["pts"] + frames["duration"],
         ~samples["hidden"],
     )
-    if shown.any() and not (goes_on and shown.all()):
+    if shown.any() and (follows_break or not shown.all()):
         start, end = int(pts[shown].min()), int(ends[shown].max())
-        low = int(dts.min()) if goes_on and pts.min() >= start else start
+        low = start if follows_break or (pts < start).any() else int(dts.min())
 
         def hastened(times: Column) -> Column:
             inside = np.clip(times, low, end)
