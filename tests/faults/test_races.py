@@ -3,6 +3,7 @@
 Those with `gc` are in test_gc_races.py.
 """
 
+import time
 from pathlib import Path
 
 import httpx
@@ -10,6 +11,7 @@ import pytest
 
 from tests.api import wire
 from tests.api.remote import TICK, RemoteFlow, http, numbered, ok, put_part, refused, tabled
+from tests.faults.deployment import FLOOR_PERIOD
 from tests.faults.sabotage import LOG_ENTRY, READS
 
 CATALOGUE_ENTRY = r"\.log\.catalogue\."
@@ -67,7 +69,7 @@ def test_probe_is_not_shared_with_a_request_that_came_after_it(deployment, one, 
 
 
 def test_repeat_of_a_frame_deleted_behind_redis_is_written_again(deployment, one, other, meanwhile):
-    """Redis falls behind after the request's first look at it, so only the commit's own probe can tell."""
+    """Redis falls behind while the object is being stored, so only the commit's own probe can tell."""
     one.write(numbered([0]))
     with other.service.sabotage.applying("hold_reply", ["put_body"]) as upload:
         repeat = meanwhile(other.put, 0, b"frame 0")
@@ -76,6 +78,18 @@ def test_repeat_of_a_frame_deleted_behind_redis_is_written_again(deployment, one
             ok(one.delete("_"), 204)
     ok(repeat.result(), 201)
     assert one.read() == numbered([0])
+
+
+def test_puts_soon_stop_storing_objects_while_redis_is_down(deployment, one):
+    ok(one.put(0, b"frame 0"), 201)
+    deployment.redis.kill()
+    try:
+        time.sleep(FLOOR_PERIOD / 2)
+        with one.service.sabotage.applying("watch", ["put_body"], r"\.object\.") as stored:
+            refused(one.put(TICK, b"frame 1"), 503, "Unavailable", "Redis")
+    finally:
+        deployment.redis.start()
+    assert stored.keys == []
 
 
 def test_frame_is_visible_though_its_writer_died_before_telling_redis(one, other):

@@ -85,6 +85,11 @@ class Replica:
         return self._state
 
     @property
+    def vetted(self) -> State | None:
+        """The state that is in memory, unless `vet` is due."""
+        return None if self._is_vet_due() else self._state
+
+    @property
     def is_probably_level(self) -> bool:
         """Whether it was level just now, by the measure of how long others had left the log alone by then."""
         level_at = max(self._synced_at, self._won_at)

@@ -69,9 +69,9 @@ class Table:
         return await self.read(query)
 
     @property
-    def loaded(self) -> State | None:
-        """The rows that are in memory, however old."""
-        return self._replica.loaded
+    def last_seen(self) -> State | None:
+        """The rows that are in memory, unproven. None once Redis or the store has been away for a while."""
+        return self._replica.vetted
 
     def at_hand(self, since: float) -> State | None:
         """The rows with all that was committed by the time `since`, if having them takes no wait.

@@ -123,7 +123,7 @@ class Flows:
         It is first given the flow as this process last saw it. What that refuses is asked again.
         """
         table = self._known.get(flow_id)
-        if table and (state := table.loaded) and (head := self._head_in(state, flow_id)):
+        if table and (state := table.last_seen) and (head := self._head_in(state, flow_id)):
             view = table.view_from(state.tip.position)
             try:
                 return await work(Flow(table.log.name, table, view, head, is_last_seen=True))
