@@ -69,7 +69,7 @@ def test_probe_is_not_shared_with_a_request_that_came_after_it(deployment, one, 
 
 
 def test_repeat_of_a_frame_deleted_behind_redis_is_written_again(deployment, one, other, meanwhile):
-    """Redis falls behind while the object is being stored, so only the commit's own probe can tell."""
+    """Redis falls behind after the request's first look at it, so only the commit's own probe can tell."""
     one.write(numbered([0]))
     with other.service.sabotage.applying("hold_reply", ["put_body"]) as upload:
         repeat = meanwhile(other.put, 0, b"frame 0")

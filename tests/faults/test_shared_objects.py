@@ -7,6 +7,7 @@ import pytest
 
 from framewell.model.crc import crc32c
 from framewell.model.stream_format import KEYFRAME
+from framewell_service.log.floor import elapsed
 from framewell_service.objects.record import Timing
 from framewell_service.services import open_services
 from framewell_service.settings import Settings
@@ -70,7 +71,7 @@ async def test_on_a_remote_store_senders_that_were_answered_together_wait_for_ea
     async with open_services(Settings(store=s3_service.store.url)) as services:
 
         def put(number):
-            sent = single_frames.Sent(Timing(number * TICK, 0, 0, KEYFRAME), crc32c(b"x"), b"x")
+            sent = single_frames.Sent(Timing(number * TICK, 0, 0, KEYFRAME), crc32c(b"x"), b"x", elapsed())
             return asyncio.create_task(services.single_frames.write(flow.id, sent))
 
         await asyncio.gather(*map(put, range(4)))

@@ -85,11 +85,6 @@ class Replica:
         return self._state
 
     @property
-    def vetted(self) -> State | None:
-        """The state that is in memory, unless `vet` is due."""
-        return None if self._is_vet_due() else self._state
-
-    @property
     def is_probably_level(self) -> bool:
         """Whether it was level just now, by the measure of how long others had left the log alone by then."""
         level_at = max(self._synced_at, self._won_at)
@@ -141,14 +136,17 @@ class Replica:
         finally:
             probe.set_result(answer)
 
-    def level_state(self, since: float) -> State | None:
-        """The state, if the log ended at its tip at some moment after `since`, and that takes no wait."""
+    def level_state(self, since: float, *, will_commit: bool) -> State | None:
+        """The state, if the log ended at its tip at some moment after `since`, and that takes no wait.
+
+        A commit hears Redis's witness itself, so one that `will_commit` needs no recent word from there.
+        """
         if (state := self._state) is None:
             return None
         if self._proved[0] <= since or self._proved[1] != state.tip.position:
             began = elapsed()
             if (
-                not self.is_probably_level
+                not (will_commit or self.is_probably_level)
                 or self._is_vet_due()
                 or not self.log.ends_at_once(state.tip.position)
             ):

@@ -68,17 +68,12 @@ class Table:
                 return answer if await view.confirm() else await query(view)
         return await self.read(query)
 
-    @property
-    def last_seen(self) -> State | None:
-        """The rows that are in memory, unproven. None once Redis or the store has been away for a while."""
-        return self._replica.vetted
-
-    def at_hand(self, since: float) -> State | None:
+    def at_hand(self, since: float, *, will_commit: bool) -> State | None:
         """The rows with all that was committed by the time `since`, if having them takes no wait.
 
         Read them before the next `await`. Whatever is not found there must be asked for with `read`.
         """
-        return self._replica.level_state(since)
+        return self._replica.level_state(since, will_commit=will_commit)
 
     async def view(self) -> View:
         view = View(self._replica)

@@ -61,7 +61,9 @@ class Shortcut:
                 self._guard.admit_plain(verb, match[1].decode(), query, headers)
             )
             if verb == "PUT":
-                writing = frame.put_whole(context, flow_id, time, query, headers.get(b"content-digest"), body)
+                writing = frame.put_whole(
+                    context, flow_id, time, query, headers.get(b"content-digest"), body, arrived
+                )
                 return self._finish(writing, began, len(body))
             reply = None if query else frame.get_at_once(context, flow_id, time, arrived)
         except Exception:

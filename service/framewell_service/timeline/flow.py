@@ -16,10 +16,6 @@ T = TypeVar("T")
 Document = dict[str, Any]
 
 
-class Outdated(Exception):
-    """The flow has changed since it was last seen, so nothing was committed."""
-
-
 @dataclass(frozen=True, slots=True)
 class Flow:
     incarnation: str
@@ -28,8 +24,6 @@ class Flow:
     head: rows.Head
     newest: Newest | None = None
     """Set for a link, whose `timeline` hides what was written after it was made."""
-    is_last_seen: bool = False
-    """Its head may be old. Only `change` may be used, which proves it or raises `Outdated`."""
 
     @property
     def id(self) -> str:
@@ -64,10 +58,7 @@ class Flow:
         async def guarded(transaction: Transaction) -> T:
             # Race: a write against the flow's deletion or `read_only`. They are in the same log, so
             # whichever commits first wins.
-            head = await read_head(transaction, self.id)
-            if self.is_last_seen and head != self.head:
-                raise Outdated
-            check_writable(head)
+            check_writable(await read_head(transaction, self.id))
             return await change(transaction)
 
         return self.table.commit(guarded)

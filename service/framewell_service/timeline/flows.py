@@ -31,7 +31,7 @@ from framewell_service.index.rows import Pair
 from framewell_service.index.state import State
 from framewell_service.keys import is_flow_log, new_incarnation
 from framewell_service.timeline import rows
-from framewell_service.timeline.flow import Document, Flow, Outdated, check_writable, read_document, read_head
+from framewell_service.timeline.flow import Document, Flow, check_writable, read_document, read_head
 from framewell_service.timeline.removals import NO_CAUSE, Cause, decode_removal, new_removal, removed_bytes
 from framewell_service.timeline.snapshot_flows import SnapshotTables
 from framewell_service.timeline.timeline import Timeline
@@ -117,33 +117,23 @@ class Flows:
             self._known[flow_id] = self.tables.open(incarnation)
         return await self.read(flow_id, _itself)
 
-    async def write(self, flow_id: str, work: Callable[[Flow], Awaitable[T]]) -> T:
-        """Run work that goes by the head alone and ends in `Flow.change`, which saves a probe of the log.
-
-        It is first given the flow as this process last saw it. What that refuses is asked again.
-        """
-        table = self._known.get(flow_id)
-        if table and (state := table.last_seen) and (head := self._head_in(state, flow_id)):
-            view = table.view_from(state.tip.position)
-            try:
-                return await work(Flow(table.log.name, table, view, head, is_last_seen=True))
-            except (Outdated, BadRequest, FlowNotFound, ReadOnly):
-                pass
-        return await work(await self.open(flow_id))
-
-    def rows_at_hand(self, flow_id: str, since: float) -> tuple[State, rows.Head] | None:
-        """See `Table.at_hand`."""
-        table = self._known.get(flow_id)
-        if table and (state := table.at_hand(since)) and (head := self._head_in(state, flow_id)):
-            return state, head
+    def at_hand(self, flow_id: str, since: float) -> Flow | None:
+        """`open`, for a write that arrived by the time `since`, if it takes no wait and is not refused."""
+        if found := self.rows_at_hand(flow_id, since, will_commit=True):
+            table, state, head = found
+            return Flow(table.log.name, table, table.view_from(state.tip.position), head)
         return None
 
-    def _head_in(self, state: State, flow_id: str) -> rows.Head | None:
-        """None unless these rows are of a flow that the caller may use."""
-        if value := state.tail.value_of(rows.HEAD):
+    def rows_at_hand(
+        self, flow_id: str, since: float, *, will_commit: bool = False
+    ) -> tuple[Table, State, rows.Head] | None:
+        """See `Table.at_hand`."""
+        table = self._known.get(flow_id)
+        state = table.at_hand(since, will_commit=will_commit) if table else None
+        if table and state and (value := state.tail.value_of(rows.HEAD)):
             head = rows.decode_head(value)
             if head.deleted is None and head.flow_id == flow_id and self.reach.includes(head.classes or ()):
-                return head
+                return table, state, head
         return None
 
     async def open_new(self, flow_id: str) -> Flow:
@@ -203,7 +193,12 @@ class Flows:
                     raise
 
     async def beside_proof(
-        self, flow_id: str, work: Callable[[Flow], Awaitable[T]], *, by_head_alone: bool = False
+        self,
+        flow_id: str,
+        work: Callable[[Flow], Awaitable[T]],
+        *,
+        by_head_alone: bool = False,
+        look_up_since: float | None = None,
     ) -> T:
         """`read`, for work that waits on the store itself: the probe then costs no round trip of its own.
 
@@ -217,7 +212,7 @@ class Flows:
                 done[key] = await work(flow)
             return done[key]
 
-        return await self.read(flow_id, query)
+        return await self.read(flow_id, query, look_up_since=look_up_since)
 
     async def create(
         self, document: Document, *, shares_retention: bool = False, previous: rows.Head | None = None

@@ -1,18 +1,18 @@
 """Writing small frames that come one a request.
 
-Frames that reach a flow while others are being written go together next: they share an object
-and a commit. Each has its own segment and outcome.
+Frames that reach a flow while others are being written go together next: they share a look at the
+flow, an object and a commit. Each has its own segment and outcome.
 
 Senders that were answered together come back together. Left alone, the first would take a commit for itself,
 so on a remote store it waits a moment for the rest.
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from opentelemetry import trace
 
@@ -22,11 +22,13 @@ from framewell_service.index.background import start_task
 from framewell_service.objects.mending import Mender
 from framewell_service.objects.record import Frame, Timing
 from framewell_service.objects.writing import ObjectWriter
-from framewell_service.timeline.flow import Flow, Outdated
+from framewell_service.timeline.flow import Flow
 from framewell_service.timeline.flows import Flows
 from framewell_service.timeline.placing import ObjectReleased, place_if_free, place_one
 from framewell_service.timeline.segment import Window
 from framewell_service.timeline.timing import timing_at
+
+T = TypeVar("T")
 
 _LONGEST_WAIT, _REGROUP_SECONDS = 0.04, 0.01
 _MOST_FRAMES = 64
@@ -38,6 +40,7 @@ class Sent(NamedTuple):
     """As the request has it, before `timing_at`."""
     crc: int
     data: bytes
+    arrived: float
 
 
 class Written(NamedTuple):
@@ -94,18 +97,18 @@ class SingleFrames:
         return Written(window.frames()[0], True) if placed.written else Written(placed.repeats[0], False)
 
     async def _write_alone(self, flow_id: str, sent: Sent) -> Written:
-        async def write(flow: Flow) -> Written:
+        async def store(flow: Flow) -> tuple[Flow, Window]:
             container, timing = flow.writable_container(), timing_at(flow.head.rate, *sent.timing)
             if container != MEDIA_TYPE:  # Only that holds several frames.
                 release()
             stored = await self._writer.store_frames(
                 flow.incarnation, container, [(timing, sent.crc, sent.data)]
             )
-            return await self.place(flow, Window.onto_frame(stored, 0))
+            return flow, Window.onto_frame(stored, 0)
 
         release = self._hold_others(flow_id)
         try:
-            return await self._flows.write(flow_id, write)
+            return await self.place(*await self._with_flow(flow_id, sent.arrived, store))
         finally:
             release()
 
@@ -127,7 +130,7 @@ class SingleFrames:
         release = self._hold_others(flow_id)
         try:
             with trace.use_span(batch.traced):
-                outcomes = await self._flows.write(flow_id, partial(self._write_batch, batch.frames))
+                outcomes = await self._write_batch(flow_id, batch.frames)
             if self._is_remote and (answered := len(outcomes) - outcomes.count(None)) > 1:
                 self._wait_for_return(flow_id, answered)
             return outcomes
@@ -140,8 +143,9 @@ class SingleFrames:
         release = self._hold_others(flow_id)
         asyncio.get_running_loop().call_later(_REGROUP_SECONDS, release)
 
-    async def _write_batch(self, frames: list[Sent], flow: Flow) -> list[Written | ServiceError | None]:
-        windows = await self._store_together(frames, flow)
+    async def _write_batch(self, flow_id: str, frames: list[Sent]) -> list[Written | ServiceError | None]:
+        arrived = max(sent.arrived for sent in frames)
+        flow, windows = await self._with_flow(flow_id, arrived, partial(self._store_together, frames))
         outcomes: dict[int, Written | ServiceError | None]
         if not windows or await place_if_free(flow, list(windows.values())):
             outcomes = {at: Written(window.frames()[0], True) for at, window in windows.items()}
@@ -155,10 +159,10 @@ class SingleFrames:
             return await self.place(flow, window)
         except ServiceError as refusal:
             return refusal
-        except (ObjectReleased, Outdated):
+        except ObjectReleased:
             return None
 
-    async def _store_together(self, frames: Sequence[Sent], flow: Flow) -> dict[int, Window]:
+    async def _store_together(self, frames: Sequence[Sent], flow: Flow) -> tuple[Flow, dict[int, Window]]:
         """The windows are in time order, by their frame's place. An object's frames cannot overlap."""
         timings: dict[int, Timing] = {}
         if flow.writable_container() == MEDIA_TYPE:
@@ -169,10 +173,16 @@ class SingleFrames:
                     if last is None or last.end <= timing.timestamp:
                         timings[at] = last = timing
         if not timings:
-            return {}
+            return flow, {}
         pack = [(timing, frames[at].crc, frames[at].data) for at, timing in timings.items()]
         stored = await self._writer.store_frames(flow.incarnation, MEDIA_TYPE, pack)
-        return {at: Window.onto_frame(stored, rank) for rank, at in enumerate(timings)}
+        return flow, {at: Window.onto_frame(stored, rank) for rank, at in enumerate(timings)}
+
+    async def _with_flow(self, flow_id: str, arrived: float, work: Callable[[Flow], Awaitable[T]]) -> T:
+        flows = self._flows
+        if self._is_remote:
+            return await flows.beside_proof(flow_id, work, by_head_alone=True, look_up_since=arrived)
+        return await work(flows.at_hand(flow_id, arrived) or await flows.open(flow_id))
 
     def _hold_others(self, flow_id: str) -> Callable[[], None]:
         """Frames that reach the flow from now on gather, until the result is first called."""

@@ -25,6 +25,7 @@ from framewell_service.api.openapi import takes_bytes
 from framewell_service.errors import FrameNotFound
 from framewell_service.index.rows import Pair
 from framewell_service.keys import object_key
+from framewell_service.log.floor import elapsed
 from framewell_service.objects.record import Frame, Timing
 from framewell_service.objects.writing import BUFFERED_BYTES, wrong_crc
 from framewell_service.remuxing.tracks import split_track_id
@@ -40,7 +41,7 @@ _LOADED_WHOLE = 1 << 20
 
 
 async def put_frame(exchange: Exchange, flow_id: str, time: str) -> None:
-    services, flow_id = exchange.services, parsing.flow_id(flow_id)
+    services, flow_id, arrived = exchange.services, parsing.flow_id(flow_id), elapsed()
     asked, digests = _timing(time, exchange.query), claimed_digests(exchange.scope)
     body, most = exchange.body(), services.settings.max_frame_size
     with exchange.context.streams.holding():
@@ -49,14 +50,16 @@ async def put_frame(exchange: Exchange, flow_id: str, time: str) -> None:
             and body.size <= min(BUFFERED_BYTES, most)
             and b"expect" not in exchange.headers
         ):
-            written = await _write_small(services, flow_id, asked, digests, await _joined(body))
+            written = await _write_small(services, flow_id, asked, digests, await _joined(body), arrived)
         else:
             # The flow is looked at first, which spares a doomed upload.
             flow = await services.flows.open(flow_id)
             container, timing = flow.writable_container(), timing_at(flow.head.rate, *asked)
             async with body.measured(most) as (size, chunks):
                 if size <= BUFFERED_BYTES:
-                    written = await _write_small(services, flow_id, asked, digests, await _joined(chunks))
+                    written = await _write_small(
+                        services, flow_id, asked, digests, await _joined(chunks), arrived
+                    )
                 else:
                     claimed = _take_crc(digests)
                     chunks = verified(chunks, digests) if digests else chunks
@@ -68,13 +71,13 @@ async def put_frame(exchange: Exchange, flow_id: str, time: str) -> None:
 
 
 async def put_whole(
-    context: Context, flow_id: str, time: str, query: bytes, digest: bytes | None, data: bytes
+    context: Context, flow_id: str, time: str, query: bytes, digest: bytes | None, data: bytes, arrived: float
 ) -> Reply:
     """`put_frame`, for a small frame that has all come."""
     asked, digests, services = _timing(time, parse_query(query)), parse_digests(digest), context.services
     check_frame_size(len(data), services.settings.max_frame_size)
     with context.streams.holding():
-        return _reply_to(await _write_small(services, flow_id, asked, digests, data))
+        return _reply_to(await _write_small(services, flow_id, asked, digests, data, arrived))
 
 
 def _timing(time: str, query: Mapping[str, str]) -> Timing:
@@ -99,13 +102,13 @@ def _take_crc(digests: Digests) -> int | None:
 
 
 def _write_small(
-    services: Services, flow_id: str, asked: Timing, digests: Digests, data: bytes
+    services: Services, flow_id: str, asked: Timing, digests: Digests, data: bytes, arrived: float
 ) -> Awaitable[Written]:
     claimed, crc = _take_crc(digests), crc32c(data)
     check_digests(digests, data)
     if claimed is not None and claimed != crc:
         raise wrong_crc(asked.timestamp, claimed, crc)
-    return services.single_frames.write(flow_id, Sent(asked, crc, data))
+    return services.single_frames.write(flow_id, Sent(asked, crc, data, arrived))
 
 
 def _reply_to(written: Written) -> Reply:
@@ -123,7 +126,7 @@ def get_at_once(context: Context, flow_id: str, time: str, arrived: float) -> Re
     services = context.services
     if (found := services.flows.rows_at_hand(flow_id, arrived)) is None:
         return None
-    state, head = found
+    _, state, head = found
     frame = lookup.at_hand(state, head.rate, parsing.timestamp("timestamp", time))
     if frame is None or frame.size > WINDOW or not frame.flags & HAS_CRC or frame.object.tams.elsewhere:
         return None
