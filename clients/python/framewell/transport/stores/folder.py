@@ -4,10 +4,10 @@ import errno
 from collections.abc import Iterator
 from pathlib import Path
 
-from framewell.model.buffers import KIB, MIB
+from framewell.model.buffers import MIB
 from framewell.model.keys import ROOT_KEY
 
-_SLICE = 512 * KIB
+_SLICE = MIB
 """Still in the processor's cache when its CRC is taken."""
 
 
